@@ -1,0 +1,1 @@
+"""Scripts that measure fedsurv. Run one as `python -m benchmarks.NAME`."""

@@ -1,0 +1,1 @@
+"""The statistics and their messages. Nothing here knows Prefect or S3."""

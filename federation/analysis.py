@@ -1,0 +1,35 @@
+"""The shape that every method shares."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel
+
+from federation.protocol.sites import Sites
+from federation.protocol.steps import Step
+from federation.roster import Roster
+from federation.settings import Settings
+from federation.study.dictionary import Study
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """An analysis's part of results.json: `overall` under its name, `by_site` under each site's."""
+
+    overall: BaseModel
+    by_site: Mapping[str, BaseModel] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Analysis(Generic[S]):
+    name: str
+    settings: type[S]
+    """What `analyses: {name: ...}` in the study file may hold."""
+    steps: tuple[Step, ...]
+    run: Callable[[Sites, Roster, S], Findings]
+    """The coordinator's side."""
+    problems: Callable[[Study, S], list[str]] = lambda study, settings: []
+    """Why the study cannot run this analysis, found before any site is asked."""

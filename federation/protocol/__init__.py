@@ -1,0 +1,1 @@
+"""How a coordinator asks and a site answers, the same in memory, over a folder and over S3."""

@@ -1,0 +1,78 @@
+"""One round of a study, from the coordinator's side, whatever carries the messages."""
+
+from dataclasses import asdict
+from importlib.metadata import version
+from platform import python_version
+from typing import Any
+
+from pydantic import ValidationError
+
+from federation.analysis import Analysis
+from federation.errors import InputError
+from federation.protocol.sites import Sites
+from federation.protocol.steps import Step
+from federation.registry import ANALYSES
+from federation.roster import align, take_roll
+from federation.settings import Settings
+from federation.study.dictionary import Study
+
+RESULTS_FORMAT = 1
+ALWAYS = ("describe",)
+"""Every report describes its participants, so this runs whether or not the study lists it."""
+
+
+def plan(study: Study) -> list[tuple[Analysis, Settings]]:
+    """The study's analyses with their validated settings. Raises with every problem at once."""
+    problems = [
+        f"analyses: `{name}` is unknown; choose from {', '.join(ANALYSES)}."
+        for name in study.analyses
+        if name not in ANALYSES
+    ]
+    planned = []
+    for name, analysis in ANALYSES.items():
+        if name not in (*ALWAYS, *study.analyses):
+            continue
+        try:
+            settings = analysis.settings.model_validate(study.analyses.get(name, {}))
+        except ValidationError as error:
+            problems += [
+                f"analyses.{name}.{'.'.join(map(str, item['loc']))}: {item['msg']}."
+                for item in error.errors()
+            ]
+            continue
+        problems += [f"analyses.{name}: {problem}" for problem in analysis.problems(study, settings)]
+        planned.append((analysis, settings))
+    if problems:
+        raise InputError("\n".join(f"Study {study.name}: {problem}" for problem in problems))
+    return planned
+
+
+def allowed_steps(analyses: tuple[str, ...] | None = None) -> list[Step]:
+    """The steps that a site answers when it allows these analyses, or all of them."""
+    names = ANALYSES if analyses is None else (*ALWAYS, *analyses)
+    return [align, *(step for name, analysis in ANALYSES.items() if name in names for step in analysis.steps)]
+
+
+def run_round(sites: Sites) -> dict[str, Any]:
+    """Run every analysis, and return the contents of results.json."""
+    study = sites.study
+    planned = plan(study)
+    roster = take_roll(sites)
+    by_site = {name: profile.model_dump(mode="json") for name, profile in roster.items()}
+    results: dict[str, Any] = {"format": RESULTS_FORMAT, "sites": by_site}
+    for analysis, settings in planned:
+        findings = analysis.run(sites, roster, settings)
+        results[analysis.name] = findings.overall.model_dump(mode="json")
+        for name, found in findings.by_site.items():
+            by_site[name][analysis.name] = found.model_dump(mode="json")
+    for name, sent in sites.traffic.items():
+        by_site[name]["released"] = {step: asdict(traffic) for step, traffic in sent.items()}
+    settled = {analysis.name: settings.model_dump(mode="json") for analysis, settings in planned}
+    return results | {
+        "round": sites.round,
+        "absent": sorted(set(study.sites) - set(sites.names)),
+        "study": study.model_dump(mode="json") | {"analyses": settled},
+        "study_digest": study.digest,
+        "versions": {"python": python_version()}
+        | {package: version(package) for package in ("fedsurv", "numpy", "scipy", "pandas", "numba")},
+    }

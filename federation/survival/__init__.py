@@ -1,0 +1,1 @@
+"""Survival primitives that every method shares."""

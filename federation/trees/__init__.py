@@ -1,0 +1,1 @@
+"""The tree machinery that forests and rule ensembles share."""

@@ -1,0 +1,49 @@
+"""Federated survival studies for hospitals that cannot pool patient rows."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from federation.errors import FedsurvError, InputError
+    from federation.protocol.policy import Policy
+    from federation.study.dictionary import Feature
+    from fedsurv.causal import estimate_effect
+    from fedsurv.estimator import SurvivalForest
+    from fedsurv.forest import fit_forest
+    from fedsurv.models import load
+    from fedsurv.rules import fit_rules
+
+__all__ = [
+    "Feature",
+    "FedsurvError",
+    "InputError",
+    "Policy",
+    "SurvivalForest",
+    "estimate_effect",
+    "fit_forest",
+    "fit_rules",
+    "load",
+]
+
+# Each name is imported on first use, so that the command line starts without numba or pandas.
+_HOMES = {
+    "Feature": "federation.study.dictionary",
+    "FedsurvError": "federation.errors",
+    "InputError": "federation.errors",
+    "Policy": "federation.protocol.policy",
+    "SurvivalForest": "fedsurv.estimator",
+    "estimate_effect": "fedsurv.causal",
+    "fit_forest": "fedsurv.forest",
+    "fit_rules": "fedsurv.rules",
+    "load": "fedsurv.models",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedsurv' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

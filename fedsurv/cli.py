@@ -1,0 +1,28 @@
+"""The `fedsurv` command."""
+
+import sys
+
+import typer
+
+from federation.errors import FedsurvError
+from fedsurv.commands import demo, predict, rounds, services, site, studies
+
+app = typer.Typer(
+    help="Federated survival studies for hospitals that cannot pool patient rows.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for commands in (demo, studies, rounds, predict, services):
+    app.add_typer(commands.app)
+app.add_typer(site.app, name="site", help="One hospital's side of a study.", no_args_is_help=True)
+
+
+def main() -> None:
+    try:
+        app(prog_name="fedsurv")
+    except FedsurvError as error:
+        sys.exit("\n".join(filter(None, (f"Error: {error}", error.private))))
+    except OSError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,5 @@
+"""The demonstration study."""
+
+import typer
+
+app = typer.Typer()

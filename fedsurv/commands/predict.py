@@ -1,0 +1,5 @@
+"""Predictions from a saved model."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Running rounds and following them."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""The services around a study."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""One hospital's side."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Drafting and checking a study."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,1 @@
+"""Prefect tasks, one per stage of a round."""
