@@ -1,0 +1,1 @@
+"""How well a model predicts at a site, local against federated."""

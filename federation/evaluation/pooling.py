@@ -1,0 +1,35 @@
+"""One answer from the sites' estimates, with how much they disagree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+MIN_SE = 1e-4
+"""Standard errors are released to four decimals, so a smaller one is a rounded zero."""
+
+
+@dataclass(frozen=True)
+class Pooled:
+    estimate: float
+    lower: float
+    upper: float
+    tau: float
+    """The standard deviation of the true value between sites."""
+    i_squared: float
+    sites: int
+
+
+def pool(estimates: Sequence[float], standard_errors: Sequence[float]) -> Pooled:
+    """DerSimonian and Laird's random-effects mean, with a 95% interval, from at least one site."""
+    values = np.array(estimates)
+    variances = np.maximum(standard_errors, MIN_SE) ** 2
+    weights = 1 / variances
+    q = float(weights @ (values - np.average(values, weights=weights)) ** 2)
+    excess = max(0.0, q - (len(values) - 1)) if len(values) > 1 else 0.0
+    between = excess / (weights.sum() - weights @ weights / weights.sum()) if excess else 0.0
+    weights = 1 / (variances + between)
+    mean, margin = float(np.average(values, weights=weights)), float(1.959964 / np.sqrt(weights.sum()))
+    return Pooled(
+        mean, mean - margin, mean + margin, float(between**0.5), excess / q if excess else 0.0, len(values)
+    )

@@ -1,0 +1,57 @@
+"""Baseline hazards as models store them: smooth, on a grid of round times, and so free of patients' times."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from federation.survival.curves import nelson_aalen
+
+MAX_POINTS = 250
+
+
+def round_step(at_least: float) -> float:
+    """The smallest of 1, 2 or 5 times a power of ten that is at least this."""
+    power = 10.0 ** np.floor(np.log10(at_least))
+    return float(next(power * digit for digit in (1, 2, 5, 10) if power * digit >= at_least))
+
+
+def time_grid(follow_up: float, include: Iterable[float] = ()) -> np.ndarray:
+    """100 to 250 evenly spaced round times from zero that cover `follow_up`, with `include` added."""
+    step = round_step((follow_up or 1.0) / MAX_POINTS)
+    decimals = max(0, -int(np.floor(np.log10(step))))
+    grid = np.round(step * np.arange(np.ceil(follow_up / step) + 2), decimals)
+    grid = grid[: max(2, int(np.searchsorted(grid, follow_up)) + 1)]
+    return np.union1d(grid, [time for time in include if time <= grid[-1]])
+
+
+def smooth_baseline(
+    grid: np.ndarray,
+    time: np.ndarray,
+    event: np.ndarray,
+    log_risk: np.ndarray | None = None,
+    weight: np.ndarray | None = None,
+    min_events: int = 5,
+) -> np.ndarray:
+    """Breslow's cumulative baseline hazard at each time of `grid`, which starts at zero.
+
+    It is exact at knots that lie at least `min_events` events apart, and linear between them, so that no
+    step marks one patient's event.
+    """
+    counted = event if weight is None else event & (weight > 0)
+    passed = np.searchsorted(np.sort(time[counted]), grid, side="right")
+    knots, closed = [0], 0
+    for point in range(1, len(grid) - 1):
+        if min(passed[point] - closed, passed[-1] - passed[point]) >= min_events:
+            knots.append(point)
+            closed = passed[point]
+    # A long stretch without events ends the follow-up of many studies, and must stay flat.
+    last_event = int(np.searchsorted(passed, passed[-1]))
+    knots.append(min(len(grid) - 1, knots[-1] + _doubled_until(last_event - knots[-1])))
+    hazard = nelson_aalen(time, event, weight, log_risk).at(grid[knots])
+    hazard[0] = 0.0
+    return np.interp(grid, grid[knots], hazard)
+
+
+def _doubled_until(points: int) -> int:
+    """A power of two, which says only roughly where the last event fell."""
+    return 1 << max(points - 1, 0).bit_length()
