@@ -1,0 +1,1 @@
+"""Federated rule ensembles (Wan, Tanioka and Shimokawa), for binary and survival outcomes."""
