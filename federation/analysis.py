@@ -8,6 +8,8 @@ from pydantic import BaseModel
 
 from federation.protocol.sites import Sites
 from federation.protocol.steps import Step
+from federation.report.blocks import Section
+from federation.report.results import Results
 from federation.roster import Roster
 from federation.settings import Settings
 from federation.study.dictionary import Study
@@ -33,3 +35,5 @@ class Analysis(Generic[S]):
     """The coordinator's side."""
     problems: Callable[[Study, S], list[str]] = lambda study, settings: []
     """Why the study cannot run this analysis, found before any site is asked."""
+    section: Callable[[Results], Section] | None = None
+    """Its part of the report, from results.json."""

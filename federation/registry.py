@@ -1,7 +1,8 @@
 """The analyses that a study can ask for. A new method is registered here, and nowhere else."""
 
 from federation.analysis import Analysis
+from federation.describe.method import ANALYSIS as DESCRIBE
 
-_REGISTERED: tuple[Analysis, ...] = ()
+_REGISTERED: tuple[Analysis, ...] = (DESCRIBE,)
 
 ANALYSES = {analysis.name: analysis for analysis in _REGISTERED}

@@ -1,0 +1,1 @@
+"""Who took part: participant flow, characteristics, missingness and survival curves."""

@@ -1,0 +1,1 @@
+"""A round's report, built from results.json alone."""

@@ -1,0 +1,81 @@
+"""What a part of the report is made of. Every string is plain text; the page escapes it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from federation.report.canvas import Canvas
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Unformatted values, saved as tables/NAME.csv. None is an empty cell."""
+
+    name: str
+    header: Sequence[str]
+    rows: Iterable[Sequence[str | float | None]]
+
+
+class Indented(str):
+    """A row's label that belongs under the row above."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Formatted cells. The page shows the first `limit` rows, and the CSV file all of them."""
+
+    name: str
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+    words: Sequence[int] = (0,)
+    """The columns that hold words. The others hold figures, which are aligned right and kept whole."""
+    limit: int = 100
+    sheet: Sheet | None = None
+    """Saved in place of the formatted cells."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    caption: str
+    canvas: Canvas
+    note: str = ""
+    sheet: Sheet | None = None
+    """The plotted values."""
+
+
+Block = Heading | Text | Table | Figure
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What an analysis found, in plain words, for the top of the report."""
+
+    headline: str
+    details: Sequence[str] = ()
+    figure: Figure | None = None
+    """The report opens with the first analysis's figure. Any other leads its own section."""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+    methods: str = ""
+    """A paragraph for the methods section, drawn from the settings that the round used."""
+    released: str = ""
+    """What the analysis takes from each site."""
+    answer: Answer | None = None
+    caveats: Sequence[str] = ()
+    """What a reader must know before trusting the answer. They stand right below it."""

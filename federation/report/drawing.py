@@ -1,0 +1,89 @@
+"""Turns a canvas into SVG or PNG. The same canvas always gives the same bytes."""
+
+import io
+import threading
+import warnings
+from typing import Any, Literal
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
+from matplotlib.text import Text
+from matplotlib.transforms import Affine2D
+
+from federation.report.canvas import WHITE, WIDTH, Canvas
+
+PNG_DPI = 130
+
+_STYLE: Any = {
+    "font.family": "sans-serif",
+    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fedsurv",
+    "text.parse_math": False,
+    "text.usetex": False,
+}
+_STYLE_LOCK = threading.Lock()
+"""matplotlib reads these settings from a global, and shares its font cache between threads."""
+
+
+def draw(canvas: Canvas, kind: Literal["svg", "png"]) -> bytes:
+    output = io.BytesIO()
+    with _STYLE_LOCK, rc_context(_STYLE), warnings.catch_warnings():
+        # An SVG holds text, which the reader's own fonts draw.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure = _figure(canvas)
+        if kind == "svg":
+            FigureCanvasSVG(figure).print_svg(
+                output, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            )
+        else:
+            FigureCanvasAgg(figure).print_png(output, metadata={"Software": None})
+    return output.getvalue()
+
+
+def _figure(canvas: Canvas) -> Figure:
+    figure = Figure((WIDTH / 72, canvas.height / 72), dpi=PNG_DPI, facecolor=WHITE, layout="none")
+    page = Affine2D().scale(1 / WIDTH, -1 / canvas.height).translate(0, 1) + figure.transFigure
+    for fill, outlines in canvas.areas.items():
+        path = Path.make_compound_path(*map(Path, outlines))
+        figure.add_artist(PathPatch(path, transform=page, facecolor=fill.colour, alpha=fill.opacity, lw=0))
+    gap = np.full((1, 2), np.nan)
+    for pen, lines in sorted(canvas.lines.items(), key=lambda item: (bool(item[0].marker), item[0].width)):
+        x, y = np.concatenate([part for line in lines for part in (line, gap)]).T
+        line = Line2D(
+            x,
+            y,
+            transform=page,
+            color=pen.colour,
+            linewidth=pen.width,
+            linestyle="none" if pen.marker else "--" if pen.dashed else "-",
+            solid_capstyle="butt",
+            marker=pen.marker,
+            markersize=pen.width,
+            markerfacecolor=WHITE if pen.hollow else pen.colour,
+            markeredgewidth=0.9 if pen.hollow else 0,
+        )
+        figure.add_artist(line)
+    for label in canvas.labels:
+        drop = 0.33 * label.size
+        text = Text(
+            round(label.x + drop * np.sin(np.radians(label.angle)), 2),
+            round(label.y + drop * np.cos(np.radians(label.angle)), 2),
+            label.text,
+            transform=page,
+            color=label.colour,
+            fontsize=label.size,
+            fontweight="bold" if label.bold else "normal",
+            horizontalalignment=label.align,
+            verticalalignment="baseline",
+            rotation=label.angle,
+            rotation_mode="anchor",
+        )
+        figure.add_artist(text)
+    return figure

@@ -1,0 +1,128 @@
+"""The parts of the report that concern the round as a whole."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from federation.report.blocks import Heading, Section, Sheet, Table, Text
+from federation.report.results import Results
+from federation.report.wording import NO_FIGURE, counted, listed, size
+
+
+def summary(results: Results) -> list[str]:
+    """The line under the title."""
+    profiles = results.roster.values()
+
+    def total(counts: list[int | None], noun: str) -> list[str]:
+        known = sum(filter(None, counts))
+        if None not in counts:
+            return [counted(known, noun)]
+        return [f"at least {counted(known, noun)}"] if known else []
+
+    return [
+        f"Round {results.document['round']}",
+        *([str(results.document["finished"])[:10]] if "finished" in results.document else []),
+        counted(len(profiles), "site"),
+        *total([profile.patients for profile in profiles], "patient"),
+        *total([profile.events for profile in profiles], "event"),
+        f"{results.study.outcome} outcome",
+    ]
+
+
+def caveats(results: Results) -> Iterator[str]:
+    if absent := results.document["absent"]:
+        yield (
+            f"Absent from this round: {listed(absent, len(absent))}. "
+            "The results describe only the sites that took part."
+        )
+    if unchanged := results.document.get("unchanged_cohort"):
+        yield (
+            f"{listed(unchanged)} answered from the patients of an earlier round, "
+            "because too few records had changed since then to release anew."
+        )
+
+
+def sections(results: Results, analyses: Sequence[Section]) -> list[Section]:
+    methods = [
+        block
+        for section in analyses
+        if section.methods
+        for block in (Heading(section.title), Text(section.methods))
+    ]
+    return [_releases(results, analyses), Section("Methods", methods), _repeating(results)]
+
+
+def _releases(results: Results, analyses: Sequence[Section]) -> Section:
+    sent = {name: site.get("released", {}) for name, site in results.document["sites"].items()}
+    rows = []
+    for name, steps in sent.items():
+        total = Counter[str]()
+        for traffic in steps.values():
+            total.update(traffic | {"masked": traffic["masked"] * traffic["messages"]})
+        cell = str(results.roster[name].min_cell)
+        rows.append([name, cell, f"{total['messages']:,}", f"{total['masked']:,}", size(total["bytes"])])
+    contents = [["Roll call", "Numbers of patients and of events, and the names of the features held."]]
+    contents += [[section.title, section.released] for section in analyses if section.released]
+    blocks = [
+        Text(
+            "No patient's row left any site. Each reply passed the site's own disclosure policy and is "
+            "listed in its audit log. This report was built from those replies alone."
+        ),
+        Table("released-contents", "What the replies held", ["Part", "Contents"], contents, words=(0, 1)),
+        Table(
+            "released",
+            "Replies by site",
+            ["Site", "Smallest cell allowed", "Replies", "Of which masked", "Size"],
+            rows,
+            note="The coordinator can read a masked reply only as part of a total over sites.",
+            sheet=Sheet(
+                "released",
+                ["site", "step", "replies", "bytes", "masked"],
+                (
+                    [name, step, traffic["messages"], traffic["bytes"], traffic["masked"]]
+                    for name, steps in sent.items()
+                    for step, traffic in steps.items()
+                ),
+            ),
+        ),
+    ]
+    return Section("What left each site", blocks)
+
+
+def _repeating(results: Results) -> Section:
+    document, study = results.document, results.study
+    rows = [
+        ["Software", ", ".join(f"{package} {version}" for package, version in document["versions"].items())],
+        *([key.capitalize(), str(document[key])] for key in ("started", "finished") if key in document),
+        ["Coordinator's seed", str(study.seed)],
+        ["Horizons", listed(map(results.duration, study.horizons), 20) or NO_FIGURE],
+        *([f"Settings: {name}", _settings(values)] for name, values in study.analyses.items() if values),
+        ["Study dictionary", document["study_digest"]],
+        *map(list, document.get("hashes", {}).items()),
+    ]
+    blocks = [
+        Text(
+            "The same study file, software, data and site secrets give the same results. Each site's "
+            "resampling and noise come from its own secret, which the coordinator does not know."
+        ),
+        Table(
+            "provenance",
+            "Versions, settings and SHA-256 hashes",
+            ["Item", "Value"],
+            rows,
+            words=(0, 1),
+            limit=30,
+        ),
+    ]
+    return Section("Repeating this round", blocks)
+
+
+def _settings(values: Mapping[str, Any]) -> str:
+    def written(value: Any) -> str:
+        if isinstance(value, list):
+            return listed(map(written, value), 20) or "none"
+        if isinstance(value, Mapping):
+            return f"({_settings(value)})"
+        return "default" if value is None else str(value)
+
+    return "; ".join(f"{key}: {written(value)}" for key, value in values.items())

@@ -1,0 +1,100 @@
+"""The report's files, as a pure function of results.json."""
+
+import base64
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from federation.registry import ANALYSES
+from federation.report import provenance
+from federation.report.blocks import Block, Figure, Indented, Section, Sheet, Table
+from federation.report.canvas import WIDTH
+from federation.report.results import Results
+from federation.report.sheets import write_csv
+
+MAX_COLUMNS = 8
+"""A wider table continues below, with its first column repeated."""
+
+
+def render_report(results: Mapping[str, Any]) -> dict[str, bytes]:
+    """report.html, tables/*.csv and figures/*.svg, by relative file name."""
+    from federation.report.drawing import draw
+
+    study = Results(results)
+    analyses = list(_sections(study))
+    opening = _opening(analyses)
+    sections = [*analyses, *provenance.sections(study, analyses)]
+    contents = [(section.title, _blocks(section, opening)) for section in sections]
+    blocks = [*filter(None, [opening]), *(block for _, part in contents for block in part)]
+    figures = [block for block in blocks if isinstance(block, Figure)]
+    tables = [block for block in blocks if isinstance(block, Table)]
+
+    drawn = {figure.name: draw(figure.canvas, "svg") for figure in figures}
+    sheets = [table.sheet or Sheet(table.name, table.header, table.rows) for table in tables]
+    sheets += [figure.sheet for figure in figures if figure.sheet]
+    page = _template().render(
+        study=study.study.name,
+        summary=provenance.summary(study),
+        answers=[section.answer for section in analyses if section.answer],
+        caveats=[*provenance.caveats(study), *(caveat for section in analyses for caveat in section.caveats)],
+        opening=opening,
+        contents=contents,
+        number={id(block): place for kind in (figures, tables) for place, block in enumerate(kind, 1)},
+        images={name: base64.b64encode(svg).decode() for name, svg in drawn.items()},
+    )
+    return {
+        "report.html": page.encode(errors="replace"),
+        **{f"tables/{sheet.name}.csv": write_csv(sheet) for sheet in sheets},
+        **{f"figures/{name}.svg": svg for name, svg in drawn.items()},
+    }
+
+
+def accuracy_image(results: Mapping[str, Any]) -> bytes | None:
+    """The plot of local against federated accuracy as a PNG, or None when the round has none."""
+    from federation.report.drawing import draw
+
+    for section in _sections(Results(results)):
+        figure = section.answer and section.answer.figure
+        if figure and figure.name.endswith("-accuracy"):
+            return draw(figure.canvas, "png")
+    return None
+
+
+def _sections(results: Results) -> Iterator[Section]:
+    for name, analysis in ANALYSES.items():
+        if name in results.document and analysis.section:
+            yield analysis.section(results)
+
+
+def _opening(sections: Sequence[Section]) -> Figure | None:
+    return next((part.answer.figure for part in sections if part.answer and part.answer.figure), None)
+
+
+def _blocks(section: Section, opening: Figure | None) -> list[Block]:
+    figure = section.answer and section.answer.figure
+    return [figure, *section.blocks] if figure and figure is not opening else list(section.blocks)
+
+
+def _column_groups(table: Table) -> list[list[int]]:
+    """The table's columns, in groups of about equal size that each fit the page."""
+    others = range(1, len(table.header))
+    groups = max(1, -(-len(others) // (MAX_COLUMNS - 1)))
+    width = max(1, -(-len(others) // groups))
+    return [[0, *others[start : start + width]] for start in range(0, max(len(others), 1), width)]
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("federation.report", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(id=id, column_groups=_column_groups, figure_width=WIDTH)
+    environment.filters["kind"] = lambda block: type(block).__name__
+    environment.tests["indented"] = lambda cell: isinstance(cell, Indented)
+    return environment.get_template("report.html.j2")

@@ -1,0 +1,21 @@
+"""CSV files in which users' text stays text."""
+
+import csv
+import io
+import re
+
+from federation.report.blocks import Sheet
+
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+"""What makes a spreadsheet evaluate a cell, with the full-width forms that some locales accept."""
+
+
+def write_csv(sheet: Sheet) -> bytes:
+    """UTF-8 with a byte-order mark, without which Excel misreads accented names."""
+    output = io.StringIO()
+    csv.writer(output).writerows(
+        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
+        for rows in ([sheet.header], sheet.rows)
+        for row in rows
+    )
+    return output.getvalue().encode("utf-8-sig", errors="replace")

@@ -1,0 +1,44 @@
+"""Numbers and lists as the report writes them."""
+
+from collections.abc import Iterable
+
+NO_FIGURE = "\N{EN DASH}"
+
+
+def fixed(value: float | None, digits: int = 3, *, signed: bool = False) -> str:
+    if value is None:
+        return NO_FIGURE
+    value = round(value, digits) + 0.0
+    return f"{value:{'+' if signed and value else ''},.{digits}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def short(value: float) -> str:
+    """A number that is already round, without trailing zeros."""
+    return f"{value + 0.0:,.10g}".replace("-", "\N{MINUS SIGN}")
+
+
+def percent(share: float | None, digits: int = 0) -> str:
+    return NO_FIGURE if share is None else f"{fixed(100 * share, digits)}%"
+
+
+def interval(
+    value: float | None, lower: float | None, upper: float | None, digits: int = 3, *, signed: bool = False
+) -> str:
+    estimate, low, high = (fixed(number, digits, signed=signed) for number in (value, lower, upper))
+    return estimate if value is None or lower is None else f"{estimate} ({low} to {high})"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str], limit: int = 6) -> str:
+    """As in "a, b and c", or "a, b and 7 more"."""
+    items = list(names)
+    if len(items) > limit:
+        items[limit - 1 :] = [f"{len(items) - limit + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"

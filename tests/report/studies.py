@@ -1,0 +1,74 @@
+"""Rounds run in memory, for the report to describe."""
+
+import json
+
+import numpy as np
+import pandas as pd
+from sksurv.datasets import load_gbsg2
+
+from federation.protocol.memory import MemoryTransport
+from federation.protocol.policy import Policy
+from federation.protocol.site import Site
+from federation.protocol.sites import Sites
+from federation.round import allowed_steps, run_round
+from federation.study.dictionary import Study
+from federation.study.frames import align_frame, infer_features
+
+
+def outcome(event, time):
+    return np.rec.fromarrays([np.asarray(event, bool), np.asarray(time, float)], names="event,time")
+
+
+def members_of(frames, *, policy=None, secret=b"secret", absent=(), features=None, **keys):
+    binary = next(iter(frames.values()))[1].dtype.names is None
+    study = Study(
+        **{"name": "study", "outcome": "binary" if binary else "survival"} | keys,
+        sites=(*frames, *absent),
+        features=features or infer_features({name: X for name, (X, _) in frames.items()}),
+    )
+    return [
+        Site(name, study, *align_frame(name, study.features, X, y), policy=policy or Policy(), secret=secret)
+        for name, (X, y) in frames.items()
+    ]
+
+
+def results_of(members):
+    transport = MemoryTransport(members, allowed_steps())
+    sites = Sites(members[0].study, transport, [site.name for site in members], round=1, nonce="nonce")
+    return json.loads(json.dumps(run_round(sites), allow_nan=False))
+
+
+def run(frames, **keys):
+    return results_of(members_of(frames, **keys))
+
+
+def gbsg2(lacking):
+    """GBSG2 dealt at random to sites, each of which lacks some columns."""
+    X, y = load_gbsg2()
+    parts = np.array_split(np.random.default_rng(0).permutation(len(X)), len(lacking))
+    return {
+        name: (X.iloc[rows].drop(columns=list(columns)), y[rows])
+        for (name, columns), rows in zip(lacking.items(), parts, strict=True)
+    }
+
+
+def simulated(sizes, *, binary=False, seed=0):
+    """Sites of these sizes, with missing values, a treatment, and a marker that every third site lacks."""
+    rng, frames = np.random.default_rng(seed), {}
+    for index, (name, size) in enumerate(sizes.items()):
+        X = pd.DataFrame(
+            {
+                "age": rng.normal(62, 10, size).round(),
+                "marker": rng.lognormal(1, 0.7, size),
+                "stage": rng.choice(["I", "II", "III"], size, p=[0.5, 0.35, 0.15]),
+                "drug": rng.choice(["no", "yes"], size),
+            }
+        )
+        risk = (
+            0.05 * (X.age - 62) + 0.6 * np.log(X.marker) + 0.9 * (X.stage == "III") - 0.5 * (X.drug == "yes")
+        )
+        event, censoring = rng.exponential(2500 / np.exp(risk)), rng.uniform(500, 2500, size)
+        X.loc[rng.random(size) < 0.12, "marker"] = np.nan
+        y = (event < 900).astype(int) if binary else outcome(event <= censoring, np.minimum(event, censoring))
+        frames[name] = (X.drop(columns="marker") if index % 3 == 2 else X, y)
+    return frames
