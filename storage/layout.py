@@ -28,9 +28,13 @@ class Layout:
         """The coordinator alone writes and reads."""
         return f"{self.root}coordinator/"
 
+    @property
+    def inboxes(self) -> str:
+        return f"{self.root}inbox/"
+
     def inbox(self, site: str) -> str:
         """The coordinator writes, `site` reads."""
-        return f"{self.root}inbox/{segment(site)}/"
+        return f"{self.inboxes}{segment(site)}/"
 
     def outbox(self, site: str) -> str:
         """`site` writes and reads, the coordinator reads."""

@@ -2,6 +2,8 @@ import os
 
 from hypothesis import settings
 
+pytest_plugins = ["tests.services.plugin"]
+
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",

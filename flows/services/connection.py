@@ -16,7 +16,6 @@ from storage.s3 import LOOPBACK_HOSTS
 
 BUCKET = "fedsurv"
 REGION = "us-east-1"
-COORDINATOR = "coordinator"
 
 
 @dataclass(frozen=True)
@@ -74,24 +73,22 @@ def find_connection(study_file: Path, study: Study, site: str | None = None) -> 
     if not os.environ.get("FEDSURV_S3_ACCESS_KEY"):
         if home.is_up():
             return local_connection(home.read(), study.name, site)
-        if not published_addresses(study_file, study):
+        if not published_addresses(study):
             return None
     return _from_variables(
-        published_addresses(study_file, study) | {name: text for name, text in os.environ.items() if text}
+        published_addresses(study) | {name: text for name, text in os.environ.items() if text}
     )
 
 
-def published_addresses(study_file: Path, study: Study) -> dict[str, str]:
+def published_addresses(study: Study) -> dict[str, str]:
     """What the study file says of its servers, under the names of the variables that override it."""
-    addresses = {"FEDSURV_PREFECT_URL": study.prefect} if study.prefect else {}
+    addresses = {"FEDSURV_PREFECT_URL": study.coordinator} if study.coordinator else {}
     if store := study.store:
         addresses |= {
             "FEDSURV_S3_ENDPOINT": store.endpoint,
             "FEDSURV_S3_BUCKET": store.bucket,
             "FEDSURV_S3_REGION": store.region,
         }
-        if store.ca_file:
-            addresses["FEDSURV_CA_FILE"] = str(study_file.absolute().parent / store.ca_file)
     return addresses
 
 
@@ -130,5 +127,5 @@ def local_connection(state: ServiceState, study: str, site: str | None) -> Conne
 
 def access_key(study: str, site: str | None) -> str:
     """The S3 user of a site or of the coordinator: readable in a server's log, and unique for any names."""
-    role = COORDINATOR if site is None else f"site-{re.sub('[^A-Za-z0-9]+', '-', site)[:40]}"
+    role = "coordinator" if site is None else f"site-{re.sub('[^A-Za-z0-9]+', '-', site)[:40]}"
     return f"{role}-{hashlib.sha256(repr((study, site)).encode()).hexdigest()[:12]}"

@@ -38,7 +38,6 @@ def prefect_environment(home: Path, connection: Connection | None) -> dict[str, 
         "no_proxy": no_proxy,
     }
     if connection:
-        environment = {name: text for name, text in environment.items() if name != "FEDSURV_CA_FILE"}
         environment |= connection.variables() | {"PREFECT_UI_URL": connection.prefect_ui}
         if connection.prefect_auth:
             environment["PREFECT_API_AUTH_STRING"] = connection.prefect_auth
