@@ -14,8 +14,8 @@ def kernel(function: F) -> F:
     """Compile on first use and cache on disk.
 
     Kernels are serial and release the GIL, so that callers can thread them: `parallel=True` can abort
-    inside Prefect's threads. The cache misses edits to a callee in another file, so a kernel calls only
-    kernels of its own module.
+    inside Prefect's threads. The cache misses edits to a callee in another file: after changing
+    `trees/splitting.py`, delete its callers' `__pycache__` folders.
     """
     return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
 

@@ -1,24 +1,91 @@
 """Features as bytes: the representation that every tree is grown on."""
 
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
+from pydantic import model_validator
 
+from federation.kernels import kernel
+from federation.protocol.messages import Bools, Float64s, Message, UInt8s
 from federation.study.dictionary import Feature
 
-MISSING = 255
-"""The bin of a missing value, which leaves 255 bins or levels to a feature."""
+MISSING = 63
+"""The bin of a missing value. With 64 bins to a feature, any set of them is one 64-bit word."""
+MAX_CUTS = MISSING - 1
 
 
-def bin_columns(X: np.ndarray, features: Mapping[str, Feature], cuts: Sequence[np.ndarray]) -> np.ndarray:
-    """`X_binned`, (features, patients) uint8, from a matrix coded like `Cohort.X`.
+class Bins(Message):
+    """How each of some features is cut into bins.
 
-    A number's bin counts its ascending `cuts` strictly below it, so `bin <= k` means `value <= cuts[k]`.
-    A category's bin is its level, and its cuts are ignored.
+    A number's bin counts its cuts strictly below it, so `bin <= k` means `value <= cuts[k]`. A category's
+    cuts are the levels that have a bin, in the order of their bins; any other level counts as missing.
     """
-    X_binned = np.empty(X.shape[::-1], dtype=np.uint8)
-    for position, feature in enumerate(features.values()):
-        column = X[:, position]
-        bins = column if feature.is_category else np.searchsorted(cuts[position], column)
-        X_binned[position] = np.where(np.isnan(column), MISSING, bins)
-    return X_binned
+
+    features: tuple[str, ...]
+    is_category: Bools
+    counts: UInt8s
+    """How many cuts each feature has."""
+    cuts: Float64s
+    """Each feature's ascending cuts, one feature after another."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.counts.shape == self.is_category.shape == (len(set(self.features)),) == (len(self),):
+            raise ValueError("each feature must be listed once, with its type and number of cuts")
+        if (self.counts > MAX_CUTS).any() or self.cuts.shape != (self.counts.sum(),):
+            raise ValueError(f"each feature must have the cuts that it announces, at most {MAX_CUTS}")
+        return self
+
+    @classmethod
+    def of(cls, features: Mapping[str, Feature], cuts: Sequence[np.ndarray]) -> Self:
+        return cls(
+            features=tuple(features),
+            is_category=np.array([feature.is_category for feature in features.values()], dtype=bool),
+            counts=np.array([len(each) for each in cuts], dtype=np.int64),
+            cuts=np.concatenate([np.empty(0), *cuts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def only(self, kept: np.ndarray) -> Self:
+        """The features where `kept`, a boolean mask, is true."""
+        return type(self)(
+            features=tuple(self.features[position] for position in np.flatnonzero(kept)),
+            is_category=self.is_category[kept],
+            counts=self.counts[kept],
+            cuts=self.cuts[np.repeat(kept, self.counts)],
+        )
+
+    def apply(self, X: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
+        """`X_binned`, (features, patients) uint8, from those `columns` of a matrix coded like `Cohort.X`."""
+        columns = np.arange(len(self)) if columns is None else columns
+        X_binned = np.empty((len(self), len(X)), dtype=np.uint8)
+        by_feature = np.require(X.T, np.float64, ["C", "W"])
+        _fill_bins(by_feature, columns, self.is_category, self.counts, self.cuts, X_binned)
+        return X_binned
+
+
+@kernel
+def _fill_bins(
+    by_feature: np.ndarray,
+    columns: np.ndarray,
+    is_category: np.ndarray,
+    counts: np.ndarray,
+    cuts: np.ndarray,
+    X_binned: np.ndarray,
+) -> None:
+    padded = np.empty(MISSING + 1)
+    first = 0
+    for feature in range(len(columns)):
+        for position in range(MISSING + 1):
+            padded[position] = cuts[first + position] if position < counts[feature] else np.inf
+        first += counts[feature]
+        for row in range(X_binned.shape[1]):
+            value = by_feature[columns[feature], row]
+            below = 0
+            for half in range(5, -1, -1):
+                below += (padded[below + (1 << half) - 1] < value) << half
+            known = padded[below] == value if is_category[feature] else value == value
+            X_binned[feature, row] = below if known else MISSING

@@ -1,0 +1,1 @@
+"""The federated random survival forest."""
