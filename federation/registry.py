@@ -1,7 +1,7 @@
 """The analyses that a study can ask for. A new method is registered here, and nowhere else."""
 
 from federation.analysis import Analysis
-from federation.describe.method import ANALYSIS as DESCRIBE
+from federation.describe.analysis import ANALYSIS as DESCRIBE
 
 _REGISTERED: tuple[Analysis, ...] = (DESCRIBE,)
 
