@@ -37,6 +37,8 @@ class Cohort:
     """How many rows of the file were left out, by reason."""
     sparse: tuple[str, ...] = ()
     """Features that the site records for too few patients to count as available."""
+    competing: bool = False
+    """Whether the site declares competing events, which count as censoring."""
 
     @classmethod
     def build(
@@ -46,6 +48,7 @@ class Cohort:
         event: np.ndarray,
         time: np.ndarray | None,
         excluded: Mapping[str, int] | None = None,
+        competing: bool = False,
     ) -> Self:
         """Order validated float64 columns, and drop those recorded for almost nobody."""
         patients = len(event)
@@ -66,6 +69,7 @@ class Cohort:
             row_hashes=hashes[order],
             excluded=dict(excluded or {}),
             sparse=tuple(sorted(set(columns) - set(held))),
+            competing=competing,
         )
 
     def __len__(self) -> int:

@@ -3,25 +3,33 @@
 import hashlib
 import json
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
 from federation.settings import Settings
+from federation.study.limits import MAX_FEATURES, MAX_LEVELS, MAX_SITES
 from federation.study.operation import StudyOperation
+
+Label = Annotated[
+    str, BeforeValidator(lambda given: str(given).lower() if isinstance(given, bool) else given)
+]
+"""A name or a code, which YAML may have read as a number or as true or false."""
 
 
 class Feature(Settings):
     """One common variable: a number with a public range, or a category with declared levels."""
 
     type: Literal["number", "category"]
-    levels: tuple[str, ...] = ()
+    levels: tuple[Label, ...] = Field(default=(), max_length=MAX_LEVELS)
     range: tuple[float, float] | None = None
     unit: str = ""
     integer: bool = False
     """The number takes whole values only, like a count or a short scale."""
     log_scale: bool = False
     """The number is skewed to the right, so public bins are spaced by ratio."""
+    strict: bool = True
+    """A value outside `range` is refused. Otherwise the range only places the public bins."""
 
     @property
     def is_category(self) -> bool:
@@ -33,6 +41,8 @@ class Feature(Settings):
             raise ValueError("a category needs `levels`, each listed once")
         if not self.is_category and (self.range is None or self.range[0] >= self.range[1]):
             raise ValueError("a number needs `range: [low, high]`, with low below high")
+        if self.range if self.is_category else self.levels:
+            raise ValueError("`levels` belongs to a category and `range` to a number; give only one")
         return self
 
 
@@ -41,16 +51,33 @@ class Study(StudyOperation):
 
     format: Literal[1] = 1
     name: str
-    sites: tuple[str, ...] = Field(min_length=1)
+    sites: tuple[str, ...] = Field(min_length=1, max_length=MAX_SITES)
     outcome: Literal["survival", "binary"] = "survival"
     time_unit: str = "days"
     horizons: tuple[PositiveFloat, ...] = ()
     """The times at which accuracy is judged, in `time_unit`."""
-    features: dict[str, Feature]
+    features: dict[Label, Feature] = Field(max_length=MAX_FEATURES)
+    leave_out: tuple[Label, ...] = ()
+    """Features that site files may still map, but that are not in `features` for now."""
     analyses: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Each analysis with its settings, which the analysis itself validates."""
     seed: int = Field(default=0, ge=0)
     """Seeds the coordinator's choices only. A site's randomness comes from its own secret."""
+
+    @field_validator("horizons")
+    @classmethod
+    def _ascending(cls, horizons: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(sorted(set(horizons)))
+
+    @field_validator("analyses", mode="before")
+    @classmethod
+    def _with_default_settings(cls, given: Any) -> Any:
+        """Accept `[forest, rules]`, and `forest:` with nothing after it."""
+        if isinstance(given, list) and all(isinstance(name, str) for name in given):
+            given = dict.fromkeys(given)
+        if isinstance(given, dict):
+            return {name: {} if settings is None else settings for name, settings in given.items()}
+        return given
 
     @cached_property
     def digest(self) -> str:

@@ -1,0 +1,90 @@
+"""What one cell means. No rule here looks at another row, so neither does a prediction."""
+
+import math
+import re
+import unicodedata
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+MISSING_SPELLINGS = (
+    *("", "NA", "N/A", "n.a.", "NaN", "NaT", "<NA>", "#N/A", "null", r"\N", ".", "-", "--", "?"),
+    *("missing", "unknown", "not available", "[Not Available]", "[Not Applicable]", "[Not Evaluated]"),
+    "[Unknown]",
+)
+MISSING = frozenset(spelling.casefold() for spelling in MISSING_SPELLINGS)
+"""A declared level or code comes first, so `-` can mean negative and `NA` North America."""
+
+_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?", re.ASCII)
+_EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
+_GROUPED = re.compile(r"([-+]?[1-9]\d{0,2}([., '])\d{3}(?:\2\d{3})*)(?:(?!\2)([.,])(\d+))?", re.ASCII)
+_WORDS = {"true": 1.0, "false": 0.0, "none": math.nan}
+
+
+@dataclass(frozen=True, slots=True)
+class Number:
+    value: float
+    mark: str = ""
+    """The decimal mark that the cell was read with, if it has one."""
+    ambiguous: bool = False
+    """The mark could also group thousands, as in 1,234."""
+
+
+def is_blank(cell: Any) -> bool:
+    return (
+        cell is None
+        or cell is pd.NA
+        or cell is pd.NaT
+        or (isinstance(cell, float | np.floating) and cell != cell)
+    )
+
+
+def spelling(cell: Any) -> str:
+    """The cell as text without stray spaces. A number is spelled alike whatever type held it."""
+    if isinstance(cell, str):
+        return " ".join(unicodedata.normalize("NFKC", cell).split())
+    if is_blank(cell):
+        return ""
+    if isinstance(cell, bool | np.bool_):
+        return str(cell).lower()
+    if isinstance(cell, float | np.floating):
+        return repr(float(cell) + 0.0).removesuffix(".0")
+    if isinstance(cell, bytes):
+        return spelling(cell.decode(errors="replace"))
+    return str(cell)
+
+
+def key(cell: Any) -> str:
+    """Equal for cells that differ only in spaces, letter case or the spelling of a number."""
+    text = spelling(cell).casefold()
+    number = None if text in MISSING or text in _WORDS else _parse(text)
+    # Past 2**53 a float would merge neighbouring identifiers.
+    return text if number is None or not abs(number.value) < 2**53 else spelling(number.value)
+
+
+def number(cell: Any) -> Number | None:
+    """NaN for a missing cell, and None for one that is no number."""
+    if isinstance(cell, Real | Decimal | np.bool_) and not isinstance(cell, np.timedelta64):
+        return Number(float(cell))
+    if isinstance(cell, date | datetime | timedelta) and cell is not pd.NaT:
+        return None
+    text = spelling(cell).casefold()
+    if text in MISSING or text in _WORDS:
+        return Number(_WORDS.get(text, math.nan))
+    return _parse(text)
+
+
+def _parse(text: str) -> Number | None:
+    text = text.replace("\N{MINUS SIGN}", "-")
+    if _PLAIN.fullmatch(pointed := text.replace(",", ".")):
+        mark = "," if "," in text else "." if "." in text else ""
+        return Number(float(pointed), mark, _EITHER_MARK.fullmatch(text) is not None)
+    if grouped := _GROUPED.fullmatch(text):
+        whole, separator, mark, fraction = grouped.groups("")
+        return Number(float(f"{whole.replace(separator, '')}.{fraction}"), mark)
+    return None

@@ -1,0 +1,99 @@
+"""The two files that describe a study. Nothing here opens a data file or imports pandas."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from federation.protocol.policy import Policy
+from federation.study.dictionary import Label, Study
+from federation.study.documents import read_document
+from federation.study.mapping import Criterion, Endpoint, OneOrMore, Reading, Share, Source
+from federation.study.operation import SiteOperation
+from federation.study.problems import Problems, suggestion
+from federation.study.units import DAYS
+
+MAX_NAME_LENGTH = 60
+NAME_RULE = f"up to {MAX_NAME_LENGTH} ASCII letters, digits, `-` and `_`, starting with a letter or digit"
+
+
+def is_safe_name(name: str) -> bool:
+    """Study and site names become store keys, folder names and Prefect run names."""
+    return len(name) <= MAX_NAME_LENGTH and re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", name) is not None
+
+
+def _safe_name(name: str) -> str:
+    if not is_safe_name(name):
+        raise ValueError(f"use {NAME_RULE}")
+    return name
+
+
+class SiteFile(SiteOperation):
+    """The contents of `sites/NAME.yaml`, which stays at its site."""
+
+    format: Literal[1] = 1
+    name: Annotated[str, AfterValidator(_safe_name)]
+    study: Path = Path("../study.yaml")
+    data: Path
+    reading: Reading = Reading()
+    id: Label | None = None
+    """The column that names the patient. It is only checked for repeats."""
+    site_rows: Share | None = None
+    keep: dict[Label, Criterion] = Field(default_factory=dict)
+    outcome: OneOrMore[Endpoint] = Field(min_length=1)
+    """Several endpoints make a composite one, whose event is the first of theirs."""
+    columns: dict[Label, Source]
+    """By feature. A feature that is not listed is not collected here."""
+    policy: Policy = Policy()
+    confirmed: frozenset[Label] = frozenset()
+    """Features, or "time", whose scale is right although it differs from the other sites'."""
+
+
+def load_study(path: str | Path) -> Study:
+    path = _study_file(path)
+    study = read_document(path, Study)
+    problems = Problems(path.name)
+    for name in (study.name, *study.sites):
+        if not is_safe_name(name):
+            problems.add(f"{name!r} cannot name a study or a site; use {NAME_RULE}.")
+    for name, count in Counter(name.lower() for name in study.sites).items():
+        if count > 1:
+            problems.add(f"`sites` lists `{name}` twice, letter case apart; give each site its own name.")
+    if study.time_unit not in DAYS:
+        problems.add(f"`time_unit` must be one of {', '.join(DAYS)}.")
+    if study.outcome == "binary" and study.horizons:
+        problems.add("a binary outcome has no `horizons`; remove them.")
+    for name in study.leave_out:
+        if name not in study.features:
+            problems.add(
+                f"`leave_out` names `{name}`, which is no feature.{suggestion(name, study.features)}"
+            )
+    features = {name: feature for name, feature in study.features.items() if name not in study.leave_out}
+    if not features:
+        problems.add("`features` is empty; declare at least one.")
+    problems.stop_if_any()
+    return study.model_copy(update={"features": features})
+
+
+def load_site_file(path: str | Path) -> SiteFile:
+    """`study` and `data` come back as absolute paths, resolved against the file's folder."""
+    site_file = read_document(Path(path), SiteFile)
+    folder = Path(path).absolute().parent
+    paths = {"study": site_file.study, "data": site_file.data}
+    return site_file.model_copy(
+        update={key: (folder / given.expanduser()).resolve() for key, given in paths.items()}
+    )
+
+
+def local_site_files(study_path: str | Path) -> dict[str, Path]:
+    """The study's sites whose file lies in `sites/` beside the study file."""
+    folder = _study_file(study_path).absolute().parent / "sites"
+    paths = {name: folder / f"{name}.yaml" for name in load_study(study_path).sites}
+    return {name: path for name, path in paths.items() if path.is_file()}
+
+
+def _study_file(path: str | Path) -> Path:
+    """A study can be named by its folder."""
+    return Path(path) / "study.yaml" if Path(path).is_dir() else Path(path)

@@ -1,0 +1,167 @@
+"""How a site's own columns and codes correspond to the study's."""
+
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from federation.settings import Settings
+from federation.study.dictionary import Feature, Label
+from federation.study.problems import suggestion
+from federation.study.units import factor
+
+T = TypeVar("T")
+
+OneOrMore = Annotated[
+    tuple[T, ...], BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
+]
+Mark = Literal[".", ","]
+
+
+class Reading(Settings):
+    """What cannot be told from a file itself."""
+
+    sheet: str | None = None
+    encoding: str | None = None
+    decimal: Mark | None = None
+    """Settles that this mark in a cell like 1,234 or 1.234 is a decimal one."""
+    thousands: Mark | None = None
+    """Settles that it groups thousands."""
+    date_order: Literal["day-first", "month-first"] | None = None
+    missing: OneOrMore[Label] = ()
+    """Codes that mean missing in every feature column."""
+
+    @model_validator(mode="after")
+    def _distinct_marks(self) -> Self:
+        if self.decimal and self.decimal == self.thousands:
+            raise ValueError("`decimal` and `thousands` must differ")
+        return self
+
+
+class Source(Settings):
+    """The local column behind a feature. A bare name stands for `{column: name}`."""
+
+    column: Label
+    missing: OneOrMore[Label] = ()
+    unit: str = ""
+    multiply: float = 1.0
+    add: float = 0.0
+    """Applied after `multiply`."""
+    codes: dict[Label, Label] = Field(default_factory=dict)
+    """From a local spelling to the study's level, or to a number."""
+    bins: tuple[float, ...] = ()
+    """Cuts that turn a number into the study's levels, in their order."""
+    bins_include: Literal["upper", "lower"] = "upper"
+    """The end of a class that belongs to it: with `upper`, a cut at 20 makes a class of 20 or less."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"column": given} if isinstance(given, str | int | float) else given
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if any(low >= high for low, high in pairwise(self.bins)):
+            raise ValueError("`bins` must ascend")
+        if self.multiply == 0:
+            raise ValueError("`multiply` cannot be zero")
+        if self.unit and self.multiply != 1:
+            raise ValueError("give `unit` or `multiply`, not both")
+        return self
+
+    def scale(self, feature: Feature) -> float | None:
+        """What the column is multiplied by, or None if its unit cannot be converted."""
+        return factor(self.unit, feature.unit) if self.unit else self.multiply
+
+    def conflicts(self, feature: Feature) -> list[str]:
+        """Why this column cannot give that feature, whatever it holds."""
+        found = []
+        if self.scale(feature) is None:
+            target = f"`{feature.unit}`" if feature.unit else "a feature with no `unit` in the study file"
+            found.append(f"`{self.unit}` cannot be converted to {target}; give `multiply` instead.")
+        if self.bins and len(self.bins) != len(feature.levels) - 1:
+            found.append("`bins` needs a category in the study file, and one cut fewer than its levels.")
+        if feature.is_category and not self.bins:
+            if self.unit or self.multiply != 1 or self.add:
+                found.append("a category cannot be rescaled; add `bins`, or remove the conversion.")
+            found += [
+                f"`codes` leads to `{level}`, which is not one of the study's levels."
+                + suggestion(level, feature.levels)
+                for level in dict.fromkeys(self.codes.values())
+                if level not in feature.levels
+            ]
+        elif not all(_is_number(value) for value in self.codes.values()):
+            found.append("the `codes` of a number must lead to numbers.")
+        return found
+
+
+def _is_number(text: str) -> bool:
+    try:
+        return abs(float(text)) < float("inf")
+    except ValueError:
+        return False
+
+
+class Endpoint(Settings):
+    """An event column with its codes, and the follow-up that goes with it."""
+
+    event: Label
+    event_codes: OneOrMore[Label] = ()
+    censored_codes: OneOrMore[Label] = ()
+    """The codes of a patient without the event."""
+    competing_codes: OneOrMore[Label] = ()
+    """Other events that end follow-up. They count as censoring, and the report says so."""
+    time: Label | None = None
+    time_unit: str = ""
+    start: Label | None = None
+    end: Label | None = None
+    entry: Label | None = None
+    """When observation began, on the scale of `time`. Anything but zero is refused."""
+    exclude_incomplete: bool = False
+    """Whether a row with only one of event and time is excluded, and counted, rather than refused."""
+
+    @property
+    def has_time(self) -> bool:
+        return bool(self.time or self.start)
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in (self.event, self.time, self.start, self.end, self.entry) if name]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.start) != bool(self.end) or (self.start and (self.time or self.time_unit)):
+            raise ValueError("give follow-up either as `time` or as the two dates `start` and `end`")
+        if (self.censored_codes or self.competing_codes) and not self.event_codes:
+            raise ValueError("`censored_codes` and `competing_codes` need `event_codes` beside them")
+        if len(set(self.columns)) < len(self.columns):
+            raise ValueError("the event and each part of follow-up need a column of their own")
+        return self
+
+
+class Share(Settings):
+    """This site's rows in a file that holds several sites."""
+
+    column: Label
+    value: OneOrMore[Label] = Field(min_length=1)
+    count_unassigned: bool = True
+    """Whether rows with no site count among this site's exclusions. One site per file should."""
+
+
+class Criterion(Settings):
+    """What a row must hold in a column to be kept. A bare list stands for `{values: list}`."""
+
+    values: OneOrMore[Label] = ()
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_values(cls, given: Any) -> Any:
+        return given if isinstance(given, dict) else {"values": given}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.values) == (self.min is not None or self.max is not None):
+            raise ValueError("give either a list of values, or `min` and `max`")
+        return self
