@@ -31,7 +31,7 @@ def describe(sites: Sites, roster: Roster, settings: DescribeSettings) -> Findin
 
 def _describe_site(study: Study, name: str, profile: Profile, summary: Summary) -> SiteDescription:
     table, features = summary.life_table, summary.features
-    if table and table.events.sum() + table.censored.sum() >= (profile.patients or 0):
+    if table and table.events.sum() + table.censored.sum() > (profile.patients or 0) + 2 * profile.min_cell:
         raise ProtocolError(f"Site {name} sent a life table with more patients than it has.")
     if features and not profile.patients:
         raise ProtocolError(f"Site {name} describes patients, but has reported none.")

@@ -26,8 +26,14 @@ class Entry:
     mean: float | None
     sd: float | None
 
+    @property
+    def recorded(self) -> int:
+        return self.patients - self.missing
+
     def count(self, count: int, out_of: int) -> str:
-        return f"{count:,} ({percent(count / max(out_of, count))})" if count else f"<{self.min_cell}"
+        """Rounding up can pass the total, which would only puzzle a reader."""
+        count = min(count, out_of)
+        return f"{count:,} ({percent(count / out_of)})" if count > 0 else f"<{self.min_cell}"
 
 
 def characteristics_table(results: Results, sites: Mapping[str, SiteDescription]) -> Table:
@@ -78,7 +84,7 @@ def _entries(
 
 def _combined(entries: Sequence[Entry]) -> Entry:
     mean = sd = None
-    if numbers := [(entry.patients - entry.missing, entry.mean, entry.sd) for entry in entries if entry.sd]:
+    if numbers := [(entry.recorded, entry.mean, entry.sd) for entry in entries if entry.sd]:
         weights, means, sds = np.array(numbers).T
         mean = np.average(means, weights=weights)
         sd = np.sqrt(np.average(sds**2 + (means - mean) ** 2, weights=weights))
@@ -111,7 +117,7 @@ def _rows(name: str, feature: Feature, overall: Entry, sites: Sequence[Entry | N
     yield [f"{name}, {feature.unit}" if feature.unit else name, *map(lead, columns)]
     commonest = sorted(np.argsort(np.negative(overall.levels), kind="stable")[:MAX_LEVELS])
     for level in commonest:
-        cells = [entry.count(entry.levels[level], sum(entry.levels)) if entry else "" for entry in columns]
+        cells = [entry.count(entry.levels[level], entry.recorded) if entry else "" for entry in columns]
         yield row(feature.levels[level], overall.levels[level], cells)
     if len(commonest) < len(overall.levels):
         yield [Indented(f"and {len(overall.levels) - len(commonest):,} rarer levels"), *[""] * len(columns)]
@@ -141,11 +147,15 @@ def missingness_table(results: Results, sites: Mapping[str, SiteDescription]) ->
             [
                 name,
                 f"{len(profile.features):,} of {len(results.study.features):,}",
-                percent(sum(shares.values()) / len(shares), 1) if shares else NO_FIGURE,
-                gaps or (f"none in {profile.min_cell} or more patients" if shares else NO_FIGURE),
+                percent(sum(shares.values()) / len(shares), 1)
+                if worst
+                else "few or none"
+                if shares
+                else NO_FIGURE,
+                gaps or NO_FIGURE,
                 listed(site.sparse, 4) or "none",
             ]
         )
     header = ["Site", "Features held", "Values missing", "Most often missing", "Too sparse to use"]
-    note = "Missing values are counted among the features that the site holds."
+    note = "Among the features that the site holds. Gaps too few to release are not counted."
     return Table("missingness", "Missing data by site", header, rows, note, words=(0, 3, 4))

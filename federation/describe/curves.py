@@ -16,7 +16,7 @@ def survival_curve(sites: Sequence[tuple[Profile, LifeTable]]) -> SurvivalCurve:
     """The curve of these sites' patients together, each site's being censored where its table ends.
 
     Counts are spread evenly within a site's interval. The band is Greenwood's on the log-log scale,
-    widened by the variance that rounding adds.
+    widened by the most variance that rounding a count can add.
     """
     grids = [np.round(table.step * np.arange(len(table.events) + 1), 9) for _, table in sites]
     times = np.unique(np.concatenate(grids))
@@ -28,17 +28,19 @@ def survival_curve(sites: Sequence[tuple[Profile, LifeTable]]) -> SurvivalCurve:
             np.interp(times[:points], grid, np.append(0, np.cumsum(counts)))
             for counts in (table.events, table.censored)
         )
-        remaining = profile.patients - died - lost
+        remaining = np.maximum(profile.patients - died - lost, 0)
         at_risk[:points] += remaining
         events[: points - 1] += np.diff(died)
         exposed[: points - 1] += remaining[:-1] - np.diff(lost) / 2
-        rounding[: points - 1] += (profile.min_cell**2 - 1) / 6
+        rounding[: points - 1] += (profile.min_cell**2 - 1) / 4
 
+    # Rounding up can leave more events than patients, and a curve at zero would have no band.
+    exposed = np.maximum(exposed, events + 1)
     survival = np.cumprod(1 - hazard(events, exposed))
-    variance = np.cumsum(hazard(events, exposed * (exposed - events))) + rounding / exposed**2
+    variance = np.cumsum(hazard(events, exposed * (exposed - events))) + rounding / (exposed - events) ** 2
     spread = np.exp(np.minimum(Z * hazard(np.sqrt(variance), -np.log(survival)), 50))
     base = min(profile.min_cell for profile, _ in sites)
-    shown = np.maximum(np.rint(at_risk / base), 1) * base
+    shown = np.rint(at_risk / base) * base
     return SurvivalCurve(
         times=times.tolist(),
         survival=_from_one(survival),

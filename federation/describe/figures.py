@@ -27,9 +27,9 @@ from federation.report.wording import counted, listed, percent
 MAX_MAP_ROWS, MAX_MAP_LABELS, MAX_REASONS = 40, 45, 6
 
 _SHADES = {
-    "complete": Fill("#0b63a6"),
-    "under 20% missing": Fill("#5b9fd0"),
-    "20% or more missing": Fill("#b4d3ea"),
+    "complete or nearly": Fill("#2f7bb5"),
+    "under 20% missing": Fill("#7db3d9"),
+    "20% or more missing": Fill("#c0daed"),
     "held": Fill(GREY),
     "not collected": Fill("#f1f2f4"),
 }
@@ -173,5 +173,11 @@ def survival_figure(overall: SurvivalCurve, sites: Mapping[str, SurvivalCurve], 
         canvas.legend(0, y, [(name, pen)], room=72)
         for time in times:
             if point := curve.at(time):
-                canvas.text(float(panel.x(time)), y, f"{point[1]:,}", "center", colour=pen.colour)
+                canvas.text(
+                    float(panel.x(time)),
+                    y,
+                    f"{point[1]:,}" if point[1] else "few",
+                    "center",
+                    colour=pen.colour,
+                )
     return canvas

@@ -41,7 +41,7 @@ def section(results: Results) -> Section:
 
 
 def _caveats(results: Results, sites: Sites) -> Iterator[str]:
-    if competing := [name for name, site in sites.items() if site.competing != 0]:
+    if competing := [name for name, site in sites.items() if site.competing]:
         yield (
             f"Competing events were declared as censoring at {listed(competing, len(competing))}. "
             "Risks here are those of patients who could not have the competing event, "
@@ -65,12 +65,9 @@ def _flow(results: Results, sites: Sites) -> Iterator[Block]:
                 results.patients(name),
                 results.events(name),
                 percent(rate),
-                rounded(name, site.competing),
             ]
         )
-    header = ["Site", "Rows excluded", "Patients", "Events", "With event", "Competing events"]
-    if all(site.competing == 0 for site in sites.values()):
-        header, rows = header[:-1], [row[:-1] for row in rows]
+    header = ["Site", "Rows excluded", "Patients", "Events", "With event"]
     note = "Patients and events are exact; the other counts are rounded."
     if any(profile.events is None for profile in results.roster.values()):
         note += " Events are withheld where very few patients had the event, or very few did not."
@@ -85,7 +82,7 @@ def _survival(results: Results, sites: Sites, description: Description) -> Itera
     curves = {name: site.curve for name, site in sites.items() if site.curve}
     note = (
         "The band is a pointwise 95% interval. Curves are drawn from rounded counts in time intervals, "
-        "and each stops while several patients remain. Numbers at risk are approximate."
+        "and each stops when few patients remain. Numbers at risk are approximate."
     )
     if left_out := [name for name in sites if name not in description.curve_sites]:
         note += f" The overall curve leaves out {counted(len(left_out), 'small site')}."
@@ -120,7 +117,7 @@ def _survival(results: Results, sites: Sites, description: Description) -> Itera
 
 def _survival_at(curve: SurvivalCurve, time: float) -> str:
     point = curve.at(time)
-    return NO_FIGURE if point is None else f"{percent(point[0])} ({point[1]:,})"
+    return f"{percent(point[0])} ({point[1]:,})" if point and point[1] else NO_FIGURE
 
 
 def _methods(results: Results) -> str:

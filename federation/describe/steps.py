@@ -22,7 +22,7 @@ BLOCK_VALUES = 2**22
 
 
 class LifeTable(Message):
-    """Rounded counts in equal intervals from time zero. The last patients to leave are not in it.
+    """Rounded counts in equal intervals from time zero. It ends when few patients remain.
 
     An event on a boundary belongs to the interval before, and a censoring to the one after.
     """
@@ -55,7 +55,7 @@ class FeatureTables(Message):
 class Summary(Message):
     excluded: dict[str, NonNegativeInt | None]
     """By reason. None is a count under `min_cell`."""
-    competing: NonNegativeInt | None
+    competing: bool
     sparse: tuple[str, ...]
     features: FeatureTables | None
     life_table: LifeTable | None
@@ -74,7 +74,7 @@ def summarise(site: Site, request: Nothing) -> Release[Summary]:
     described = len(cohort) >= MIN_CELLS * base
     summary = Summary(
         excluded={reason: rounded(count) for reason, count in cohort.excluded.items() if count},
-        competing=rounded(getattr(cohort, "competing", 0)),
+        competing=cohort.competing,
         sparse=cohort.sparse,
         features=_feature_tables(cohort, base, offset) if described else None,
         life_table=_life_table(site) if described and site.study.outcome == "survival" else None,
@@ -132,14 +132,14 @@ def _life_table(site: Site) -> LifeTable | None:
         for times, offset in zip((time[event], time[~event]), offsets, strict=True)
     )
     kept = np.sort(np.concatenate([events, censored]))
-    if len(kept) < 2 or kept[-2] == 0:
+    # An interval is in the table if enough patients enter it. Asking who is left would bias the curve.
+    last = len(time) // base - MIN_CELLS
+    if kept[last] == 0:
         return None
-    width = round_step(kept[-2] / np.clip(len(kept), 3, MAX_INTERVALS))
+    width = round_step(kept[last] / np.clip(len(kept), 3, MAX_INTERVALS - 1))
     event_in = np.maximum(np.ceil(np.round(events / width, 9)) - 1, 0).astype(np.int64)
     censored_in = np.floor(np.round(censored / width, 9)).astype(np.int64)
-    end = int(np.sort(np.concatenate([event_in, censored_in]))[-2])
-    if end == 0:
-        return None
+    end = int(np.sort(np.concatenate([event_in, censored_in]))[last]) + 1
     return LifeTable(
         step=width,
         events=base * np.bincount(event_in[event_in < end], minlength=end),

@@ -1,0 +1,109 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sksurv.datasets import load_gbsg2
+from sksurv.nonparametric import kaplan_meier_estimator
+
+from federation.describe.analysis import _describe_site
+from federation.describe.results import SurvivalCurve
+from federation.describe.steps import LifeTable, summarise
+from federation.errors import ProtocolError
+from federation.protocol.messages import Nothing
+from federation.protocol.policy import Policy
+from federation.roster import align
+from tests.report.studies import gbsg2, members_of, outcome, results_of, run, simulated
+
+THREE = {"a": ["progrec"], "b": ["menostat"], "c": []}
+
+
+def pooled_curve(y, times):
+    event, time = (y[name] for name in y.dtype.names)
+    steps, survival, band = kaplan_meier_estimator(event, time, conf_type="log-log")
+    points = np.searchsorted(steps, times, side="right") - 1
+    return survival[points], band[:, points]
+
+
+@pytest.mark.parametrize(("min_cell", "tolerance"), [(1, 0.004), (5, 0.02)])
+def test_the_overall_curve_matches_pooled_kaplan_meier(min_cell, tolerance):
+    _, y = load_gbsg2()
+    curve = SurvivalCurve(**run(gbsg2(THREE), policy=Policy(min_cell=min_cell))["describe"]["curve"])
+    times = [500, 1000, 1500, 2000]
+    survival, band = pooled_curve(y, times)
+    points = [curve.times.index(time) for time in times]
+    assert np.take(curve.survival, points) == pytest.approx(survival, abs=tolerance)
+    assert np.take([curve.lower, curve.upper], points, axis=1) == pytest.approx(band, abs=1.5 * tolerance)
+    at_risk = [(y["time"] >= time).sum() for time in times]
+    assert np.take(curve.at_risk, points) == pytest.approx(at_risk, abs=3 * min_cell)
+
+
+def test_rounding_at_a_hundred_small_sites_does_not_bias_the_curve():
+    frames = simulated({f"site {index}": 25 for index in range(100)})
+    curve = SurvivalCurve(**run(frames)["describe"]["curve"])
+    survival, _ = pooled_curve(np.concatenate([y for _, y in frames.values()]), [500, 1000])
+    assert [curve.at(time)[0] for time in (500, 1000)] == pytest.approx(survival, abs=0.025)
+
+
+def test_follow_up_that_stops_on_a_grid_point_counts_as_at_risk_there():
+    time = np.minimum(np.random.default_rng(0).exponential(20, 4000), 10)
+    results = run({"a": (pd.DataFrame({"x": np.arange(4000)}), outcome(time < 10, time))})
+    curve = SurvivalCurve(**results["describe"]["curve"])
+    assert curve.times[-1] == 10
+    assert curve.survival[-1] == pytest.approx((time == 10).mean(), abs=0.002)
+
+
+def test_characteristics_are_close_to_the_truth():
+    frames = simulated({"a": 800, "b": 300})
+    for name, site in run(frames)["sites"].items():
+        X, found = frames[name][0], site["describe"]["characteristics"]
+        for position, feature in enumerate(site["features"]):
+            column = X[feature]
+            assert abs(found["missing"][position] - column.isna().sum()) < 5
+            if feature in found["levels"]:
+                assert np.abs(found["levels"][feature] - column.value_counts().sort_index()).max() < 5
+            else:
+                assert found["mean"][position] == pytest.approx(column.mean(), abs=0.05 * column.std())
+                assert found["sd"][position] == pytest.approx(column.std(), rel=0.05)
+
+
+def test_blocks_of_columns_change_nothing(monkeypatch):
+    frames = simulated({"a": 120})
+    whole = run(frames)
+    monkeypatch.setattr("federation.describe.steps.BLOCK_VALUES", 1)
+    assert run(frames) == whole
+
+
+def test_row_order_changes_nothing():
+    ((X, y),) = simulated({"a": 120}).values()
+    assert run({"a": (X[::-1], y[::-1])}) == run({"a": (X, y)})
+
+
+def test_exclusions_are_rounded_and_small_ones_hidden():
+    (site,) = members_of(simulated({"a": 50}))
+    cohort = replace(site.cohort, excluded={"no time": 3, "filtered out": 18, "no event": 0}, competing=True)
+    described = results_of([replace(site, cohort=cohort)])["sites"]["a"]["describe"]
+    assert described["excluded"] == {"no time": None, "filtered out": 20}
+    assert described["competing"]
+
+
+def test_a_binary_outcome_has_no_curve():
+    assert run(simulated({"a": 60}, binary=True))["describe"] == {"curve": None, "curve_sites": []}
+
+
+@pytest.mark.parametrize("time", [0, 7])
+@pytest.mark.parametrize("event", [False, True])
+def test_equal_times_give_a_flat_curve_or_none(time, event):
+    y = outcome(np.full(30, event), np.full(30, time))
+    curve = run({"a": (pd.DataFrame({"x": np.arange(30)}), y)})["describe"]["curve"]
+    assert curve is None or set(curve["survival"]) == {1}
+
+
+def test_a_description_that_contradicts_the_roll_call_is_refused():
+    (site,) = members_of(simulated({"a": 50}))
+    profile, summary = (step.run(site, Nothing()).message for step in (align, summarise))
+    crowded = summary.model_copy(update={"life_table": LifeTable(step=1, events=[60], censored=[5])})
+    with pytest.raises(ProtocolError, match="more patients"):
+        _describe_site(site.study, "a", profile, crowded)
+    with pytest.raises(ProtocolError, match="other features"):
+        _describe_site(site.study, "a", profile.model_copy(update={"features": ("age",)}), summary)
