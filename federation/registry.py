@@ -1,8 +1,9 @@
 """The analyses that a study can ask for. A new method is registered here, and nowhere else."""
 
 from federation.analysis import Analysis
+from federation.causal.analysis import ANALYSIS as CAUSAL
 from federation.describe.analysis import ANALYSIS as DESCRIBE
 
-_REGISTERED: tuple[Analysis, ...] = (DESCRIBE,)
+_REGISTERED: tuple[Analysis, ...] = (DESCRIBE, CAUSAL)
 
 ANALYSES = {analysis.name: analysis for analysis in _REGISTERED}

@@ -1,0 +1,112 @@
+"""The work that the target and a source both do on their own patients."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from federation.causal.grid import Knots, place_knots
+from federation.causal.hazards import Cox, FollowUp, Hazards, Learner, cross_fit, kaplan_meier
+from federation.causal.influence import Residuals
+from federation.causal.messages import Question, block_diagonal
+from federation.causal.patients import ARMS, MIN_FOLLOWED, Patients, Unsupported
+from federation.causal.propensity import fit_propensity
+from federation.protocol.policy import Policy
+
+MAX_EXTREME_SHARE = 1 / 3
+
+
+@dataclass(frozen=True)
+class ArmFit:
+    knots: Knots
+    events: FollowUp
+    censoring: Hazards
+    residuals: Residuals
+
+
+class LocalFit:
+    """A site's treatment and censoring models and its knots. Raises `Unsupported` if it can have none.
+
+    `density_ratio` weights the site's patients to the target's.
+    """
+
+    def __init__(
+        self, patients: Patients, question: Question, policy: Policy, density_ratio: np.ndarray
+    ) -> None:
+        self.patients, self.question, self.policy = patients, question, policy
+        self.density_ratio = density_ratio
+        self.grid = question.grid
+        self._cells = patients.cells(self.grid.extended)
+        self._followed = [self._last_followed(arm) for arm in (0, 1)]
+        self.propensity = fit_propensity(patients, question.models)
+        self.extreme_share = float(density_ratio @ self.propensity.extreme) / len(patients)
+        if self.extreme_share > MAX_EXTREME_SHARE:
+            raise Unsupported(
+                "positivity fails: for over a third of patients the confounders all but decide the "
+                "treatment; keep to patients who could have had either, and to confounders measured before it"
+            )
+        self.weight = density_ratio * self.propensity.weight
+        knots = [self._knots(arm) for arm in (0, 1)]
+        self.times = self.grid.extended[: max(each.positions[-1] for each in knots) + 1]
+        """The grid, and the later times that its knots need."""
+        self.arms = [self._fit(arm, knots[arm]) for arm in (0, 1)]
+
+    def learners(self) -> dict[str, Learner]:
+        Z = self.patients.Z
+        if not Z.size:
+            return {"kaplan_meier": kaplan_meier}
+        if self.question.models == "cox":
+            return {"cox": Cox(Z)}
+        return {"kaplan_meier": kaplan_meier, "cox": Cox(Z)}
+
+    @property
+    def fill(self) -> np.ndarray:
+        """(cells, both arms' `times`): from curves that start at zero to what may be released of them."""
+        return block_diagonal(*(arm.knots.fill(len(self.times)) for arm in self.arms))
+
+    def bridge(self, covariance: np.ndarray) -> np.ndarray:
+        """The covariance that `fill` hides, given that of the curves it reads."""
+        halves = slice(len(self.times)), slice(len(self.times), None)
+        return block_diagonal(
+            *(arm.knots.bridge(covariance[half, half]) for arm, half in zip(self.arms, halves, strict=True))
+        )
+
+    @property
+    def smallest_cell(self) -> int:
+        """The fewest events between two knots, or patients followed past an arm's last knot."""
+        return min(
+            min(arm.knots.fewest_events, int((self._cells[rows] > arm.knots.positions[-1]).sum()))
+            for arm, rows in zip(self.arms, self.patients.arms, strict=True)
+        )
+
+    def _last_followed(self, arm: int) -> int:
+        """The last position of the extended grid that enough of the arm's patients outlive."""
+        needed = max(MIN_FOLLOWED, self.policy.min_cell)
+        last = int(self._cells[self.patients.arms[arm][-needed]]) - 1
+        if last < len(self.grid) - 1:
+            remedy = (
+                f"ask for times up to {self.grid.times[last]:.6g}" if last >= 0 else "check the time unit"
+            )
+            raise Unsupported(
+                f"time {self.grid.times[-1]:g} is past its follow-up, with fewer than {needed} {ARMS[arm]} "
+                f"patients still at risk; {remedy}"
+            )
+        return last
+
+    def _knots(self, arm: int) -> Knots:
+        events = self.patients.event & (self.patients.treated == arm)
+        knots = place_knots(
+            self.grid, self._cells[events], self.weight[events], self._followed[arm], self.policy.min_cell
+        )
+        if knots is None:
+            raise Unsupported(
+                f"its {ARMS[arm]} arm has too few events for a curve: it needs {self.policy.min_cell}, "
+                "with none that outweighs the others"
+            )
+        return knots
+
+    def _fit(self, arm: int, knots: Knots) -> ArmFit:
+        events, censorings = (FollowUp(self.patients, arm, self.times, flag) for flag in (False, True))
+        censoring = cross_fit(censorings, self.learners(), self.patients.folds)
+        return ArmFit(
+            knots, events, censoring, Residuals(events, censorings, censoring, self.propensity.weight)
+        )
