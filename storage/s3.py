@@ -85,7 +85,7 @@ class S3Store(Store):
             try:
                 self.client.put_object(Bucket=self.bucket, Key=key, Body=stored, IfNoneMatch="*")
             except self.client.exceptions.ClientError as error:
-                if error.response["Error"].get("Code") != "PreconditionFailed":
+                if error.response["ResponseMetadata"]["HTTPStatusCode"] != 412:
                     raise
                 return False
         return True

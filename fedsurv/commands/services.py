@@ -1,5 +1,148 @@
 """The services around a study."""
 
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from federation.errors import InputError
+
+if TYPE_CHECKING:
+    from federation.study.dictionary import Study
+    from flows.services.home import Home
+
 app = typer.Typer()
+credentials = typer.Typer(help="Give a site access to the study's servers, or take it away.")
+app.add_typer(credentials, name="credentials", no_args_is_help=True)
+
+StudyPath = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file, or its folder.")]
+SiteName = Annotated[str, typer.Argument(help="The site's name in the study file.")]
+Port = Annotated[int | None, typer.Option(min=1, max=65535, help="By default, last time's or a free one.")]
+
+
+@app.command()
+def up(
+    study_path: StudyPath,
+    prefect_port: Port = None,
+    s3_port: Port = None,
+    new_password: Annotated[
+        bool, typer.Option("--new-password", help="Replace the Prefect password that all parties share.")
+    ] = False,
+) -> None:
+    """Run Prefect, MinIO, the coordinator and the local sites."""
+    from federation.study.files import load_site_file, local_site_files
+    from flows.services.up import run_services
+
+    study, home = _open(study_path)
+    site_files = local_site_files(study_path)
+    for site_file in site_files.values():
+        load_site_file(site_file)
+    run_services(
+        home,
+        study,
+        site_files,
+        typer.echo,
+        prefect_port=prefect_port,
+        s3_port=s3_port,
+        change_password=new_password,
+    )
+
+
+@app.command()
+def worker(study_path: StudyPath) -> None:
+    """Run scheduled and retried rounds on servers of your own."""
+    from flows.services.connection import find_connection
+    from flows.services.environment import use_prefect
+
+    study, home = _open(study_path)
+    connection = find_connection(home.study_file, study)
+    if connection is None:
+        raise InputError(
+            f"{study_path} names no servers. Add `coordinator` and `store` to it, "
+            "or use `fedsurv up`, which starts servers and a worker."
+        )
+    use_prefect(home.create() / "runners", connection)
+
+    from flows.services.worker import serve_coordinator
+
+    serve_coordinator(home.study_file, study, connection)
+
+
+@credentials.command()
+def grant(
+    study_path: StudyPath,
+    site: SiteName,
+    out: Annotated[Path | None, typer.Option(help="The file to write. By default, SITE.env.")] = None,
+) -> None:
+    """Write a site's credentials to an owner-only file."""
+    from flows.services.access import Administrator
+    from flows.services.connection import local_connection, published_addresses
+    from flows.services.private import write_private
+
+    study, home = _open(study_path, running=True)
+    _check_site(site, study.sites)
+    out = out or Path(f"{site}.env")
+    if out.exists() and not out.read_bytes().startswith(b"FEDSURV_"):
+        raise InputError(f"{out} exists and holds something else. Choose another file with --out.")
+    with home.edit() as state:
+        Administrator(state, study.name).grant(site)
+    variables = local_connection(state, study.name, site).variables()
+    published = published_addresses(study)
+    write_private(
+        out, "".join(f"{name}={text}\n" for name, text in variables.items() if name not in published)
+    )
+    typer.echo(f"Wrote {out}. Send it to {site} as you would a password.")
+    if not published:
+        typer.echo(
+            "Its addresses work only on this machine: the study file sets no `coordinator` or `store`."
+        )
+
+
+@credentials.command()
+def revoke(study_path: StudyPath, site: SiteName) -> None:
+    """Lock a site out of the store, from now on."""
+    from flows.services.access import Administrator
+
+    study, home = _open(study_path, running=True)
+    with home.edit() as state:
+        _check_site(site, (*study.sites, *state.site_secrets))
+        Administrator(state, study.name).revoke(site)
+    typer.echo(
+        f"The store now refuses {site}. It still knows the Prefect password: to replace that, "
+        "restart with `fedsurv up --new-password` and grant the other remote sites again."
+    )
+
+
+@credentials.command()
+def policy(
+    study_path: StudyPath,
+    site: Annotated[str | None, typer.Argument(help="A site's name. By default, the coordinator.")] = None,
+) -> None:
+    """Print a party's access policy, for your own S3 server."""
+    from flows.services.access import access_policy
+    from flows.services.connection import BUCKET
+
+    study, _ = _open(study_path)
+    if site is not None:
+        _check_site(site, study.sites)
+    bucket = study.store.bucket if study.store else BUCKET
+    typer.echo(json.dumps(access_policy(bucket, study.name, site), indent=2))
+
+
+def _open(study_path: Path, *, running: bool = False) -> tuple["Study", "Home"]:
+    from federation.study.files import load_study
+    from flows.services.home import Home
+
+    study = load_study(study_path)
+    home = Home(study_path, study.name)
+    if running and not home.is_up():
+        raise InputError(f"The study's servers are not running. Start them with `fedsurv up {study_path}`.")
+    return study, home
+
+
+def _check_site(site: str, known: tuple[str, ...]) -> None:
+    from federation.study.problems import suggestion
+
+    if site not in known:
+        raise InputError(f"`{site}` is not among the study's `sites`.{suggestion(site, known)}")

@@ -19,13 +19,17 @@ def new_secret() -> str:
     return secrets.token_hex(20)
 
 
+def new_password() -> str:
+    return f"fedsurv:{new_secret()}"
+
+
 class ServiceState(BaseModel):
     """Kept across restarts, so that addresses and credentials that were handed out stay good."""
 
     format: Literal[1] = 1
     prefect_port: int = 0
     s3_port: int = 0
-    prefect_auth: str = Field(default_factory=lambda: f"fedsurv:{new_secret()}", repr=False)
+    prefect_auth: str = Field(default_factory=new_password, repr=False)
     root_secret: str = Field(default_factory=new_secret, repr=False)
     coordinator_secret: str = Field(default_factory=new_secret, repr=False)
     site_secrets: dict[str, str | None] = Field(default_factory=dict, repr=False)
@@ -49,16 +53,21 @@ def state_folder(beside: Path) -> Path:
 
 
 class Home:
-    """One study's folder under `.fedsurv/services`. Nothing is made until `claim`."""
+    """One study's folder under `.fedsurv/services`."""
 
-    def __init__(self, study_file: Path, study: str) -> None:
-        self.study_file, self.study = study_file.absolute(), study
+    def __init__(self, study_path: Path, study: str) -> None:
+        self.study_file = (study_path / "study.yaml" if study_path.is_dir() else study_path).absolute()
+        self.study = study
         self.folder = self.study_file.parent / ".fedsurv" / "services" / segment(study)
         self._state = self.folder / "state.json"
         self._ready = self.folder / "ready"
         self._running = FileLock(self.folder / "running.lock")
         # Looking at the first lock means taking it for a moment, which others must not mistake for `up`.
         self._turn = FileLock(self.folder / "turn.lock")
+
+    def create(self) -> Path:
+        state_folder(self.study_file)
+        return private_folder(self.folder)
 
     def read(self) -> ServiceState:
         try:
@@ -79,8 +88,7 @@ class Home:
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Be the one process that runs this study's services. The system frees the claim if it dies."""
-        state_folder(self.study_file)
-        private_folder(self.folder)
+        self.create()
         with self._turn:
             try:
                 self._running.acquire(blocking=False)

@@ -11,11 +11,15 @@ from filelock import FileLock
 from federation.errors import FedsurvError
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "fedsurv"
+
+
 def find_program(name: str, package: str) -> Path:
     """The executable `name` on PATH, or from the conda-forge package `package`. Needs no conda."""
     if found := shutil.which(name):
         return Path(found).absolute()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedsurv"
+    cache = cache_folder()
     prefix = cache / name
     # Written last, so that an interrupted download is never mistaken for the program.
     complete = prefix / "complete"

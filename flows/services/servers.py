@@ -74,10 +74,9 @@ def prefect_server(folder: Path, state: ServiceState) -> Process:
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     }
-    address = ["--host", "127.0.0.1", "--port", str(state.prefect_port)]
     return Process(
         "Prefect",
-        [sys.executable, "-m", "prefect", "server", "start", *address],
+        [sys.executable, "-m", "flows.services.prefect_server", str(state.prefect_port)],
         environment=environment,
         folder=home,
         log=folder / "logs" / "prefect.log",

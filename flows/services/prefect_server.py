@@ -1,0 +1,49 @@
+"""`python -m flows.services.prefect_server PORT`: Prefect's server on loopback, quick to start."""
+
+import asyncio
+import gc
+import shutil
+import sqlite3
+import sys
+import uuid
+from contextlib import closing, suppress
+from pathlib import Path
+
+from flows.services.programs import cache_folder
+
+
+def serve(port: int) -> None:
+    # Nearly all that is made while loading stays for good, so looking for garbage in it is wasted time.
+    gc.disable()
+    import uvicorn
+    from prefect.server.api.server import create_app
+    from prefect.settings import get_current_settings
+
+    _create_database(get_current_settings().home / "prefect.db")
+    app = create_app(final=True)
+    gc.freeze()
+    gc.enable()
+    uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning", timeout_graceful_shutdown=3)
+
+
+def _create_database(database: Path) -> None:
+    """Prefect's migrations take longer than the rest of the start, so their empty result is cached."""
+    import prefect
+    from prefect.server.database import provide_database_interface
+
+    if database.exists():
+        return
+    empty = cache_folder() / f"prefect-{prefect.__version__}.db"
+    if empty.exists():
+        shutil.copyfile(empty, database.with_suffix(".part")).replace(database)
+        return
+    asyncio.run(provide_database_interface().create_db())
+    draft = empty.with_name(f".{uuid.uuid4().hex}")
+    with suppress(OSError, sqlite3.OperationalError), closing(sqlite3.connect(database)) as source:
+        empty.parent.mkdir(parents=True, exist_ok=True)
+        source.execute("VACUUM INTO ?", (str(draft),))
+        draft.replace(empty)
+
+
+if __name__ == "__main__":
+    serve(int(sys.argv[1]))
