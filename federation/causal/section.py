@@ -1,15 +1,17 @@
 """The causal analysis's part of the report."""
 
 from collections.abc import Iterator
+from itertools import repeat
 
 from federation.causal.figures import balance_figure, curves_figure
 from federation.causal.results import CausalResults, Estimand, Series
 from federation.causal.settings import CausalSettings
-from federation.report.blocks import Answer, Block, Heading, Indented, Section, Sheet, Table
+from federation.report.blocks import Answer, Block, Heading, Indented, Section, Sheet, Table, Text
 from federation.report.results import Results
 from federation.report.wording import NO_FIGURE, counted, fixed, interval, listed, percent
 
 NO_WEIGHT = 0.005
+MAX_CAVEATS = 3
 
 
 def section(results: Results) -> Section:
@@ -18,14 +20,21 @@ def section(results: Results) -> Section:
         f"The effect of {found.treatment} is causal only if nothing but the declared confounders influences "
         "both treatment and outcome. The data cannot show that."
     )
+    notes = [note.replace("`", "") for note in found.notes]
+    more = [f"{counted(len(notes) - MAX_CAVEATS, 'more caution')} on the causal estimate: see its section."]
     return Section(
         "Causal survival curves",
-        [_estimates(results, found), Heading("Weights and diagnostics"), *_diagnostics(found)],
+        [
+            _estimates(results, found),
+            Heading("Weights and diagnostics"),
+            *_diagnostics(found),
+            *map(Text, notes[MAX_CAVEATS:]),
+        ],
         methods=_methods(results, found),
         released="From the target, covariate means and a smooth outcome model; from each site, sums and "
         "cross-products on a coarse time grid, and diagnostics.",
         answer=_answer(results, found),
-        caveats=[assumption, *found.notes],
+        caveats=[assumption, *notes[:MAX_CAVEATS], *(more if notes[MAX_CAVEATS:] else [])],
     )
 
 
@@ -105,8 +114,8 @@ def _estimates(results: Results, found: CausalResults) -> Table:
             for series in found.series
             for point in zip(
                 *(series.times, series.estimate, series.se, series.lower, series.upper),
-                *(band or [None] * len(series.times) for band in (series.band_lower, series.band_upper)),
-                strict=True,
+                *(band or repeat(None) for band in (series.band_lower, series.band_upper)),
+                strict=False,
             )
         ),
     )

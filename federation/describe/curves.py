@@ -41,14 +41,12 @@ def survival_curve(sites: Sequence[tuple[Profile, LifeTable]]) -> SurvivalCurve:
     spread = np.exp(np.minimum(Z * hazard(np.sqrt(variance), -np.log(survival)), 50))
     base = min(profile.min_cell for profile, _ in sites)
     shown = np.rint(at_risk / base) * base
-    return SurvivalCurve(
-        times=times.tolist(),
-        survival=_from_one(survival),
-        lower=_from_one(survival**spread),
-        upper=_from_one(survival ** (1 / spread)),
-        at_risk=[round(at_risk[0]), *np.minimum(shown[1:], at_risk[0]).astype(int).tolist()],
+    # Follow-up often stops on a grid point, and the curve should not run on past it.
+    points = len(times) - (len(times) > 2 and not events[-1] and not shown[-1])
+    estimate, lower, upper = (
+        [1.0, *np.round(survival**power, 4).tolist()][:points] for power in (1, spread, 1 / spread)
     )
-
-
-def _from_one(values: np.ndarray) -> list[float]:
-    return [1.0, *np.round(values, 4).tolist()]
+    counts = [round(at_risk[0]), *np.minimum(shown[1:points], at_risk[0]).astype(int).tolist()]
+    return SurvivalCurve(
+        times=times[:points].tolist(), survival=estimate, lower=lower, upper=upper, at_risk=counts
+    )

@@ -36,7 +36,7 @@ def calibration_figure(
     for column, horizon in enumerate(shown):
         groups = _all_sites(by_horizon[horizon], results)
         when = "" if horizon is None else f", {results.duration(horizon)}"
-        left, top = 44 + pitch * column, 20
+        left, top = 44 + pitch * column, 20.0
         _calibration(canvas, (left, top, width, height), groups, f"Calibration{when}")
         left, top = (left + pitch, top) if single else (left, top + height + 56)
         _decisions(canvas, (left, top, width, height), groups, f"Decisions{when}")
@@ -75,7 +75,9 @@ def _all_sites(sites: BySite, results: Results) -> dict[Candidate, Calibration]:
         for name, candidates in sites.items():
             if candidates.keys() == most:
                 groups, patients = candidates[candidate], results.roster[name].patients or 1
-                parts.append([np.multiply(groups.share, patients), groups.predicted, groups.observed])
+                parts.append(
+                    np.array([np.multiply(groups.share, patients), groups.predicted, groups.observed])
+                )
         table = np.concatenate(parts, axis=1)
         share, predicted, observed = table[:, np.argsort(table[1], kind="stable")].tolist()
         combined[candidate] = Calibration(share=share, predicted=predicted, observed=observed)

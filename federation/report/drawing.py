@@ -21,6 +21,8 @@ from federation.report.canvas import WHITE, WIDTH, Canvas
 PNG_DPI = 130
 
 _STYLE: Any = {
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "font.family": "sans-serif",
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
     "svg.fonttype": "none",
@@ -48,7 +50,7 @@ def draw(canvas: Canvas, kind: Literal["svg", "png"]) -> bytes:
 
 
 def _figure(canvas: Canvas) -> Figure:
-    figure = Figure((WIDTH / 72, canvas.height / 72), dpi=PNG_DPI, facecolor=WHITE, layout="none")
+    figure = Figure((WIDTH / 72, canvas.height / 72), dpi=PNG_DPI, facecolor=WHITE)
     page = Affine2D().scale(1 / WIDTH, -1 / canvas.height).translate(0, 1) + figure.transFigure
     for fill, outlines in canvas.areas.items():
         path = Path.make_compound_path(*map(Path, outlines))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from federation.report.blocks import Heading, Section, Sheet, Table, Text
+from federation.report.blocks import Block, Heading, Section, Sheet, Table, Text
 from federation.report.results import Results
 from federation.report.wording import NO_FIGURE, counted, listed, size
 
@@ -63,7 +63,7 @@ def _releases(results: Results, analyses: Sequence[Section]) -> Section:
         rows.append([name, cell, f"{total['messages']:,}", f"{total['masked']:,}", size(total["bytes"])])
     contents = [["Roll call", "Numbers of patients and of events, and the names of the features held."]]
     contents += [[section.title, section.released] for section in analyses if section.released]
-    blocks = [
+    blocks: list[Block] = [
         Text(
             "No patient's row left any site. Each reply passed the site's own disclosure policy and is "
             "listed in its audit log. This report was built from those replies alone."
@@ -100,7 +100,7 @@ def _repeating(results: Results) -> Section:
         ["Study dictionary", document["study_digest"]],
         *map(list, document.get("hashes", {}).items()),
     ]
-    blocks = [
+    blocks: list[Block] = [
         Text(
             "The same study file, software, data and site secrets give the same results. Each site's "
             "resampling and noise come from its own secret, which the coordinator does not know."

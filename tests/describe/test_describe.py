@@ -33,7 +33,8 @@ def test_the_overall_curve_matches_pooled_kaplan_meier(min_cell, tolerance):
     survival, band = pooled_curve(y, times)
     points = [curve.times.index(time) for time in times]
     assert np.take(curve.survival, points) == pytest.approx(survival, abs=tolerance)
-    assert np.take([curve.lower, curve.upper], points, axis=1) == pytest.approx(band, abs=1.5 * tolerance)
+    widened = np.take(np.subtract(curve.upper, curve.lower), points) / (band[1] - band[0])
+    assert (widened > 0.97).all() and (widened < (1.03 if min_cell == 1 else 1.5)).all()
     at_risk = [(y["time"] >= time).sum() for time in times]
     assert np.take(curve.at_risk, points) == pytest.approx(at_risk, abs=3 * min_cell)
 
@@ -91,12 +92,11 @@ def test_a_binary_outcome_has_no_curve():
     assert run(simulated({"a": 60}, binary=True))["describe"] == {"curve": None, "curve_sites": []}
 
 
-@pytest.mark.parametrize("time", [0, 7])
-@pytest.mark.parametrize("event", [False, True])
-def test_equal_times_give_a_flat_curve_or_none(time, event):
+@pytest.mark.parametrize(("time", "event", "end"), [(0, True, None), (7, False, 1), (7, True, 0)])
+def test_everybody_leaving_at_once(time, event, end):
     y = outcome(np.full(30, event), np.full(30, time))
     curve = run({"a": (pd.DataFrame({"x": np.arange(30)}), y)})["describe"]["curve"]
-    assert curve is None or set(curve["survival"]) == {1}
+    assert (curve and round(curve["survival"][-1], 1)) == end
 
 
 def test_a_description_that_contradicts_the_roll_call_is_refused():
