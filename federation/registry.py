@@ -3,7 +3,8 @@
 from federation.analysis import Analysis
 from federation.causal.analysis import ANALYSIS as CAUSAL
 from federation.describe.analysis import ANALYSIS as DESCRIBE
+from federation.forest.analysis import ANALYSIS as FOREST
 
-_REGISTERED: tuple[Analysis, ...] = (DESCRIBE, CAUSAL)
+_REGISTERED: tuple[Analysis, ...] = (DESCRIBE, FOREST, CAUSAL)
 
 ANALYSES = {analysis.name: analysis for analysis in _REGISTERED}

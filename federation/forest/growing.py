@@ -25,6 +25,10 @@ class Grown:
     trees: Trees
     out_of_bag: np.ndarray
     """(rows, periods): the mean log hazard ratio of the trees that did not draw the row; NaN if all did."""
+    order: np.ndarray
+    """A row for each distinct record, in ascending time."""
+    weight: np.ndarray
+    """Each of those records' total weight."""
 
 
 def grow_forest(
@@ -67,7 +71,7 @@ def grow_forest(
     )
     with np.errstate(invalid="ignore"):
         means = totals[:, :-1] / (RATIO_STEPS * totals[:, -1:])
-    return Grown(trees, np.where(present[:, None], means[record_of], np.nan))
+    return Grown(trees, np.where(present[:, None], means[record_of], np.nan), rows, weight)
 
 
 def _distinct_records(

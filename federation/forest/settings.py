@@ -1,11 +1,13 @@
 """What a study, or a caller of the Python API, may choose about its forest."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator, model_validator
 
+from federation.errors import InputError
 from federation.settings import Settings
+from federation.study.documents import explain
 
 MAX_TREES = 5000
 MAX_PERIODS = 8
@@ -31,6 +33,17 @@ class Growth(Settings):
         if list(periods) != sorted(set(periods)):
             raise ValueError("list the times in ascending order, each once")
         return periods
+
+    @classmethod
+    def from_keywords(cls, **keywords: Any) -> Self:
+        """Validate a caller's arguments. NumPy's numbers count as Python's, as in a parameter grid."""
+        plain = {
+            name: value.tolist() if hasattr(value, "tolist") else value for name, value in keywords.items()
+        }
+        try:
+            return cls(**plain)
+        except ValidationError as error:
+            raise InputError("\n".join(explain(error, cls))) from None
 
     def features_tried(self, features: int) -> int:
         match self.max_features:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import numba
+
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
@@ -15,3 +17,8 @@ def in_threads(work: Callable[[Job], Result], jobs: Sequence[Job], threads: int)
         return
     with ThreadPoolExecutor(threads) as pool:
         yield from pool.map(work, jobs)
+
+
+def site_threads() -> int:
+    """The cores that a site's steps use. NUMBA_NUM_THREADS lowers it."""
+    return int(numba.config.NUMBA_NUM_THREADS)

@@ -65,6 +65,11 @@ class Trees(Message):
     def __len__(self) -> int:
         return len(self.ends)
 
+    def with_splits(self) -> np.ndarray:
+        """The positions of the trees that are more than a root."""
+        return np.flatnonzero(np.diff(self.ends, prepend=0) > 1)
+
+    @cached_property
     def features_used(self) -> tuple[np.ndarray, np.ndarray]:
         """(tree, feature) for each feature that each tree splits on."""
         splits, width = np.flatnonzero(self.feature != LEAF), max(len(self.bins), 1)

@@ -1,0 +1,111 @@
+"""The recipient's share of a model: how much each forest counts, and the baseline hazard."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from federation.protocol.messages import Float64s, Message
+from federation.survival.baseline import smooth_baseline
+from federation.survival.likelihoods import CoxLikelihood, fit_ridge
+
+PRIOR_SLOPE, SLOPE_SD = 1.3, 0.4
+"""Shrunken leaves, averaged, understate risk, so the slope is expected to lie above one."""
+TILT_SD = 0.3
+"""How far a site's own trees may plausibly deserve another weight than their share of the events."""
+LEAST_SLOPE = 0.1
+"""A few unlucky events must not reverse a forest's ranking."""
+
+SELF_RELIANT_EVENTS = 50
+"""With fewer events a site borrows part of its baseline."""
+BORROWED_EVENTS = 5
+"""The other sites' level of hazard counts as this many of the site's own events."""
+
+
+class Baseline(Message):
+    grid: Float64s
+    hazard: Float64s
+    """(periods, grid): the cumulative hazard that accrues within each period at a log ratio of zero."""
+    period_share: Float64s
+    """How the periods' log ratios are averaged into one risk score."""
+
+    @model_validator(mode="after")
+    def _aligned(self) -> Self:
+        if self.hazard.ndim != 2 or self.hazard.shape != self.period_share.shape + self.grid.shape:
+            raise ValueError("a baseline needs a hazard for each period and time")
+        if not self.hazard.size:
+            raise ValueError("a baseline needs a period and a time")
+        return self
+
+    def risk(self, log_ratios: np.ndarray) -> np.ndarray:
+        return np.asarray((log_ratios * self.period_share).sum(axis=1))
+
+    def cumulative_hazard(self, log_ratios: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """(rows, points) from (rows, periods). BLAS would round a row differently among other rows."""
+        return np.asarray(np.einsum("rp,pt->rt", np.exp(log_ratios), self.hazard.take(points, axis=1)))
+
+
+@dataclass(frozen=True)
+class Calibrator:
+    """Fits to patients in ascending time, from predictions that did not see them."""
+
+    time: np.ndarray
+    event: np.ndarray
+    weight: np.ndarray
+    """Zero leaves a patient out."""
+    periods: tuple[float, ...]
+    grid: np.ndarray
+    """The model's times, which include `periods` as far as they reach."""
+    min_cell: int
+    reference: np.ndarray | None = None
+    """The other sites' cumulative hazard on `grid`."""
+
+    def fit(self, scores: np.ndarray, information: np.ndarray) -> tuple[np.ndarray, Baseline]:
+        """The slopes, (forests, periods), of up to two forests' `scores`, (forests, patients, periods).
+
+        The slopes start from each forest's share of the `information`.
+        """
+        bounds = [0, *np.searchsorted(self.grid, self.periods), len(self.grid)]
+        period_of = np.searchsorted(self.periods, self.time)
+        slopes = np.zeros(scores.shape[::2])
+        hazard = np.zeros((len(self.periods) + 1, len(self.grid)))
+        for period in range(len(hazard)):
+            event = self.event & (period_of == period)
+            if len(scores):
+                likelihood = CoxLikelihood(self.time, event, self.weight)
+                slopes[:, period] = _slopes(likelihood, scores[:, :, period], information / information.sum())
+            points = slice(bounds[period], bounds[period + 1] + 1)
+            if len(self.grid[points]) > 1:
+                hazard[period, points] = self._baseline(
+                    points, event, slopes[:, period] @ scores[:, :, period]
+                )
+        # Counted in whole cells, since the model file must not tell one patient's period.
+        cells = np.bincount(period_of, self.weight * self.event, len(hazard)) // self.min_cell + 1
+        hazard = np.maximum.accumulate(hazard, axis=1)
+        return slopes, Baseline(grid=self.grid, hazard=hazard, period_share=cells / cells.sum())
+
+    def _baseline(self, points: slice, event: np.ndarray, log_ratio: np.ndarray) -> np.ndarray:
+        """The cumulative hazard from the first of some points of the grid, for the events among them."""
+        grid = self.grid[points]
+        own = smooth_baseline(
+            grid - grid[0], self.time - grid[0], event, log_ratio, self.weight, self.min_cell
+        )
+        events = np.count_nonzero(self.weight * self.event)
+        if self.reference is None or events >= SELF_RELIANT_EVENTS:
+            return own
+        borrowed = self.reference[points] - self.reference[points][0]
+        expected = self.weight @ (np.interp(self.time, grid, borrowed) * np.exp(log_ratio))
+        level = (self.weight @ event + BORROWED_EVENTS) / (expected + BORROWED_EVENTS)
+        reliance = events / SELF_RELIANT_EVENTS if events >= self.min_cell else 0.0
+        return reliance * own + (1 - reliance) * level * borrowed
+
+
+def _slopes(likelihood: CoxLikelihood, scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The posterior mode under a normal prior on the common slope, and on the tilt between two forests."""
+    directions = [SLOPE_SD * shares]
+    if len(shares) == 2:
+        directions.append(TILT_SD * np.sqrt(shares.prod()) * np.array([1.0, -1.0]))
+    basis, prior = np.transpose(directions), PRIOR_SLOPE * shares
+    shift = fit_ridge(likelihood, scores.T @ basis, penalty=1.0, offset=prior @ scores, tolerance=1e-2)
+    return np.maximum(prior + basis @ shift, LEAST_SLOPE * shares)

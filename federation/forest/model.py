@@ -1,0 +1,165 @@
+"""A site's forest: trees from itself and others, on its own baseline."""
+
+import zipfile
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import safetensors.numpy
+from pydantic import model_validator
+from safetensors import SafetensorError
+
+from federation.errors import InputError, ProtocolError
+from federation.forest.calibration import Baseline
+from federation.forest.routing import ROWS_PER_BLOCK, Router
+from federation.forest.threads import in_threads
+from federation.forest.trees import Trees
+from federation.protocol.messages import Float64s, Message, decode, encode
+from federation.study.inputs import Inputs
+from federation.survival.model import SurvivalModel
+
+MODEL_FORMAT = 1
+
+
+class Member(Message):
+    """One site's trees in a model."""
+
+    site: str
+    trees: Trees
+    weight: Float64s
+    """What multiplies the trees' mean log hazard ratio, in each period or in all."""
+
+
+class Blend:
+    """The weighted sum of some members, folded for the `features` of a site."""
+
+    def __init__(self, members: Sequence[Member], features: Sequence[str], periods: int) -> None:
+        self.periods = periods
+        self.parts = [(member.weight, Router.of(member.trees, features)) for member in members]
+
+    def log_ratios(self, X: np.ndarray, threads: int = 1) -> np.ndarray:
+        """(rows, periods) from a matrix coded like `Cohort.X`."""
+        blocks = np.split(X, range(ROWS_PER_BLOCK, len(X), ROWS_PER_BLOCK))
+        return np.concatenate(list(in_threads(self._block, blocks, threads)))
+
+    def _block(self, X: np.ndarray) -> np.ndarray:
+        X, total = np.asfortranarray(X), np.zeros((len(X), self.periods))
+        for weight, router in self.parts:
+            total += weight * router.predict(X)
+        return total
+
+
+class _Contents(Message):
+    kind: Literal["forest"] = "forest"
+    inputs: Inputs
+    members: tuple[Member, ...]
+    baseline: Baseline
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        periods = len(self.baseline.hazard)
+        for member in self.members:
+            if not len(member.trees) or member.trees.periods not in (1, periods):
+                raise ValueError("each site needs trees with the baseline's periods")
+            if member.weight.shape != (periods,) or (member.weight <= 0).any():
+                raise ValueError("each site needs a positive weight in each period")
+        return self
+
+
+class ForestModel(SurvivalModel):
+    """Predicts from a table with the site's own columns. Without trees, it gives everybody the baseline."""
+
+    def __init__(self, inputs: Inputs, members: Sequence[Member], baseline: Baseline) -> None:
+        self.inputs = inputs
+        self.members = tuple(members)
+        self.baseline = baseline
+        self._blend: Blend | None = None
+
+    def __repr__(self) -> str:
+        return f"ForestModel(site={self.inputs.site!r}, trees={self.trees_})"
+
+    @property
+    def trees_(self) -> dict[str, int]:
+        """How many trees came from each site."""
+        return {member.site: len(member.trees) for member in self.members}
+
+    @property
+    def unique_times_(self) -> np.ndarray:
+        return self.baseline.grid
+
+    def log_ratios(self, X: Any, threads: int = 1) -> np.ndarray:
+        """(rows, periods): the log hazard ratio against the site's baseline."""
+        if self._blend is None:
+            self._blend = Blend(self.members, tuple(self.inputs.features), len(self.baseline.hazard))
+        return self._blend.log_ratios(self.inputs.matrix(X), threads)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's log hazard ratio, averaged over periods by their events; higher is worse."""
+        return self.baseline.risk(self.log_ratios(X))
+
+    def cumulative_hazard(self, X: Any, points: np.ndarray) -> np.ndarray:
+        return self.baseline.cumulative_hazard(self.log_ratios(X), points)
+
+    def only(self, sites: Iterable[str]) -> Self:
+        """A new model from these sites' trees alone.
+
+        A model holds no patients to recalibrate on, so it keeps the baseline and the total of the weights.
+        """
+        names = {sites} if isinstance(sites, str) else set(sites)
+        kept = [member for member in self.members if member.site in names]
+        if not kept or len(kept) < len(names):
+            lacking = ", ".join(sorted(map(str, names - set(self.trees_)))) or "an empty list of sites"
+            raise InputError(
+                f"Site {self.inputs.site}'s model has no trees from {lacking}; "
+                f"it has trees from {', '.join(self.trees_) or 'no site'}."
+            )
+        scale = sum(member.weight for member in self.members) / sum(member.weight for member in kept)
+        return type(self)(self.inputs, reweighted(kept, scale), self.baseline)
+
+    def save(self, path: str | Path) -> None:
+        """Write an .npz file of plain arrays. Its `json` array describes the others."""
+        contents = _Contents(inputs=self.inputs, members=self.members, baseline=self.baseline)
+        arrays: dict[str, Any] = dict(sorted(safetensors.numpy.load(encode(contents)).items()))
+        with Path(path).open("wb") as file:
+            np.savez_compressed(file, format=MODEL_FORMAT, **arrays)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        damaged = InputError(f"{path} is damaged, or is not a fedsurv forest; copy or train it again.")
+        with Path(path).open("rb") as file:
+            try:
+                arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+                version = int(arrays.pop("format"))
+                data = safetensors.numpy.save(arrays)
+            except _UNREADABLE:
+                raise damaged from None
+        if version != MODEL_FORMAT:
+            raise InputError(
+                f"{path} has forest format {version}, and this fedsurv reads {MODEL_FORMAT}; "
+                "install the release that wrote it, or a newer one."
+            )
+        try:
+            contents = decode(_Contents, data, str(path))
+        except ProtocolError:
+            raise damaged from None
+        return cls(contents.inputs, contents.members, contents.baseline)
+
+
+_UNREADABLE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    SafetensorError,
+    AttributeError,
+    EOFError,
+    KeyError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
+
+
+def reweighted(members: Iterable[Member], scale: np.ndarray | float) -> list[Member]:
+    return [member.model_copy(update={"weight": member.weight * scale}) for member in members]

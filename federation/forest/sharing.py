@@ -1,0 +1,118 @@
+"""What a site contributes to the pool, and the limits that protect its patients."""
+
+import math
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+from pydantic import Field, PositiveInt, model_validator
+
+from federation.errors import ProtocolError
+from federation.forest.growing import Grown, grow_forest
+from federation.forest.reference import CoarseHazard
+from federation.forest.results import Abstention
+from federation.forest.settings import Growth
+from federation.forest.threads import site_threads
+from federation.forest.trees import Trees
+from federation.protocol.messages import Message
+from federation.protocol.site import Site
+from federation.study.dictionary import Feature
+
+EVENTS_PER_CELL = 0.6
+"""A leaf is large enough to expect this many times `min_cell` events: three, by default."""
+
+
+class Contribution(Message):
+    """Trees, each with a split, and what their recipients need to weigh them. Counts are rounded down."""
+
+    trees: Trees
+    patients: int = Field(gt=0, lt=2**40)
+    events: int = Field(gt=0, lt=2**40)
+    min_leaf: PositiveInt
+    hazard: CoarseHazard
+
+
+class Offer(Message):
+    contribution: Contribution | None = None
+    abstained: Abstention | None = None
+
+    @model_validator(mode="after")
+    def _one_of(self) -> Self:
+        if (self.contribution is None) == (self.abstained is None):
+            raise ValueError("a site sends either trees or its reason for sending none")
+        return self
+
+
+def safe_leaf(patients: int, events: int, min_cell: int) -> int:
+    """The smallest leaf that a site shares.
+
+    Where events are rare, one of them stands out in a leaf of `min_cell`, so leaves grow with their rarity.
+    They also grow slowly with the site, which keeps a release small and costs no accuracy.
+    """
+    for_events = EVENTS_PER_CELL * min_cell * patients / max(events, 1)
+    return max(min_cell, math.ceil(for_events), math.isqrt(patients) // 4)
+
+
+def coarse_counts(site: Site) -> tuple[int, int]:
+    """The site's patients and events, rounded down to a multiple of `min_cell`."""
+    patients, events, cell = len(site.cohort), int(site.cohort.event.sum()), site.policy.min_cell
+    return patients // cell * cell, events // cell * cell
+
+
+def leaf_size(site: Site, growth: Growth) -> int:
+    return max(growth.min_samples_leaf, safe_leaf(*coarse_counts(site), site.policy.min_cell))
+
+
+def grow_own(site: Site, growth: Growth, training: np.ndarray | None = None) -> Grown | None:
+    """The site's forest, on all its patients or the `training` ones. None when they support no split."""
+    cohort = site.cohort
+    if not coarse_counts(site)[1] or (training is not None and not training.any()):
+        return None
+    grown = grow_forest(
+        cohort.X,
+        cohort.features,
+        cohort.time,
+        cohort.event,
+        # A changed cohort draws afresh, or trees that differ between rounds would point at its new patients.
+        site.rng("forest", str(cohort.row_hashes.sum())),
+        growth.model_copy(update={"min_samples_leaf": leaf_size(site, growth)}),
+        weight=None if training is None else training.astype(np.float64),
+        min_cell=site.policy.min_cell,
+        threads=site_threads(),
+    )
+    return grown if len(grown.trees.goes_right) else None
+
+
+def whole_forest(site: Site, growth: Growth) -> Grown | None:
+    """`grow_own` on all patients, once a round. A site that resent a stored release grows it when asked."""
+    key = f"forest {growth.model_dump_json()}"
+    if key not in site.memory:
+        site.memory[key] = grow_own(site, growth)
+    grown: Grown | None = site.memory[key]
+    return grown
+
+
+def make_offer(site: Site, growth: Growth) -> Offer:
+    patients, events = coarse_counts(site)
+    if not site.policy.allow_periods:
+        growth = growth.model_copy(update={"periods": ()})
+    grown = whole_forest(site, growth)
+    if grown is None:
+        return Offer(abstained="too few patients to split" if events else "too few events")
+    contribution = Contribution(
+        trees=grown.trees.take(grown.trees.with_splits()),
+        patients=patients,
+        events=events,
+        min_leaf=leaf_size(site, growth),
+        hazard=CoarseHazard.of(site.cohort.time, site.cohort.event, site.policy.min_cell),
+    )
+    return Offer(contribution=contribution)
+
+
+def check_trees(source: str, trees: Trees, features: Mapping[str, Feature], growth: Growth) -> None:
+    """Refuse well-formed trees that do not belong to this study."""
+    for name, is_category in zip(trees.bins.features, trees.bins.is_category, strict=True):
+        if name not in features or features[name].is_category != is_category:
+            raise ProtocolError(f"Site {source} sent trees whose features differ from the study dictionary.")
+    if not 0 < len(trees) <= growth.n_estimators or trees.periods not in (1, len(growth.periods) + 1):
+        raise ProtocolError(f"Site {source} sent another number of trees or periods than was asked for.")

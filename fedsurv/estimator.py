@@ -1,0 +1,169 @@
+"""The forest on one table, as a scikit-learn estimator."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from joblib import effective_n_jobs
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from federation.errors import InputError
+from federation.evaluation.concordance import harrell_c
+from federation.forest.calibration import Calibrator
+from federation.forest.growing import grow_forest
+from federation.forest.model import ForestModel, Member
+from federation.forest.settings import Growth
+from federation.protocol.policy import Policy
+from federation.study.columns import as_frame
+from federation.study.frames import infer_features, split_outcome
+from federation.study.inputs import Inputs
+from federation.survival.baseline import time_grid
+from federation.survival.model import SurvivalModel
+
+_SITE = "local"
+
+
+class SurvivalForest(SurvivalModel, BaseEstimator):
+    """A random survival forest with log-rank splits, and a hazard ratio in each leaf.
+
+    `X` is a DataFrame, whose columns are matched by name and may hold categories and missing values, or a
+    numeric array. `y` is scikit-survival's structured array. Results do not depend on `n_jobs`, or on the
+    order of the rows or of a DataFrame's columns.
+
+    Args:
+        n_estimators: the number of trees.
+        min_samples_leaf: the fewest distinct rows in a leaf.
+        max_features: the features tried at a split: "sqrt", "log2", a number, a share, or None for all.
+        max_depth: the most splits from a root to a leaf.
+        max_samples: each row's chance of being drawn for a tree, without replacement; at most 0.9.
+        periods: times at which hazard ratios may change, for hazards that are not proportional.
+        oob_score: whether to compute `oob_score_`.
+        n_jobs: threads for fitting and predicting; -1 uses every core.
+        random_state: seeds the draws of rows and features.
+
+    Attributes:
+        model_: the fitted `ForestModel`.
+        oob_prediction_: each row's log hazard ratio from the trees that did not draw it; NaN if all did.
+        oob_score_: Harrell's C of those predictions.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        min_samples_leaf: int = 5,
+        max_features: str | int | float | None = "sqrt",
+        max_depth: int | None = None,
+        max_samples: float = 0.632,
+        periods: Sequence[float] = (),
+        oob_score: bool = False,
+        n_jobs: int | None = 1,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.min_samples_leaf = min_samples_leaf
+        self.max_features = max_features
+        self.max_depth = max_depth
+        self.max_samples = max_samples
+        self.periods = periods
+        self.oob_score = oob_score
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """A weight counts patients: two equals a duplicated row, and zero an absent one."""
+        growth = Growth.from_keywords(**{name: getattr(self, name) for name in Growth.model_fields})
+        table = as_frame(X, _SITE)
+        event, time, weight = _outcome(y, sample_weight, len(table))
+        features = dict(sorted(infer_features({_SITE: table}).items()))
+        if not features:
+            raise InputError("`X` has no column with a value; give at least one feature.")
+        inputs = Inputs(site=_SITE, features=features)
+        min_cell = min(growth.min_samples_leaf, Policy().min_cell)
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        grown = grow_forest(
+            inputs.matrix(table),
+            features,
+            time,
+            event,
+            rng,
+            growth,
+            weight=weight,
+            min_cell=min_cell,
+            threads=effective_n_jobs(self.n_jobs),
+        )
+
+        order = grown.order
+        grid = time_grid(float(time[order[-1]]), growth.periods)
+        calibrator = Calibrator(time[order], event[order], grown.weight, growth.periods, grid, min_cell)
+        (slope,), baseline = calibrator.fit(np.nan_to_num(grown.out_of_bag[order])[None], np.ones(1))
+        self.model_ = ForestModel(inputs, [Member(site=_SITE, trees=grown.trees, weight=slope)], baseline)
+
+        self._columns = table.columns
+        self.n_features_in_ = table.shape[1]
+        self._by_name = isinstance(X, pd.DataFrame)
+        self.oob_prediction_ = baseline.risk(slope * grown.out_of_bag)
+        if self.oob_score:
+            scored = ~np.isnan(self.oob_prediction_)
+            self.oob_score_ = harrell_c(time[scored], event[scored], self.oob_prediction_[scored])
+        return self
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if not self._by_name:
+            raise AttributeError("A forest that was fitted on an array has no feature names.")
+        return np.asarray(self._columns, dtype=object)
+
+    @property
+    def unique_times_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return self.model_.unique_times_
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's log hazard ratio; higher is worse."""
+        log_ratios = self._log_ratios(X)
+        return self.model_.baseline.risk(log_ratios)
+
+    def cumulative_hazard(self, X: Any, points: np.ndarray) -> np.ndarray:
+        log_ratios = self._log_ratios(X)
+        return self.model_.baseline.cumulative_hazard(log_ratios, points)
+
+    def save(self, path: str | Path) -> None:
+        """Write the model as plain arrays, for `fedsurv.load` and `fedsurv predict`."""
+        check_is_fitted(self)
+        self.model_.save(path)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        return tags
+
+    def _log_ratios(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        if not (self._by_name and isinstance(X, pd.DataFrame)):
+            X = as_frame(X, _SITE)
+            if X.shape[1] != self.n_features_in_:
+                raise InputError(
+                    f"X has {X.shape[1]} features, but SurvivalForest is expecting {self.n_features_in_}."
+                )
+            X = X.set_axis(self._columns, axis=1)
+        return self.model_.log_ratios(X, effective_n_jobs(self.n_jobs))
+
+
+def _outcome(y: Any, sample_weight: Any, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(event, time, weight), checked."""
+    event, time = split_outcome(y)
+    if time is None or len(time) != rows:
+        raise InputError("`y` must be scikit-survival's structured array, with an entry for each row of `X`.")
+    weight = np.ones(rows) if sample_weight is None else np.asarray(sample_weight, dtype=np.float64)
+    if weight.shape != (rows,) or not ((weight >= 0) & (weight < 1e12)).all():
+        raise InputError("`sample_weight` must hold a finite number, zero or more, for each row of `X`.")
+    if not (event & (weight > 0)).any():
+        raise InputError("`y` holds no event with a positive weight, so there is nothing to learn from.")
+    # Weights that average below one are shares, not counts, and would be swamped by the leaves' shrinkage.
+    return event, time, weight / min(1.0, weight[weight > 0].mean())

@@ -1,0 +1,48 @@
+"""A federated forest in memory."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from federation.errors import InputError
+from federation.forest.analysis import federate
+from federation.forest.model import ForestModel
+from federation.forest.settings import ForestSettings
+from federation.forest.steps import MODEL_FILE, STEPS
+from federation.protocol.policy import Policy
+from federation.study.dictionary import Feature
+from fedsurv._memory import SiteFrames, open_study
+
+
+def fit_forest(
+    sites: SiteFrames,
+    *,
+    random_state: int | None = None,
+    policy: Policy | None = None,
+    features: Mapping[str, Feature] | None = None,
+    confirmed: Mapping[str, Iterable[str]] | None = None,
+    **settings: Any,
+) -> dict[str, ForestModel]:
+    """Grow a forest at each site, pool the trees, and return each site's model.
+
+    Args:
+        sites: `{name: (X, y)}`, with `X` a DataFrame and `y` scikit-survival's structured array. Columns are
+            matched by name, and sites need not hold the same ones.
+        random_state: stands in for the sites' secrets.
+        policy: every site's disclosure policy.
+        features: declares columns, in place of what is inferred from them.
+        confirmed: for each site, the columns (or "time") whose scale truly differs from the other sites'.
+        settings: as under `analyses: {forest: ...}` in a study file: `n_estimators`, `min_samples_leaf`,
+            `max_features`, `max_depth`, `max_samples`, `periods`, `compatibility`, `min_overlap`, `update`,
+            `weighting` and `max_received`.
+    """
+    chosen = ForestSettings.from_keywords(**settings)
+    study = open_study(
+        sites, STEPS, random_state=random_state, policy=policy, features=features, confirmed=confirmed
+    )
+    if study.sites.study.outcome != "survival":
+        raise InputError("A survival forest needs follow-up times in `y`; for a 0/1 outcome use `fit_rules`.")
+    offers, _ = federate(study.sites, chosen)
+    if not any(offer.contribution for offer in offers.values()):
+        reasons = "; ".join(f"{name}: {offer.abstained}" for name, offer in offers.items())
+        raise InputError(f"No site can grow a tree ({reasons}). Add patients, or merge small sites.")
+    return study.models(MODEL_FILE)
