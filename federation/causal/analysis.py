@@ -12,6 +12,7 @@ from federation.causal.messages import LeftOut, Moments, Question, SourceQuestio
 from federation.causal.notes import write_notes
 from federation.causal.patients import not_recorded
 from federation.causal.results import CausalResults, Contribution, Series
+from federation.causal.section import section
 from federation.causal.settings import CausalSettings, levels_of, problems, treated_level
 from federation.causal.steps import summarise_source, summarise_target
 from federation.causal.weights import (
@@ -130,7 +131,7 @@ def _series(
     sources: Mapping[str, SourceSummary],
     rng: np.random.Generator,
 ) -> Iterator[Series]:
-    alone = Moments(mean=evidence.theta, covariance=evidence.V)
+    alone = evidence.alone
     draws = rng.standard_normal((len(evidence.theta), BAND_DRAWS))
     yield from estimands("federated", evidence.federated(eta), grid, draws)
     yield from estimands("target_only", alone, grid, draws)
@@ -146,4 +147,5 @@ ANALYSIS = Analysis(
     steps=(summarise_target, summarise_source),
     run=lambda sites, roster, settings: Findings(estimate(sites, roster, settings)),
     problems=problems,
+    section=section,
 )

@@ -1,41 +1,54 @@
 """The outcome model that the target shares, and its predictions at any site."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
-from federation.causal.hazards import Cox, Hazards, relative_risk
-from federation.causal.local import LocalFit
+from federation.causal.hazards import Hazards, relative_risk
+from federation.causal.learners import Cox, Forest, forest_log_risk
+from federation.causal.local import ArmFit, LocalFit
 from federation.causal.messages import Anchor, ArmModel
 from federation.causal.patients import Patients
+from federation.survival.design import Design
 
 COEFFICIENT_DECIMALS = 2
 
 
-def fit_anchor(fit: LocalFit, mixtures: list[dict[str, float]]) -> Anchor:
+def fit_anchor(fit: LocalFit, mixtures: Sequence[Mapping[str, float]]) -> Anchor:
     """Refit each arm's learners on all its patients, keeping only what the policy lets out."""
-    patients = fit.patients
-    design = patients.shared_design(fit.policy)
-    Z = design.apply(patients.columns)
-    models = []
-    for arm, rows, mixture in zip(fit.arms, patients.arms, mixtures, strict=True):
-        members = arm.events.members
-        terms = patients.releasable(design, fit.policy, rows) & (np.ptp(Z[rows], axis=0) > 0)
-        coefficients = np.zeros(len(terms))
-        if mixture.get("cox"):
-            cox = Cox(Z[:, terms])
-            cox(arm.events, members)
-            coefficients[terms] = cox.coefficients.round(COEFFICIENT_DECIMALS)
-        risks = _risks(Z, coefficients)
-        fill = arm.knots.fill(len(fit.times))
-        baselines = [
-            mixture.get(name, 0.0) * fill @ arm.events.baseline(members, risk) for name, risk in risks.items()
-        ]
-        models.append(ArmModel(coefficients=coefficients, baselines=np.maximum(baselines, 0)))
+    design = fit.patients.shared_design(fit.policy)
+    Z = design.apply(fit.patients.columns)
+    control, treated = (_refit(fit, arm, design, Z, mix) for arm, mix in zip(fit.arms, mixtures, strict=True))
     lower, upper = np.quantile(Z, [0.25, 0.75], axis=0) if Z.size else np.zeros((2, 0))
-    return Anchor(design=design, spread_out=upper > lower, arms=(models[0], models[1]))
+    return Anchor(design=design, spread_out=upper > lower, arms=(control, treated))
 
 
-def _risks(Z: np.ndarray, coefficients: np.ndarray) -> dict[str, np.ndarray]:
-    return {"kaplan_meier": np.ones(len(Z)), "cox": relative_risk(Z @ coefficients)}
+def _refit(
+    fit: LocalFit, arm: ArmFit, design: Design, Z: np.ndarray, mixture: Mapping[str, float]
+) -> ArmModel:
+    members = arm.events.members
+    weights = {name: weight for name, weight in mixture.items() if weight > 0}
+    log_risks = {"kaplan_meier": np.zeros(len(Z))}
+    coefficients = np.zeros(Z.shape[1])
+    if "cox" in weights:
+        terms = fit.patients.releasable(design, fit.policy, members) & (np.ptp(Z[members], axis=0) > 0)
+        cox = Cox(Z[:, terms])
+        cox(arm.events, members)
+        coefficients[terms] = cox.coefficients.round(COEFFICIENT_DECIMALS)
+        log_risks["cox"] = Z @ coefficients
+    forest = Forest(fit.patients, fit.policy.min_cell)
+    if "forest" in weights:
+        log_risks["forest"] = forest(arm.events, members)
+        if forest.trees is None:
+            weights["kaplan_meier"] = weights.get("kaplan_meier", 0.0) + weights.pop("forest")
+    fill = arm.knots.fill(len(fit.times))
+    baselines = {
+        name: weight * fill @ arm.events.baseline(members, relative_risk(log_risks[name]))
+        for name, weight in weights.items()
+    }
+    # Rounding error must not make a flat stretch fall.
+    rising = {name: np.maximum.accumulate(np.maximum(baseline, 0)) for name, baseline in baselines.items()}
+    return ArmModel(coefficients=coefficients, trees=forest.trees, slope=forest.slope, baselines=rising)
 
 
 def predict(anchor: Anchor, patients: Patients, times: np.ndarray) -> list[Hazards]:
@@ -43,9 +56,12 @@ def predict(anchor: Anchor, patients: Patients, times: np.ndarray) -> list[Hazar
     Z = anchor.design.apply(patients.columns)
     predictions = []
     for model in anchor.arms:
-        known = model.baselines.shape[1]
-        later = np.outer(model.baselines[:, -1], times[known:] / times[known - 1])
-        risk = np.column_stack(list(_risks(Z, model.coefficients).values()))
-        baselines = np.hstack([model.baselines, later])[None]
-        predictions.append(Hazards(risk, baselines, np.zeros(len(Z), dtype=np.int64), {}))
+        log_risks = {"kaplan_meier": np.zeros(len(Z)), "cox": Z @ model.coefficients}
+        if model.trees is not None:
+            log_risks["forest"] = forest_log_risk(model.trees, model.slope, patients)
+        risk = relative_risk(np.column_stack([log_risks[name] for name in model.baselines]))
+        baselines = np.array(list(model.baselines.values()))
+        known = baselines.shape[1]
+        baselines = np.hstack([baselines, np.outer(baselines[:, -1], times[known:] / times[known - 1])])
+        predictions.append(Hazards(risk, baselines[None], np.zeros(len(Z), dtype=np.int64), {}))
     return predictions

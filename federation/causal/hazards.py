@@ -11,9 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from federation.causal.patients import FOLDS, Patients
-from federation.causal.stacking import TOLERANCE, stack
+from federation.causal.stacking import stack
 from federation.survival.curves import hazard, tail_sums
-from federation.survival.likelihoods import CoxLikelihood, fit_ridge
 
 MAX_LOG_RISK = 20.0
 
@@ -57,26 +56,6 @@ class FollowUp:
 
 Learner = Callable[[FollowUp, np.ndarray], np.ndarray]
 """Trains on the marked rows, and gives every row's log risk."""
-
-
-def kaplan_meier(follow_up: FollowUp, training: np.ndarray) -> np.ndarray:
-    return np.zeros(len(training))
-
-
-class Cox:
-    """A ridge Cox learner. Its penalty expects a log risk of variance two, however many terms share it."""
-
-    def __init__(self, Z: np.ndarray) -> None:
-        self.Z = Z
-        self.coefficients = np.zeros(Z.shape[1])
-
-    def __call__(self, follow_up: FollowUp, training: np.ndarray) -> np.ndarray:
-        likelihood = CoxLikelihood(follow_up.clock[training], follow_up.observed[training])
-        penalty = max(1.0, self.Z.shape[1] / 2)
-        self.coefficients = fit_ridge(
-            likelihood, self.Z[training], penalty, start=self.coefficients, tolerance=TOLERANCE
-        )
-        return self.Z @ self.coefficients
 
 
 def relative_risk(log_risk: np.ndarray) -> np.ndarray:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from federation.causal.grid import Knots, place_knots
-from federation.causal.hazards import Cox, FollowUp, Hazards, Learner, cross_fit, kaplan_meier
+from federation.causal.hazards import FollowUp, Hazards, Learner, cross_fit
 from federation.causal.influence import Residuals
+from federation.causal.learners import Cox, Forest, kaplan_meier
 from federation.causal.messages import Question, block_diagonal
 from federation.causal.patients import ARMS, MIN_FOLLOWED, Patients, Unsupported
 from federation.causal.propensity import fit_propensity
@@ -56,7 +57,11 @@ class LocalFit:
             return {"kaplan_meier": kaplan_meier}
         if self.question.models == "cox":
             return {"cox": Cox(Z)}
-        return {"kaplan_meier": kaplan_meier, "cox": Cox(Z)}
+        return {
+            "kaplan_meier": kaplan_meier,
+            "cox": Cox(Z),
+            "forest": Forest(self.patients, self.policy.min_cell),
+        }
 
     @property
     def fill(self) -> np.ndarray:

@@ -10,7 +10,8 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from federation.causal.grid import Grid
 from federation.causal.results import Diagnostics
-from federation.causal.settings import MAX_TIMES, Models
+from federation.causal.settings import MAX_TIMES, TREES, Models
+from federation.forest.trees import Trees
 from federation.protocol.messages import Bools, Float64s, Message
 from federation.survival.design import Design
 
@@ -45,8 +46,12 @@ class ArmModel(Message):
 
     coefficients: Float64s
     """The Cox model's, one for each term of the design."""
-    baselines: Float64s
-    """(learners, grid), each times its learner's weight, and filled in between the arm's knots."""
+    trees: Trees | None
+    """The forest, if it has any weight."""
+    slope: float
+    """Turns the forest's shrunken log hazard ratio into a log risk."""
+    baselines: dict[Literal["kaplan_meier", "cox", "forest"], Float64s]
+    """On the grid, each times its learner's weight, and filled in between the arm's knots."""
 
 
 class Anchor(Message):
@@ -63,10 +68,17 @@ class Anchor(Message):
         if (self.design.column >= 2 * len(question.confounders)).any() or self.spread_out.shape != terms:
             raise ValueError("the target's terms must describe the confounders")
         for arm in self.arms:
-            if arm.coefficients.shape != terms or arm.baselines.shape != (2, len(question.grid)):
-                raise ValueError("the target's model must match its terms and the grid")
-            if (arm.baselines < 0).any():
-                raise ValueError("a baseline hazard cannot be negative")
+            if arm.coefficients.shape != terms or not arm.baselines:
+                raise ValueError("each arm needs a baseline, and a coefficient for each term")
+            for baseline in arm.baselines.values():
+                if baseline.shape != (len(question.grid),) or (np.diff(baseline, prepend=0) < 0).any():
+                    raise ValueError("a baseline must rise over the grid")
+            if (arm.trees is not None) != ("forest" in arm.baselines):
+                raise ValueError("a forest needs both its trees and its baseline")
+            if arm.trees is not None and not (
+                0 < len(arm.trees) <= TREES and set(arm.trees.bins.features) <= set(question.confounders)
+            ):
+                raise ValueError(f"a forest has up to {TREES} trees, which split on the confounders")
 
 
 class TargetSummary(Message):

@@ -37,6 +37,8 @@ class Patients:
     time: np.ndarray
     event: np.ndarray
     folds: np.ndarray
+    rng: np.random.Generator
+    """From the site's secret."""
 
     @classmethod
     def of(cls, site: Site, question: Question) -> Self:
@@ -56,7 +58,11 @@ class Patients:
             if (treated == arm).sum() < needed:
                 raise Unsupported(f"its {name} arm has fewer than {needed} patients")
         X = cohort.X[np.ix_(rows, np.array([cohort.positions[name] for name in features], dtype=int))]
-        return cls(features, X, treated, cohort.time[rows], event, site.folds(FOLDS, 2 * treated + event))
+        # A changed cohort draws afresh, or trees that differ between rounds would point at its new patients.
+        rng = site.rng("causal", str(cohort.row_hashes.sum()))
+        return cls(
+            features, X, treated, cohort.time[rows], event, site.folds(FOLDS, 2 * treated + event), rng
+        )
 
     def __len__(self) -> int:
         return len(self.time)

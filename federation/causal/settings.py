@@ -8,6 +8,7 @@ from federation.settings import Settings
 from federation.study.dictionary import Feature, Study
 
 MAX_TIMES = 400
+TREES = 50
 
 Models = Literal["ensemble", "cox"]
 

@@ -50,6 +50,11 @@ class Evidence:
             W=np.reshape([source.covariance for source in sources], (-1, cells, cells)),
         )
 
+    @property
+    def alone(self) -> Moments:
+        """The target-only estimate."""
+        return Moments(mean=self.theta, covariance=self.V)
+
     def combine(self, eta: np.ndarray) -> Moments:
         """The estimate for (sources, cells) weights, and its covariance were they fixed in advance."""
         total = eta.sum(axis=0)
