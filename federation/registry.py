@@ -4,7 +4,8 @@ from federation.analysis import Analysis
 from federation.causal.analysis import ANALYSIS as CAUSAL
 from federation.describe.analysis import ANALYSIS as DESCRIBE
 from federation.forest.analysis import ANALYSIS as FOREST
+from federation.rules.analysis import ANALYSIS as RULES
 
-_REGISTERED: tuple[Analysis, ...] = (DESCRIBE, FOREST, CAUSAL)
+_REGISTERED: tuple[Analysis, ...] = (DESCRIBE, FOREST, RULES, CAUSAL)
 
 ANALYSES = {analysis.name: analysis for analysis in _REGISTERED}

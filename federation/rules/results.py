@@ -53,7 +53,7 @@ class RulesOverall(Message):
     round_trips: int
     """Of the whole analysis, from the histograms to the evaluation."""
     fitted_on: tuple[str, ...]
-    """The sites whose patients entered the masked totals."""
+    """The sites whose patients entered the masked totals: all but those smaller than `min_cell`."""
     notes: tuple[str, ...] = ()
     """Whole sentences on anything that did not go as the settings asked."""
 

@@ -1,0 +1,105 @@
+"""The rule ensemble, from the coordinator's side."""
+
+from functools import partial
+
+from federation.analysis import Analysis, Findings
+from federation.protocol.sites import Sites
+from federation.roster import Roster
+from federation.rules.assessment import Fitted, assess
+from federation.rules.candidates import count, propose
+from federation.rules.cutoffs import (
+    Cutoffs,
+    Spend,
+    choose_cutoffs,
+    histogram_size,
+    histograms,
+    pool_histograms,
+)
+from federation.rules.derivatives import average_duals, derive
+from federation.rules.ensemble import Ensemble
+from federation.rules.fedda import dual_averaging
+from federation.rules.newton import Solution
+from federation.rules.outcome import FOLDS, FULL
+from federation.rules.results import RulesAtSite, RulesOverall
+from federation.rules.settings import RulesSettings
+from federation.rules.training import CrossValidated, cross_validate
+
+
+def federate(
+    sites: Sites, roster: Roster, settings: RulesSettings
+) -> tuple[RulesOverall, dict[str, RulesAtSite]]:
+    study, trips_before = sites.study, sites.round_trips
+    # A site too small to give its size adds nothing to any total, and still receives the model.
+    members = {name: profile for name, profile in roster.items() if profile.patients}
+    cutoffs, epsilons, notes = _share_cutoffs(sites, members, settings)
+
+    validated = solution = None
+    ensemble, folds = Ensemble(), (Ensemble(),) * FOLDS
+    if members:
+        validated = cross_validate(sites, members, cutoffs, settings)
+        solution = _solve(sites, members, validated, settings)
+        ensemble, folds = validated.ensemble(FULL, solution.beta), validated.fold_ensembles()
+    accuracy = sites.ask(
+        assess, Fitted(ensemble=ensemble, folds=folds, alone=len(members) == 1, settings=settings)
+    )
+
+    if solution and not solution.converged:
+        notes.append("The final fit stopped before it converged; raise `max_iterations`.")
+    overall = RulesOverall(
+        ratio="odds ratio" if study.outcome == "binary" else "hazard ratio",
+        rules=ensemble.table(study.features),
+        importance=ensemble.importance(),
+        cutoffs="histogram" if any(epsilons.values()) else "grid",
+        proposed=validated.proposed if validated else 0,
+        candidates=len(validated.newton.basis.rules[FULL]) if validated else 0,
+        penalty=validated.penalty if validated else None,
+        path=tuple(validated.path) if validated else (),
+        solver=settings.solver,
+        objective=solution.objective if solution else None,
+        converged=solution is None or solution.converged,
+        round_trips=sites.round_trips - trips_before,
+        fitted_on=tuple(members),
+        notes=tuple(notes),
+    )
+    by_site = {
+        name: RulesAtSite(**dict(found), epsilon=epsilons.get(name, 0.0)) for name, found in accuracy.items()
+    }
+    return overall, by_site
+
+
+def _share_cutoffs(
+    sites: Sites, members: Roster, settings: RulesSettings
+) -> tuple[Cutoffs, dict[str, float], list[str]]:
+    """The cut-offs, the epsilon of each site's histograms, and notes on sites that could spend less."""
+    held = {name for profile in members.values() for name in profile.features}
+    features = {name: feature for name, feature in sorted(sites.study.features.items()) if name in held}
+    counted = {name for name, feature in features.items() if histogram_size(feature)}
+    asked = [name for name, profile in members.items() if counted.intersection(profile.features)]
+    if settings.cutoffs == "grid" or not asked:
+        return choose_cutoffs(features, {}), {}, []
+    replies = sites.ask(histograms, Spend(epsilon=settings.epsilon), only=asked)
+    notes = [
+        f"Site {name}'s policy allowed epsilon {reply.epsilon:g}, not {settings.epsilon:g}."
+        if reply.epsilon
+        else f"Site {name} sent no histograms: its `epsilon_budget` is spent."
+        for name, reply in replies.items()
+        if reply.epsilon < settings.epsilon - 0.001 or not reply.epsilon
+    ]
+    cutoffs = choose_cutoffs(features, pool_histograms(features, replies))
+    return cutoffs, {name: reply.epsilon for name, reply in replies.items()}, notes
+
+
+def _solve(sites: Sites, members: Roster, validated: CrossValidated, settings: RulesSettings) -> Solution:
+    fit, penalty, newton = validated.fits[FULL], validated.penalty, validated.newton
+    if settings.solver == "newton":
+        return newton.refine(fit, penalty, settings.max_iterations)
+    drift = partial(sites.total, average_duals, only=members)
+    return dual_averaging(drift, fit, penalty, newton.patients, settings.local_steps, settings.max_iterations)
+
+
+ANALYSIS = Analysis(
+    name="rules",
+    settings=RulesSettings,
+    steps=(histograms, propose, count, derive, average_duals, assess),
+    run=lambda sites, roster, settings: Findings(*federate(sites, roster, settings)),
+)

@@ -1,0 +1,132 @@
+"""The last step: a site completes the ensemble as its own model, and compares it with going alone."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from pydantic import Field
+
+from federation.evaluation.assess import assess_binary, assess_survival
+from federation.evaluation.predictions import Predictions
+from federation.evaluation.results import Accuracy
+from federation.protocol.messages import Message
+from federation.protocol.site import Site
+from federation.protocol.steps import Q, R, Release, Step, step
+from federation.roster import Profile
+from federation.rules.candidates import MEMORY
+from federation.rules.cutoffs import choose_cutoffs, count_bins, histogram_size
+from federation.rules.ensemble import Ensemble
+from federation.rules.model import FILE_NAME, Baseline, SavedRules, as_model
+from federation.rules.outcome import FOLDS, Outcome
+from federation.rules.results import SiteAccuracy
+from federation.rules.settings import RulesSettings
+from federation.rules.training import cross_validate
+from federation.survival.baseline import smooth_baseline, time_grid
+from federation.survival.likelihoods import expit
+
+
+class Fitted(Message):
+    ensemble: Ensemble
+    folds: tuple[Ensemble, ...] = Field(min_length=FOLDS, max_length=FOLDS)
+    """Grown and fitted without the patients of that fold."""
+    alone: bool
+    """Whether a single site made the ensemble, which is then its local one too."""
+    settings: RulesSettings
+
+
+@step("rules.assess", stage="evaluate")
+def assess(site: Site, request: Fitted) -> Release[SiteAccuracy]:
+    """What leaves the site: rounded accuracy of held-out predictions, local and federated."""
+    took_part = site.memory.pop(MEMORY, None) is not None
+    accuracy = _compare(
+        site, request.folds, request.folds if request.alone and took_part else None, request.settings
+    )
+    saved = _complete(site, request.ensemble)
+    message = SiteAccuracy(**dict(accuracy.message), terms=len(saved.ensemble.terms))
+    return Release(message, accuracy.smallest_cell, models={FILE_NAME: as_model(saved)})
+
+
+def _complete(site: Site, shared: Ensemble) -> SavedRules:
+    """The terms that the site has the features for, with its own offset or baseline."""
+    cohort, baseline = site.cohort, None
+    ensemble = shared.within(cohort.features)
+    score = ensemble.score(cohort.X, cohort.features)
+    if site.study.outcome == "survival":
+        times = time_grid(cohort.time.max(), site.study.horizons)
+        hazard = smooth_baseline(times, cohort.time, cohort.event, score, min_events=site.policy.min_cell)
+        baseline = Baseline(times=times.tolist(), cumulative_hazard=hazard.tolist())
+    elif not site.policy.is_small(len(cohort)):
+        ensemble = Ensemble(intercept=ensemble.intercept + Outcome(site).offset(score), terms=ensemble.terms)
+    return SavedRules(inputs=site.inputs.only(ensemble.features), ensemble=ensemble, baseline=baseline)
+
+
+def _compare(
+    site: Site, federated: Sequence[Ensemble], local: Sequence[Ensemble] | None, settings: RulesSettings
+) -> Release[Accuracy]:
+    folds = site.folds(FOLDS)
+    # With so few events no figure is released, and so nothing needs fitting.
+    if site.cohort.event.sum() < max(site.policy.min_cell, 2):
+        assess_none = assess_binary if site.study.outcome == "binary" else assess_survival
+        return assess_none(site, folds, local=None, federated=None)
+    local = local or _fit_alone(site, settings)
+    if site.study.outcome == "binary":
+        risks = [_held_out_risk(site, folds, ensembles) for ensembles in (local, federated)]
+        return assess_binary(site, folds, local=risks[0], federated=risks[1])
+    curves = [_held_out_survival(site, folds, ensembles) for ensembles in (local, federated)]
+    return assess_survival(site, folds, local=curves[0], federated=curves[1])
+
+
+def _held_out_risk(site: Site, folds: np.ndarray, ensembles: Sequence[Ensemble]) -> np.ndarray:
+    cohort, risk = site.cohort, np.empty(len(folds))
+    for fold, ensemble in enumerate(ensembles):
+        score, left_out = ensemble.within(cohort.features).score(cohort.X, cohort.features), folds == fold
+        risk[left_out] = expit(score[left_out] + Outcome(site, ~left_out).offset(score))
+    return risk
+
+
+def _held_out_survival(site: Site, folds: np.ndarray, ensembles: Sequence[Ensemble]) -> Predictions:
+    cohort, horizons = site.cohort, site.study.horizons
+    times = time_grid(cohort.time.max(), horizons)
+    risk, survival = np.empty(len(folds)), np.empty((len(folds), len(horizons)))
+    for fold, ensemble in enumerate(ensembles):
+        score, left_out = ensemble.within(cohort.features).score(cohort.X, cohort.features), folds == fold
+        hazard = smooth_baseline(
+            times, cohort.time, cohort.event, score, 1.0 * ~left_out, site.policy.min_cell
+        )
+        risk[left_out] = score[left_out]
+        survival[left_out] = np.exp(
+            -np.outer(np.exp(score[left_out]), np.interp(horizons, times, hazard, right=np.nan))
+        )
+    return Predictions(risk, survival)
+
+
+class _Alone:
+    """A federation of one site, whose steps are plain calls: nothing is encoded, and nothing leaves."""
+
+    def __init__(self, site: Site) -> None:
+        self.study = site.study
+        self._site = replace(site, memory={})
+
+    def ask(self, step: Step[Q, R], request: Q, only: Iterable[str] | None = None) -> dict[str, R]:
+        return {self._site.name: self.total(step, request)}
+
+    def total(self, step: Step[Q, R], request: Q, only: Iterable[str] | None = None) -> R:
+        return step.run(self._site, request).message
+
+
+def _fit_alone(site: Site, settings: RulesSettings) -> tuple[Ensemble, ...]:
+    """The fold fits of the site's own ensemble. Its histograms stay here, so they need no noise."""
+    cohort = site.cohort
+    counts = {
+        name: count_bins(feature, cohort.column(name))
+        for name, feature in cohort.features.items()
+        if histogram_size(feature)
+    }
+    profile = Profile(
+        patients=len(cohort),
+        events=int(cohort.event.sum()),
+        features=tuple(cohort.features),
+        min_cell=site.policy.min_cell,
+    )
+    cutoffs = choose_cutoffs(cohort.features, counts)
+    return cross_validate(_Alone(site), {site.name: profile}, cutoffs, settings).fold_ensembles()

@@ -1,0 +1,52 @@
+"""The lasso on a quadratic model of the loss, and its conditions for an optimum."""
+
+import numpy as np
+
+from federation.kernels import kernel
+
+MAX_SWEEPS = 1000
+
+
+def soft_threshold(values: np.ndarray, threshold: np.ndarray) -> np.ndarray:
+    return np.sign(values) * np.maximum(np.abs(values) - threshold, 0.0)
+
+
+def violations(beta: np.ndarray, gradient: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+    """How far each term is from its condition for an optimum, in units of the gradient."""
+    slack = np.abs(soft_threshold(gradient, penalties))
+    active = beta != 0
+    slack[active] = np.abs(gradient[active] + penalties[active] * np.sign(beta[active]))
+    return slack
+
+
+def quadratic_lasso(
+    hessian: np.ndarray, gradient: np.ndarray, start: np.ndarray, penalties: np.ndarray, tolerance: float
+) -> np.ndarray:
+    """Minimise g'd + d'Hd / 2 + sum(penalties |start + d|), and return start + d.
+
+    Coordinate descent stops once no update changes its own term's gradient by `tolerance`.
+    """
+    beta = start.copy()
+    _descend(np.ascontiguousarray(hessian), gradient.copy(), penalties, tolerance, beta)
+    return beta
+
+
+@kernel
+def _descend(
+    hessian: np.ndarray, gradient: np.ndarray, penalties: np.ndarray, tolerance: float, beta: np.ndarray
+) -> None:
+    for _ in range(MAX_SWEEPS):
+        largest = 0.0
+        for term in range(len(beta)):
+            row = hessian[term]
+            pull = beta[term] * row[term] - gradient[term]
+            shrunk = max(abs(pull) - penalties[term], 0.0) / row[term]
+            updated = shrunk if pull > 0 else -shrunk
+            change = updated - beta[term]
+            if change != 0:
+                beta[term] = updated
+                for other in range(len(beta)):
+                    gradient[other] += change * row[other]
+                largest = max(largest, abs(change) * row[term])
+        if largest < tolerance:
+            return

@@ -1,0 +1,69 @@
+"""A federated rule ensemble in memory."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from federation.errors import InputError
+from federation.protocol.policy import Policy
+from federation.rules.analysis import ANALYSIS, federate
+from federation.rules.model import FILE_NAME, RuleClassifier, RuleSurvivalModel
+from federation.rules.settings import RulesSettings
+from federation.study.dictionary import Feature
+from federation.study.documents import explain
+from fedsurv._memory import SiteFrames, open_study
+
+
+def fit_rules(
+    sites: SiteFrames,
+    *,
+    random_state: int | None = None,
+    policy: Policy | None = None,
+    features: Mapping[str, Feature] | None = None,
+    confirmed: Mapping[str, Iterable[str]] | None = None,
+    horizons: Sequence[float] = (),
+    **settings: Any,
+) -> dict[str, RuleClassifier | RuleSurvivalModel]:
+    """Fit one sparse ensemble of rules across the sites, and return each site's model.
+
+    Each model also has `accuracy_`, its site's held-out accuracy, local against federated, and `results_`,
+    the account of the shared fit.
+
+    Args:
+        sites: `{name: (X, y)}`, with `X` a DataFrame and `y` scikit-survival's structured array, or 0 and 1.
+            Columns are matched by name, and sites need not hold the same ones.
+        random_state: stands in for the sites' secrets.
+        policy: every site's disclosure policy.
+        features: declares columns, in place of what is inferred from them.
+        confirmed: for each site, the columns (or "time") whose scale truly differs from the other sites'.
+        horizons: the times at which `accuracy_` judges survival curves.
+        settings: as under `analyses: {rules: ...}` in a study file: `max_rules`, `max_conditions`, `trees`,
+            `cutoffs`, `epsilon`, `penalty`, `solver`, `local_steps` and `max_iterations`.
+    """
+    try:
+        chosen = RulesSettings(**settings)
+    except ValidationError as error:
+        raise InputError("\n".join(explain(error, RulesSettings))) from None
+    study = open_study(
+        sites,
+        ANALYSIS.steps,
+        random_state=random_state,
+        policy=policy,
+        features=features,
+        horizons=horizons,
+        confirmed=confirmed,
+    )
+    profiles = study.roster.values()
+    if not any(profile.patients for profile in profiles):
+        raise InputError("Every site has fewer patients than `min_cell`; add patients, or merge sites.")
+    if all(each.events == 0 for each in profiles):
+        raise InputError("No patient at any site has the event, so there is nothing to learn; check `y`.")
+    results, accuracy = federate(study.sites, study.roster, chosen)
+    for note in results.notes:
+        warnings.warn(note, stacklevel=2)
+    models = study.models(FILE_NAME)
+    for name, model in models.items():
+        model.results_, model.accuracy_ = results, accuracy[name]
+    return models
