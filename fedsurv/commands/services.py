@@ -1,6 +1,7 @@
 """The services around a study."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -52,21 +53,16 @@ def up(
 @app.command()
 def worker(study_path: StudyPath) -> None:
     """Run scheduled and retried rounds on servers of your own."""
-    from flows.services.connection import find_connection
-    from flows.services.environment import use_prefect
+    from flows.launch import connect
+    from flows.services.home import Home
+    from flows.venue import Venue
 
-    study, home = _open(study_path)
-    connection = find_connection(home.study_file, study)
-    if connection is None:
-        raise InputError(
-            f"{study_path} names no servers. Add `coordinator` and `store` to it, "
-            "or use `fedsurv up`, which starts servers and a worker."
-        )
-    use_prefect(home.create() / "runners", connection)
+    venue = Venue.find(study_path)
+    connect(venue, Home(venue.study_path, venue.study.name).create() / "runners")
+    from flows.deployments import serve_coordinator
 
-    from flows.services.worker import serve_coordinator
-
-    serve_coordinator(home.study_file, study, connection)
+    with suppress(KeyboardInterrupt):
+        serve_coordinator(venue.study_path, lambda: typer.echo(f"ready: the worker of {venue.study.name}"))
 
 
 @credentials.command()

@@ -31,7 +31,6 @@ def prefect_environment(home: Path, connection: Connection | None) -> dict[str, 
         "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
         "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
         "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
-        "PREFECT_WORKER_QUERY_SECONDS": "2",
         "DO_NOT_TRACK": "1",
         # A user's own tasks.py or storage.py in the working folder must not shadow ours in a child process.
         "PYTHONSAFEPATH": "1",
