@@ -1,6 +1,8 @@
 """What a site remembers of its releases: an audit log, and the replies that it can send again."""
 
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -8,6 +10,7 @@ from federation.protocol.policy import Policy
 
 
 class AuditEntry(BaseModel):
+    format: Literal[1] = 1
     time: datetime
     study: str
     round: int
@@ -28,6 +31,10 @@ class Records:
     def __init__(self) -> None:
         self._entries: list[AuditEntry] = []
         self._releases: dict[str, bytes] = {}
+
+    def lock(self) -> AbstractContextManager[object]:
+        """Held from reading the ledger to writing it, so that two rounds cannot spend the same budget."""
+        return nullcontext()
 
     def entries(self) -> list[AuditEntry]:
         return self._entries

@@ -15,8 +15,6 @@ class StoreSettings(Settings):
     endpoint: str
     bucket: str = "fedsurv"
     region: str = "us-east-1"
-    ca_file: Path | None = None
-    """The certificate of the authority that signed the servers' own, if it is not a public one."""
 
 
 class StudyOperation(Settings):
@@ -30,10 +28,10 @@ class StudyOperation(Settings):
     """Seconds after which a site that has not picked up its run counts as offline."""
     schedule: str | None = None
     """A cron expression, in UTC."""
-    prefect: str | None = None
+    coordinator: str | None = None
     """The URL of the Prefect API, when the services are not those of `fedsurv up` on this machine."""
     store: StoreSettings | None = None
-    """The S3 store that goes with `prefect`."""
+    """The S3 store that goes with `coordinator`."""
 
     @field_validator("schedule")
     @classmethod

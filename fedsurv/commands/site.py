@@ -1,5 +1,133 @@
 """One hospital's side."""
 
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from federation.errors import InputError
+from fedsurv.commands._display import local_time, print_table
+
+if TYPE_CHECKING:
+    from tasks.site.hold import HeldRelease, Hold
+
 app = typer.Typer()
+
+SitePath = Annotated[Path, typer.Argument(metavar="SITE.yaml", help="The site's own file.")]
+
+SHOWN_VALUES = 12
+
+
+@app.command()
+def serve(site: SitePath) -> None:
+    """Take part in the study's rounds until stopped. Makes outbound connections only."""
+    from flows.launch import connect
+    from flows.venue import Venue
+    from tasks.site.folder import SiteFolder
+
+    folder = SiteFolder(site)
+    folder.check_allowed()
+    folder.create()
+    venue = Venue.find(folder.file.study, folder.name)
+    connect(venue, folder.path)
+    from flows.site import serve_site
+
+    folder.publish_missed(venue.exchange())
+    ready = f"serving study {folder.study.name} as site {folder.name}; its models go to {folder.output}"
+    with suppress(KeyboardInterrupt):
+        serve_site(site, folder, ready=lambda: print(ready, flush=True))
+
+
+@app.command()
+def audit(
+    site: SitePath,
+    round: Annotated[int | None, typer.Option(help="Show only this round.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each entry in full, one a line.")] = False,
+) -> None:
+    """Show everything that the site has released."""
+    from tasks.site.folder import SiteFolder
+
+    folder = SiteFolder(site)
+    ledger = folder.records.entries()
+    entries = [entry for entry in ledger if round in (None, entry.round)]
+    if as_json:
+        for entry in entries:
+            print(entry.model_dump_json())
+        return
+    print_table(
+        [
+            {
+                "time": local_time(entry.time.timestamp()),
+                "round": str(entry.round),
+                "step": entry.step,
+                "bytes": f"{entry.size:,}",
+                "sha256": entry.hash[:16],
+                "min_cell": str(entry.policy.min_cell),
+                "smallest cell": str(entry.smallest_cell or "-"),
+                "epsilon": f"{entry.epsilon:g}" if entry.epsilon else "-",
+                "note": "sent again" if entry.reused else "masked" if entry.masked else "",
+            }
+            for entry in entries
+        ]
+    )
+    spent, budget = sum(entry.epsilon for entry in ledger), folder.file.policy.epsilon_budget
+    print(f"{len(entries)} releases. Epsilon spent in all rounds: {spent:g} of {budget:g}.")
+    print(f"The log is {folder.records.path}")
+
+
+@app.command()
+def preview(site: SitePath) -> None:
+    """Show the releases that wait for the steward's approval."""
+    waiting = _waiting(site)
+    for hold, held in waiting:
+        print(f"Release {held.id}: {held.step}, round {held.round}, {held.size:,} bytes\n{held.explanation}")
+        if held.smallest_cell:
+            print(f"The smallest figure rests on {held.smallest_cell:,} patients.")
+        if held.epsilon:
+            print(f"It is differentially private, and spends epsilon {held.epsilon:g}.")
+        if held.masked:
+            print("It leaves masked. Approving it approves this step's repeats in the rest of the round.")
+        print(json.dumps(_abridged(held.contents), indent=2, ensure_ascii=False))
+        print(f"In full: {hold.path}\nTo send it: fedsurv site approve {site} {held.id}\n")
+    if not waiting:
+        print("No release is waiting.")
+
+
+@app.command()
+def approve(
+    site: SitePath,
+    release: Annotated[str, typer.Argument(metavar="RELEASE", help="The id that `site preview` showed.")],
+    rest_of_round: Annotated[
+        bool, typer.Option("--rest-of-round", help="Also approve the round's later releases, unseen.")
+    ] = False,
+) -> None:
+    """Let a previewed release leave the site."""
+    matching = [(hold, held) for hold, held in _waiting(site) if held.id == release]
+    if not matching:
+        raise InputError(f"No release {release} is waiting; `fedsurv site preview` shows those that are.")
+    for hold, held in matching:
+        hold.approve(held, rest_of_round=rest_of_round)
+        print(f"Approved {held.step} of round {held.round}{', and the rest of the round' * rest_of_round}.")
+
+
+def _waiting(site: Path) -> "list[tuple[Hold, HeldRelease]]":
+    from tasks.site.folder import SiteFolder
+    from tasks.site.hold import Hold
+
+    folder = SiteFolder(site)
+    holds = [Hold(folder, round) for round in folder.unfinished_rounds()]
+    return [(hold, held) for hold in holds if (held := hold.waiting())]
+
+
+def _abridged(value: Any) -> Any:
+    """Lists on one line, and long ones cut short."""
+    if isinstance(value, dict):
+        shown = {key: _abridged(item) for key, item in list(value.items())[: 4 * SHOWN_VALUES]}
+        return shown | ({"...": f"{len(value):,} in all"} if len(shown) < len(value) else {})
+    if isinstance(value, list):
+        items = [_abridged(item) for item in value[:SHOWN_VALUES]]
+        items += [f"... ({len(value):,} in all)"] * (len(value) > SHOWN_VALUES)
+        return items if any(isinstance(item, dict | list) for item in value) else ", ".join(map(str, items))
+    return value

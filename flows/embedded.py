@@ -1,0 +1,71 @@
+"""A private Prefect server for the length of one command.
+
+Prefect can start one itself, but only after it has been imported, and it then waits idle. This one starts
+first, so that the command's own imports take place meanwhile.
+"""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+from filelock import FileLock
+
+from federation.errors import FedsurvError
+from flows.services.environment import use_prefect
+from flows.services.programs import cache_folder
+
+START_SECONDS = 300
+STOP_SECONDS = 10
+
+
+def embedded_home() -> Path:
+    """Shared by all of a user's studies, since setting up a new database doubles the time to start."""
+    return Path(os.environ.get("PREFECT_HOME") or cache_folder() / "prefect")
+
+
+@contextmanager
+def embedded_server(meanwhile: Callable[[], None]) -> Iterator[None]:
+    """Point Prefect, which must not be imported yet, at a new server. `meanwhile` runs as it starts."""
+    home, password = embedded_home(), secrets.token_hex(20)
+    use_prefect(home, None)
+    log_path = home / "embedded-server.log"
+    # Two servers must not set up the same new database at once.
+    starting = FileLock(home / "starting.lock")
+    starting.acquire()
+    with socket.create_server(("127.0.0.1", 0)) as listener, log_path.open("wb") as log:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+        settings = {
+            "PREFECT_SERVER_API_AUTH_STRING": f"fedsurv:{password}",
+            "PREFECT_UI_ENABLED": "false",
+        }
+        server = subprocess.Popen(
+            [sys.executable, "-m", "flows.embedded_server", str(listener.fileno())],
+            env=os.environ | settings,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            pass_fds=[listener.fileno()],
+            # Ctrl-C must leave it running until the round's last state is recorded.
+            start_new_session=True,
+        )
+    os.environ.update(PREFECT_API_URL=url, PREFECT_API_AUTH_STRING=f"fedsurv:{password}")
+    try:
+        try:
+            meanwhile()
+            # The socket already listens, so this one request waits until the server is up or has died.
+            httpx.get(f"{url}/health", timeout=START_SECONDS).raise_for_status()
+        except httpx.HTTPError:
+            raise FedsurvError(f"The embedded Prefect server did not start; see {log_path}.") from None
+        finally:
+            starting.release()
+        yield
+    finally:
+        with suppress(subprocess.TimeoutExpired):
+            server.communicate(timeout=STOP_SECONDS)
+        server.kill()

@@ -1,0 +1,98 @@
+"""The flow that a site runs for each round, and the runner that serves it."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextvars import ContextVar
+from pathlib import Path
+from uuid import UUID
+
+from prefect import flow, get_client, get_run_logger
+from prefect.runner import Runner
+from prefect.runtime import flow_run
+from prefect.states import AwaitingRetry
+from prefect.types.entrypoint import EntrypointType
+
+from federation.errors import ProtocolError
+from flows.venue import Venue
+from tasks.exchange import Exchange
+from tasks.site.folder import SiteFolder
+from tasks.stages import StageTasks
+
+TAG = "fedsurv"
+SITE_VARIABLE = "FEDSURV_SITE_FILE"
+POLL_SECONDS = 0.5
+
+embedded_site: ContextVar[tuple[Path, Venue] | None] = ContextVar("embedded_site", default=None)
+"""The site file and the coordinator's venue, in a thread that plays a site."""
+
+
+# Validating parameters would also load any block that they name, which the server defines.
+@flow(
+    name="fedsurv-site",
+    flow_run_name="{study} · round {round} · {site}",
+    validate_parameters=False,
+    persist_result=False,
+    log_prints=False,
+)
+def site_round(study: str, site: str, round: int, attempt: int) -> None:
+    """One site's part in one round. Which site that is, and its files, are never the server's choice."""
+    take_part(round, attempt)
+
+
+def take_part(round: int, attempt: int) -> None:
+    from tasks.site.attendance import Attendance, cleanly
+
+    if not all(type(number) is int and number > 0 for number in (round, attempt)):
+        raise ProtocolError("A site's run needs whole numbers for `round` and `attempt`.")
+    site_path, shared = embedded_site.get() or (Path(os.environ[SITE_VARIABLE]), None)
+
+    def find() -> tuple[SiteFolder, Venue, Exchange]:
+        folder = SiteFolder(site_path)
+        venue = shared or Venue.find(folder.file.study, folder.name)
+        return folder, venue, venue.exchange()
+
+    folder, venue, exchange = cleanly(site_path.stem, find, record=lambda error: None)
+    if flow_run.run_count > 1:
+        _resume_coordinator(exchange, round)
+        return
+    tasks = StageTasks(venue.study.name, round, folder.name)
+    closing = Attendance(folder, exchange, round, tasks, venue.coordinator_gone).run(attempt)
+    if not closing or closing.state != "completed":
+        get_run_logger().info("The round stopped elsewhere. This site's work is kept for when it goes on.")
+
+
+def _resume_coordinator(exchange: Exchange, round: int) -> None:
+    """Retry on a site's run means "finish the round", which only the coordinator's run can do."""
+    for call, _ in exchange.attempts(round)[-1:]:
+        with get_client(sync_client=True) as client:
+            coordinator = client.read_flow_run(UUID(call.coordinator.flow_run))
+            if coordinator.state and coordinator.state.is_final() and not coordinator.state.is_completed():
+                client.set_flow_run_state(coordinator.id, AwaitingRetry(), force=True)
+                get_run_logger().info("Asked the coordinator to go on with round %d.", round)
+
+
+def deployment_name(study: str, site: str) -> str:
+    return f"{study} at {site}"
+
+
+def serve_site(site_path: Path, folder: SiteFolder, ready: Callable[[], None]) -> None:
+    """Take this site's runs until stopped.
+
+    A runner that is handed the flow itself runs that flow whatever the server says. A worker would run any
+    command that the server names.
+    """
+    os.environ[SITE_VARIABLE] = str(site_path.absolute())
+    runner = Runner(f"site {folder.name}", query_seconds=POLL_SECONDS, pause_on_shutdown=False)
+
+    async def serve() -> None:
+        await runner.aadd_flow(
+            site_round,
+            name=deployment_name(folder.study.name, folder.name),
+            tags=[TAG],
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+        ready()
+        await runner.start()
+
+    asyncio.run(serve())

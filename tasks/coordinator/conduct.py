@@ -1,0 +1,220 @@
+"""A round from the coordinator's side: open it, try it until it completes or fails, and record how."""
+
+import json
+import secrets
+import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, Literal
+
+from federation.errors import FedsurvError, InputError
+from federation.protocol.gate import VERSION
+from federation.protocol.sites import Sites
+from federation.round import run_round
+from federation.study.dictionary import Study
+from federation.study.operation import StudyOperation
+from storage import KeyTaken, StoreError
+from tasks.coordinator.transport import Crew, SitesFailed, StoreTransport, TakenOver, progress
+from tasks.exchange import Exchange, Keys
+from tasks.history import INTERRUPTED, read_results
+from tasks.labels import Perform
+from tasks.notices import Call, Closing, Fault, Opening, Process
+
+RESTART_PAUSES = (1, 5)
+"""Seconds before each restart of a site that crashed. One more crash, and it has failed."""
+STORE_THREADS = 16
+NEW_ROUND = "A round keeps its data and settings, so after changing them start a new one with `fedsurv run`."
+
+
+class RoundFailed(FedsurvError):
+    """The round has been closed as failed. The sites keep their work and their last good models."""
+
+
+def _settings(study: Study) -> dict[str, Any]:
+    return study.model_dump(mode="json", exclude=set(StudyOperation.model_fields))
+
+
+def open_round(exchange: Exchange, study: Study) -> Opening:
+    """Claim the next number. Of two coordinators that try at once, the store lets one have it."""
+    number = max(exchange.rounds(), default=0)
+    while True:
+        number += 1
+        opening = Opening(
+            round=number,
+            nonce=secrets.token_hex(16),
+            started=time.time(),
+            study=_settings(study),
+            version=VERSION,
+        )
+        with suppress(KeyTaken):
+            exchange.post(exchange.opening_key(number), opening)
+            return opening
+
+
+def check_resumable(opening: Opening, study: Study) -> None:
+    now = _settings(study)
+    changed = [f"`{key}`" for key in now if now[key] != opening.study.get(key)]
+    changed += ["version of fedsurv"] * (opening.version != VERSION)
+    if changed:
+        raise InputError(
+            f"Round {opening.round} began with another {', '.join(changed)}, and a round never changes. "
+            "Start a new one with `fedsurv run`."
+        )
+
+
+@dataclass(frozen=True)
+class Conductor:
+    study: Study
+    exchange: Exchange
+    opening: Opening
+    crew: Crew
+    perform: Perform
+    process: Process
+
+    def run(self) -> dict[str, Any]:
+        """Finish the round, or go on with it where it stopped, and return its results."""
+        if results := read_results(self.exchange, self.opening.round):
+            return results
+        check_resumable(self.opening, self.study)
+        deadline = time.monotonic() + self.study.deadline
+        call = self._take_over()
+        restarts = {site: list(RESTART_PAUSES) for site in call.participants}
+        starting = call.participants
+        try:
+            while True:
+                for site in starting:
+                    self.crew.start(site, self.opening.round, call.attempt)
+                try:
+                    return self._attempt(call)
+                except SitesFailed as failure:
+                    faults = failure.faults
+                self.crew.dismiss([site for site, fault in faults.items() if fault.kind == "absent"])
+                starting = tuple(s for s, fault in faults.items() if fault.kind == "crashed" and restarts[s])
+                lost = {site: fault for site, fault in faults.items() if site not in starting}
+                if len(call.participants) - len(lost) < self._quorum:
+                    raise self._fail(call, faults, self._no_quorum(call.left_out | faults))
+                for site in faults:
+                    progress.warning(
+                        "%s %s",
+                        faults[site].reason,
+                        "Trying it again." if site in starting else "Going on without it.",
+                    )
+                time.sleep(max((restarts[site].pop(0) for site in starting), default=0))
+                # The others have been kept waiting, so a round that loses a site gets its time anew.
+                deadline = time.monotonic() + self.study.deadline if lost else deadline
+                previous, call = call, self._next_call(call, starting, lost, deadline - time.monotonic())
+                self._close(previous, "continued", faults=faults)
+        except (RoundFailed, TakenOver):
+            raise
+        except FedsurvError as error:
+            raise self._fail(call, {}, f"{error}\n{NEW_ROUND}") from None
+        except BaseException as error:
+            self._fail(
+                call, {}, f"{type(error).__name__}: {error}" if isinstance(error, Exception) else INTERRUPTED
+            )
+            raise
+
+    @property
+    def _quorum(self) -> int:
+        return min(self.study.quorum or len(self.study.sites), len(self.study.sites))
+
+    def _keys(self, call: Call) -> Keys:
+        return self.exchange.keys(self.opening.round, call.attempt)
+
+    def _take_over(self) -> Call:
+        """Close what an earlier coordinator left open, which stops it and its sites, and call every site."""
+        attempts = self.exchange.attempts(self.opening.round)
+        for call, closing in attempts:
+            if closing is None:
+                with suppress(TakenOver):
+                    self._close(call, "failed", error=INTERRUPTED)
+        tries = dict.fromkeys(self.study.sites, 1)
+        for _, closing in attempts:
+            for site, fault in closing.faults.items() if closing else ():
+                tries[site] += fault.kind != "held"
+        sites = tuple(sorted(self.study.sites))
+        return self._call(len(attempts) + 1, sites, {}, tries, self.study.deadline)
+
+    def _next_call(
+        self, call: Call, restarted: tuple[str, ...], lost: dict[str, Fault], deadline: float
+    ) -> Call:
+        participants = tuple(site for site in call.participants if site not in lost)
+        tries = {site: count + (site in restarted) for site, count in call.tries.items()}
+        return self._call(call.attempt + 1, participants, call.left_out | lost, tries, deadline)
+
+    def _call(
+        self,
+        attempt: int,
+        sites: tuple[str, ...],
+        left_out: dict[str, Fault],
+        tries: dict[str, int],
+        deadline: float,
+    ) -> Call:
+        call = Call(
+            attempt=attempt,
+            participants=sites,
+            left_out=left_out,
+            tries=tries,
+            deadline=deadline,
+            coordinator=self.process,
+        )
+        self._claim(self._keys(call).call, call)
+        return call
+
+    def _attempt(self, call: Call) -> dict[str, Any]:
+        keys, opening = self._keys(call), self.opening
+        pool = ThreadPoolExecutor(STORE_THREADS)
+        try:
+            transport = StoreTransport(self.exchange, keys, call, self.crew, self.perform, pool, self._quorum)
+            results = run_round(Sites(self.study, transport, call.participants, opening.round, opening.nonce))
+            unchanged = tuple(
+                sorted(site for site, receipt in transport.finish().items() if receipt.unchanged_cohort)
+            )
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        results |= {
+            "started": _iso(opening.started),
+            "finished": _iso(time.time()),
+            "unchanged_cohort": list(unchanged),
+            "hashes": {f"{site}: replies": digest for site, digest in transport.digests().items()},
+        }
+        progress.info("report")
+        self.perform("report", "report", partial(self._store_results, keys, results))
+        self._close(call, "completed", unchanged_cohort=unchanged)
+        return results
+
+    def _store_results(self, keys: Keys, results: dict[str, Any]) -> None:
+        from federation.report.render import render_report
+
+        text = json.dumps(results, indent=2, ensure_ascii=False, allow_nan=False)
+        for name, data in {"results.json": text.encode(), **render_report(json.loads(text))}.items():
+            self.exchange.put(keys.results + name, data)
+
+    def _no_quorum(self, faults: Mapping[str, Fault]) -> str:
+        needed = "every site" if self._quorum == len(self.study.sites) else f"{self._quorum} sites"
+        lines = [f"Round {self.opening.round} needs {needed}, and lacks {', '.join(sorted(faults))}."]
+        lines += [fault.reason for fault in faults.values()]
+        return "\n".join([*lines, "When that is mended, `fedsurv retry` finishes the round."])
+
+    def _fail(self, call: Call, faults: dict[str, Fault], error: str) -> RoundFailed:
+        # If the store is what failed, `status` still finds the round interrupted.
+        with suppress(StoreError, TakenOver):
+            self._close(call, "failed", error=error, faults=faults)
+        return RoundFailed(error)
+
+    def _close(self, call: Call, state: Literal["completed", "failed", "continued"], **details: Any) -> None:
+        self._claim(self._keys(call).closing, Closing(state=state, finished=time.time(), **details))
+
+    def _claim(self, key: str, notice: Call | Closing) -> None:
+        try:
+            self.exchange.post(key, notice)
+        except KeyTaken:
+            raise TakenOver(f"Another process has taken over round {self.opening.round}.") from None
+
+
+def _iso(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="seconds")

@@ -1,0 +1,121 @@
+"""A study's rounds and their states, read from the store alone."""
+
+import json
+import os
+import socket
+from collections.abc import Callable
+from typing import Any, Literal
+
+import psutil
+from pydantic import BaseModel
+
+from federation.errors import InputError
+from tasks.exchange import Exchange
+from tasks.notices import Call, Closing, Process
+
+INTERRUPTED = "The coordinator stopped before the round was over."
+
+
+class SiteStatus(BaseModel):
+    state: Literal["running", "held", "completed", "waiting", "failed", "absent"]
+    """A `waiting` site did nothing wrong in a round that failed, and keeps its work for the retry."""
+    attempts: int
+    note: str = ""
+
+
+class RoundStatus(BaseModel):
+    round: int
+    state: Literal["running", "completed", "failed"]
+    sites: dict[str, SiteStatus]
+    started: float
+    finished: float | None = None
+    error: str = ""
+
+
+def this_process(flow_run: str) -> Process:
+    return Process(
+        flow_run=flow_run, host=socket.gethostname(), pid=os.getpid(), created=psutil.Process().create_time()
+    )
+
+
+def has_died(process: Process) -> bool | None:
+    """None for a process on another machine, which only Prefect can tell about."""
+    if process.host != socket.gethostname():
+        return None
+    try:
+        found = psutil.Process(process.pid)
+        return abs(found.create_time() - process.created) > 2 or found.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def round_status(exchange: Exchange, round: int, coordinator_gone: Callable[[Call], bool]) -> RoundStatus:
+    opening = exchange.opening(round)
+    if opening is None:
+        raise InputError(f"Study {exchange.layout.study} has no round {round}; `fedsurv rounds` lists them.")
+    attempts = exchange.attempts(round)
+    if not attempts:
+        sites = {name: SiteStatus(state="waiting", attempts=1) for name in opening.study["sites"]}
+        return RoundStatus(
+            round=round, state="failed", sites=sites, started=opening.started, error=INTERRUPTED
+        )
+    call, closing = attempts[-1]
+    if closing is None and coordinator_gone(call):
+        # It may have closed the attempt just before it ended.
+        closing = exchange.read(Closing, exchange.keys(round, call.attempt).closing) or Closing(
+            state="failed", finished=opening.started, error=INTERRUPTED
+        )
+    sites = {name: _site_status(exchange, round, call, closing, name) for name in sorted(call.tries)}
+    if closing is None or closing.state == "continued":
+        return RoundStatus(round=round, state="running", sites=sites, started=opening.started)
+    return RoundStatus(
+        round=round,
+        state=closing.state,
+        sites=sites,
+        started=opening.started,
+        finished=closing.finished if closing.finished > opening.started else None,
+        error=closing.error,
+    )
+
+
+def _site_status(
+    exchange: Exchange, round: int, call: Call, closing: Closing | None, name: str
+) -> SiteStatus:
+    status = SiteStatus(state="running", attempts=call.tries[name])
+    if name in call.left_out:
+        status.state, status.note = "absent", call.left_out[name].reason
+    elif closing is None:
+        sent = exchange.list_keys(exchange.keys(round, call.attempt).outbox(name))
+        if exchange.keys(round, call.attempt).fault(name) in sent:
+            status.state = "failed"
+        elif any(key.endswith(".held") and key.removesuffix(".held") not in sent for key in sent):
+            status.state, status.note = "held", "A release awaits its steward's approval."
+    elif fault := closing.faults.get(name):
+        status.state, status.note = "failed" if fault.kind == "crashed" else fault.kind, fault.reason
+    elif closing.state == "completed":
+        status.state = "completed"
+        status.note = unchanged_note(name) if name in closing.unchanged_cohort else ""
+    else:
+        status.state = "waiting"
+    return status
+
+
+def unchanged_note(site: str) -> str:
+    return (
+        f"Site {site} answered for the patients of its last release: its data have changed, but in fewer "
+        "patients than its policy's `min_change`."
+    )
+
+
+def completed_files(exchange: Exchange, round: int) -> str | None:
+    """The prefix of the round's results.json and report, if the round has completed."""
+    for call, closing in exchange.attempts(round)[-1:]:
+        if closing and closing.state == "completed":
+            return exchange.keys(round, call.attempt).results
+    return None
+
+
+def read_results(exchange: Exchange, round: int) -> dict[str, Any] | None:
+    prefix = completed_files(exchange, round)
+    data = exchange.get(f"{prefix}results.json") if prefix else None
+    return None if data is None else json.loads(data)

@@ -1,0 +1,1 @@
+"""A site's side of a round: its private folder, and the work on each request."""

@@ -1,0 +1,49 @@
+"""Saves a restarted site from running a round's earlier steps again.
+
+The file is the site's own, in its private folder, and is the only thing that fedsurv ever unpickles. It is
+disposable: without it, the site replays the requests.
+"""
+
+import pickle
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import cloudpickle
+
+from federation.protocol.gate import VERSION, Gate
+from tasks.files import replacing
+
+WORK_PER_SAVE = 10
+"""A checkpoint is due after work that took this many times as long as saving the last one."""
+
+
+class Checkpoint:
+    def __init__(self, path: Path, gate: Gate) -> None:
+        self.done: set[str] = set()
+        """The hashes of the requests whose effects the gate holds."""
+        self._path, self._gate = path, gate
+        self._unsaved = 0.0
+        self._cost = 0.05
+        self._conditions = (VERSION, gate.site.cohort.fingerprint, gate.site.policy, gate.site.confirmed)
+        # A missing, damaged or outdated pickle can raise nearly anything, and replaying is always safe.
+        with suppress(Exception):
+            conditions, done, memory, models = pickle.loads(path.read_bytes())
+            if conditions == self._conditions:
+                self.done = done
+                gate.site.memory.update(memory)
+                gate.models.update(models)
+
+    def add(self, request_hash: str, seconds: float) -> None:
+        self.done.add(request_hash)
+        self._unsaved += seconds
+        if self._unsaved > WORK_PER_SAVE * self._cost:
+            self.save()
+
+    def save(self) -> None:
+        if not self._unsaved:
+            return
+        started = time.monotonic()
+        with suppress(OSError, TypeError, pickle.PicklingError), replacing(self._path) as file:
+            cloudpickle.dump((self._conditions, self.done, self._gate.site.memory, self._gate.models), file)
+        self._unsaved, self._cost = 0.0, max(self._cost, time.monotonic() - started)

@@ -1,0 +1,186 @@
+"""Which patients a site answers from.
+
+Two releases that differ by a few patients would expose those patients to anyone who compares them. So a
+round keeps the cohort that it began with, and a site moves to a new cohort only once enough has changed.
+"""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, get_type_hints
+
+import numpy as np
+from pydantic import BaseModel, TypeAdapter
+
+from federation.errors import InputError
+from federation.protocol.envelopes import content_hash
+from federation.study.alignment import read_cohort
+from federation.study.cohort import Cohort, hash_rows
+from federation.study.inputs import Inputs
+from federation.study.operation import SiteOperation
+from tasks.files import replacing, write_file
+from tasks.site.folder import RoundFolder, SiteFolder
+
+_NOT_MAPPING = {*SiteOperation.model_fields, "study", "data", "path", "policy", "confirmed"}
+_TYPES = {field.name: get_type_hints(Cohort)[field.name] for field in dataclasses.fields(Cohort)}
+_ARRAYS = [name for name, kind in _TYPES.items() if kind is np.ndarray]
+
+
+class CohortMoved(OSError):
+    """An overlapping round released from another cohort after this one had chosen. Choosing again helps."""
+
+
+class _Pin(BaseModel):
+    """Names a snapshot: the one that a round uses, or the one of the site's last release."""
+
+    format: Literal[1] = 1
+    snapshot: str
+    unchanged: bool = False
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    cohort: Cohort
+    inputs: Inputs
+    basis: str
+    """Identifies the dictionary, mapping and columns. Cohorts on one basis differ only in their patients."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.basis[:16]}-{self.cohort.fingerprint[:32]}"
+
+    def save(self, path: Path) -> None:
+        fields = {
+            name: TypeAdapter(kind).dump_python(getattr(self.cohort, name), mode="json")
+            for name, kind in _TYPES.items()
+            if name not in _ARRAYS
+        }
+        header = {"format": 1, "basis": self.basis, "inputs": self.inputs.model_dump_json(), "cohort": fields}
+        arrays: dict[str, Any] = {name: getattr(self.cohort, name) for name in _ARRAYS}
+        with replacing(path) as file:
+            np.savez(file, header=np.frombuffer(json.dumps(header).encode(), dtype=np.uint8), **arrays)
+
+    @classmethod
+    def load(cls, path: Path) -> "Snapshot":
+        with np.load(path) as saved:
+            header = json.loads(saved["header"].tobytes())
+            arrays = {name: saved[name] for name in _ARRAYS}
+        fields = {name: TypeAdapter(_TYPES[name]).validate_python(v) for name, v in header["cohort"].items()}
+        return cls(Cohort(**arrays, **fields), Inputs.model_validate_json(header["inputs"]), header["basis"])
+
+
+def unmatched(hashes: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Marks the rows left over when equal hashes are paired one to one with those of `among`."""
+    order = np.argsort(hashes, kind="stable")
+    mine, theirs = hashes[order], np.sort(among)
+    repeat = np.arange(len(mine)) - np.searchsorted(mine, mine)
+    partners = np.searchsorted(theirs, mine, side="right") - np.searchsorted(theirs, mine)
+    left_over = np.empty(len(mine), dtype=bool)
+    left_over[order] = repeat >= partners
+    return left_over
+
+
+def patients_differing(first: np.ndarray, second: np.ndarray) -> int:
+    """A corrected record is one row gone and one row new, so the larger side counts, not their sum."""
+    return int(max(unmatched(first, second).sum(), unmatched(second, first).sum()))
+
+
+def without_few_newcomers(new: Cohort, old: Cohort, min_change: int) -> Cohort:
+    """`new`, whose columns or their meaning differ from `old`'s, less its new patients if they are few.
+
+    Patients are recognised by the columns that the change has left as they were.
+    """
+    pairs = [(new.time, old.time), (new.event, old.event)]
+    pairs += [(new.column(name), old.column(name)) for name in new.features if name in old.features]
+    stable = [pair for pair in pairs if patients_differing(*(hash_rows([c]) for c in pair)) < min_change]
+    if not stable:
+        return new
+    now, before = (hash_rows(columns) for columns in zip(*stable, strict=True))
+    newcomers = unmatched(now, before)
+    # A corrected record looks like a newcomer, so leaving them out helps only if more came than went.
+    if not unmatched(before, now).sum() < newcomers.sum() < min_change:
+        return new
+    kept: dict[str, Any] = {name: np.asfortranarray(getattr(new, name)[~newcomers]) for name in _ARRAYS}
+    return dataclasses.replace(new, **kept)
+
+
+class CohortChoice:
+    """The cohort for one round. It binds the site only from `commit`, just before the first release."""
+
+    def __init__(self, site: SiteFolder, round: RoundFolder) -> None:
+        self._site, self._round = site, round
+        self._folder = site.path / "cohorts"
+        self._last = self._folder / "last.json"
+        self._committed = round.pin.exists()
+        if pin := _read_pin(round.pin):
+            self.snapshot, self.unchanged = self._pinned(pin), pin.unchanged
+            return
+        current = self._read_current()
+        with site.records.lock():
+            self._seen = _read_pin(self._last)
+            self.snapshot = self._choose(current)
+        self.unchanged = self.snapshot.name != current.name
+        """Whether some of the data file's changes are being kept back."""
+
+    def commit(self) -> None:
+        if self._committed:
+            return
+        name, cohort = self.snapshot.name, self.snapshot.cohort
+        with self._site.records.lock():
+            if _read_pin(self._last) not in (self._seen, _Pin(snapshot=name)):
+                raise CohortMoved
+            if not self._path(name).exists():
+                self.snapshot.save(self._path(name))
+                with replacing(self._folder / f"{name}.rows.npy") as file:
+                    np.save(file, cohort.row_hashes)
+            write_file(self._last, _Pin(snapshot=name).model_dump_json().encode())
+            pin = _Pin(snapshot=name, unchanged=self.unchanged)
+            write_file(self._round.pin, pin.model_dump_json().encode())
+            # Copies of patients' rows are kept no longer than some round can need them.
+            pins = filter(None, (_read_pin(round.pin) for round in self._site.unfinished_rounds()))
+            needed = {self._path(pin.snapshot) for pin in pins} | {self._path(name)}
+            for path in set(self._folder.glob("*.npz")) - needed:
+                path.unlink()
+        self._committed = True
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.npz"
+
+    def _pinned(self, pin: _Pin) -> Snapshot:
+        if not self._path(pin.snapshot).exists():
+            raise InputError(
+                f"Site {self._site.name} no longer keeps the cohort that it began this round with; "
+                "start a new round with `fedsurv run`."
+            )
+        return Snapshot.load(self._path(pin.snapshot))
+
+    def _read_current(self) -> Snapshot:
+        file, study = self._site.file, self._site.study
+        cohort, inputs = read_cohort(file, study)
+        basis = [
+            file.model_dump(mode="json", exclude=_NOT_MAPPING),
+            study.model_dump(mode="json", include={"outcome", "time_unit"}),
+            {name: feature.model_dump(mode="json") for name, feature in cohort.features.items()},
+        ]
+        return Snapshot(cohort, inputs, content_hash(json.dumps(basis, sort_keys=True).encode()))
+
+    def _choose(self, current: Snapshot) -> Snapshot:
+        min_change = self._site.file.policy.min_change
+        if self._seen is None or min_change <= 1:
+            return current
+        last = self._pinned(self._seen)
+        if last.basis != current.basis:
+            cohort = without_few_newcomers(current.cohort, last.cohort, min_change)
+            return dataclasses.replace(current, cohort=cohort)
+        # Every earlier release counts: going back to nearly an old cohort would expose the difference too.
+        released = (np.load(path) for path in self._folder.glob(f"{current.basis[:16]}-*.rows.npy"))
+        differences = [patients_differing(current.cohort.row_hashes, rows) for rows in released]
+        if last.name == current.name or any(0 < count < min_change for count in differences):
+            # The inputs may still be newer, and the rest of the last cohort (its exclusions) must not be.
+            return dataclasses.replace(last, inputs=current.inputs)
+        return current
+
+
+def _read_pin(path: Path) -> _Pin | None:
+    return _Pin.model_validate_json(path.read_bytes()) if path.exists() else None

@@ -1,0 +1,136 @@
+"""A site's work on the requests of one attempt."""
+
+import shutil
+import time
+
+from federation.errors import ProtocolError
+from federation.protocol.envelopes import content_hash
+from federation.protocol.gate import Draft, Gate, Question
+from federation.protocol.messages import Nothing
+from federation.protocol.site import Site
+from federation.protocol.steps import Stage, Step
+from federation.round import allowed_steps
+from tasks.exchange import Exchange, Keys
+from tasks.files import write_file
+from tasks.notices import Call, Delivery, Opening, Receipt
+from tasks.site.checkpoint import Checkpoint
+from tasks.site.cohorts import CohortChoice
+from tasks.site.folder import SiteFolder
+from tasks.site.hold import Hold
+from tasks.site.inbox import AttemptOver, Inbox
+
+
+class Desk:
+    """Every reply is logged, then kept in the round's folder, and only then sent.
+
+    A kept reply is sent again as it is, so a request never gets two different answers, and a mask never
+    covers two different values.
+    """
+
+    def __init__(
+        self, folder: SiteFolder, exchange: Exchange, keys: Keys, opening: Opening, call: Call, inbox: Inbox
+    ) -> None:
+        self._exchange, self._keys, self._inbox = exchange, keys, inbox
+        self._expected = (opening.round, opening.nonce, call.participants)
+        self._round = folder.round(opening)
+        self._name = folder.name
+        file, study = folder.file, folder.study
+        folder.check_allowed()
+        self._choice = CohortChoice(folder, self._round)
+        site = Site(
+            file.name,
+            study,
+            self._choice.snapshot.cohort,
+            self._choice.snapshot.inputs,
+            policy=file.policy,
+            secret=folder.secret(),
+            confirmed=frozenset(file.confirmed),
+            records=folder.records,
+        )
+        allowed = tuple(study.analyses) if file.analyses is None else file.analyses
+        self._gate = Gate(site, allowed_steps(allowed))
+        self._hold = Hold(folder, self._round) if file.hold else None
+        # With other participants every request differs, and so does what they leave in memory.
+        company = content_hash(repr(call.participants).encode())[:16]
+        self._checkpoint = Checkpoint(self._round.work / f"checkpoint-{company}", self._gate)
+        self._pending: tuple[Delivery, Question] | None = None
+        self._interrupted = False
+
+    @property
+    def next_step(self) -> Step | None:
+        return self._pending[1].step if self._pending else None
+
+    def work(self, analysis: str, stage: Stage) -> None:
+        """Answer requests for as long as they belong to this stage of this analysis: a fit asks dozens."""
+        try:
+            self._pending = self._pending or self._next_question()
+            while self._pending and (self._pending[1].step.analysis, self._pending[1].step.stage) == (
+                analysis,
+                stage,
+            ):
+                self._handle(*self._pending)
+                self._pending = None
+                self._pending = self._next_question()
+        except AttemptOver:
+            # A held request has already changed the memory, so a checkpoint now would be ahead of itself.
+            if not self._pending:
+                self._checkpoint.save()
+            self._pending, self._interrupted = None, True
+
+    def finish(self) -> None:
+        """Set the models aside for when the round completes, and say so."""
+        if self._interrupted:
+            return
+        staging = self._round.work / "models"
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir()
+        for name, model in self._gate.models.items():
+            model.save(staging / name)
+        shutil.rmtree(self._round.models, ignore_errors=True)
+        staging.rename(self._round.models)
+        self._exchange.post(self._keys.receipt(self._name), Receipt(unchanged_cohort=self._choice.unchanged))
+
+    def _next_question(self) -> tuple[Delivery, Question] | None:
+        """The next request that needs any work, or None after the last."""
+        while (delivery := self._inbox.take()).request_hash is not None:
+            if delivery.reply_hash and delivery.request_hash in self._checkpoint.done:
+                continue
+            question = self._gate.read(self._inbox.request(delivery))
+            envelope = question.envelope
+            if (envelope.round, envelope.nonce, envelope.participants) != self._expected:
+                raise ProtocolError(f"Site {self._name} received a request of another round.")
+            if not (delivery.reply_hash and question.step.reusable):
+                return delivery, question
+        return None
+
+    def _handle(self, delivery: Delivery, question: Question) -> None:
+        path = self._round.work / "replies" / question.hash
+        kept = path.read_bytes() if path.exists() else None
+        if kept is not None and (question.hash in self._checkpoint.done or question.step.reusable):
+            reply, seconds = kept, 0.0
+        else:
+            started = time.monotonic()
+            draft = self._gate.draft(question)
+            reply, seconds = kept or draft.reply, time.monotonic() - started
+            if kept is None and not delivery.reply_hash:
+                self._release(draft)
+                write_file(path, reply)
+
+        if not delivery.reply_hash:
+            if kept is not None:
+                self._gate.log_again(question, kept)
+            self._exchange.put(self._keys.reply(self._name, question.hash), reply)
+        elif delivery.reply_hash != content_hash(reply):
+            raise ProtocolError(
+                f"Site {self._name} cannot repeat its earlier reply to {question.step.name}: its private "
+                "folder or secret has changed. Start a new round with `fedsurv run`."
+            )
+        self._checkpoint.add(question.hash, seconds)
+
+    def _release(self, draft: Draft) -> None:
+        if (hold := self._hold) and not hold.allows(draft):
+            release = hold.submit(draft)
+            self._exchange.post(self._keys.held(self._name, draft.question.hash), Nothing())
+            self._inbox.wait_for(lambda: hold.is_approved(release))
+        self._choice.commit()
+        self._gate.release(draft)

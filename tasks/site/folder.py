@@ -1,0 +1,110 @@
+"""A site's private folder for one study. Only its owner can enter it, and nothing in it is ever sent."""
+
+import hashlib
+import os
+import secrets
+import shutil
+import traceback
+from datetime import UTC, datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from federation.errors import FedsurvError, InputError, PolicyError
+from federation.study.files import SiteFile, load_site_file, load_study
+from tasks.exchange import Exchange
+from tasks.files import publish, read_folder, write_file
+from tasks.notices import Opening
+from tasks.site.records import FolderRecords
+
+SECRET_VARIABLE = "FEDSURV_SITE_SECRET"
+MIN_SECRET_LENGTH = 16
+
+
+class RoundFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.number = int(path.name.partition("-")[0])
+        self.lock = FileLock(path / "lock")
+        self.pin = path / "cohort.json"
+        self.models = path / "models"
+        self.work = path / "work"
+        """What only an unfinished round needs: its sent replies, checkpoints and held releases."""
+
+
+class SiteFolder:
+    def __init__(self, site_path: Path) -> None:
+        self.file: SiteFile = load_site_file(site_path)
+        self.study = load_study(self.file.study)
+        self.name = self.file.name
+        self._base = site_path.absolute().parent / self.file.state / self.name
+        self.path = self._base / self.study.name
+        self.output = site_path.parent / self.file.output if self.file.output else self.path / "models"
+        self.error_log = self.path / "errors.log"
+        self.records = FolderRecords(self.path)
+
+    def check_allowed(self) -> None:
+        if self.file.studies is not None and self.study.name not in self.file.studies:
+            raise PolicyError(
+                f"Site {self.name} does not allow study {self.study.name}; add it to `studies`."
+            )
+        if self.name not in self.study.sites:
+            raise InputError(f"Site {self.name} is not among the `sites` of its study file.")
+
+    def create(self) -> None:
+        self._base.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._base.chmod(0o700)
+        self.path.mkdir(mode=0o700, exist_ok=True)
+        # Keeps the folder out of a repository that holds the study and site files.
+        (self._base / ".gitignore").write_text("*\n")
+
+    def secret(self) -> bytes:
+        text = os.environ.get(SECRET_VARIABLE)
+        if text is None:
+            path = self.path / "secret"
+            with self.records.lock():
+                if not path.exists():
+                    write_file(path, secrets.token_hex(32).encode())
+                    path.chmod(0o600)
+            text = path.read_text().strip()
+        if len(text) < MIN_SECRET_LENGTH:
+            raise InputError(
+                f"Site {self.name}: its secret is shorter than {MIN_SECRET_LENGTH} characters; "
+                f"set {SECRET_VARIABLE} to a longer one."
+            )
+        return hashlib.sha256(text.encode()).digest()
+
+    def round(self, opening: Opening) -> RoundFolder:
+        return RoundFolder(self.path / "rounds" / f"{opening.round:06d}-{opening.nonce}")
+
+    def unfinished_rounds(self) -> list[RoundFolder]:
+        return [RoundFolder(work.parent) for work in sorted(self.path.glob("rounds/*/work"))]
+
+    def publish(self, opening: Opening) -> None:
+        """Put a completed round's models in use, and drop the work of rounds that it has superseded."""
+        completed = self.round(opening)
+        publish(self.output, read_folder(completed.models), opening.started)
+        for other in self.unfinished_rounds():
+            if other.number < completed.number:
+                try:
+                    with other.lock.acquire(blocking=False):
+                        shutil.rmtree(other.work, ignore_errors=True)
+                except Timeout:
+                    continue
+        shutil.rmtree(completed.work, ignore_errors=True)
+
+    def publish_missed(self, exchange: Exchange) -> None:
+        """Publish any round that completed while the site was down."""
+        for round in self.unfinished_rounds():
+            opening = exchange.opening(round.number) if round.models.exists() else None
+            if opening and self.round(opening).path == round.path:
+                call, closing = exchange.attempts(opening.round)[-1]
+                if closing and closing.state == "completed" and self.name in call.participants:
+                    self.publish(opening)
+
+    def record_error(self, error: BaseException) -> None:
+        """Keep what may not leave the site: the traceback, and the rows or cells at fault."""
+        private = error.private if isinstance(error, FedsurvError) else ""
+        with self.error_log.open("a", encoding="utf-8") as log:
+            print(f"--- {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC", file=log)
+            print("".join(traceback.format_exception(error)) + private, file=log)
