@@ -16,25 +16,35 @@ MAX_CAVEATS = 3
 
 def section(results: Results) -> Section:
     found = results.overall("causal", CausalResults)
-    assumption = (
+    # Sources that were left out have a table of their own.
+    left_out = {name: f"{site.left_out}." for name, site in found.sites.items() if site.left_out}
+    notes = [note.replace("`", "") for note in found.notes if not note.endswith(tuple(left_out.values()))]
+    notes.sort(key=lambda note: f"Site {found.target}:" not in note)
+    caveats = [
         f"The effect of {found.treatment} is causal only if nothing but the declared confounders influences "
-        "both treatment and outcome. The data cannot show that."
-    )
-    notes = [note.replace("`", "") for note in found.notes]
-    more = [f"{counted(len(notes) - MAX_CAVEATS, 'more caution')} on the causal estimate: see its section."]
+        "both treatment and outcome. The data cannot show that.",
+        *(
+            [f"Left out of the causal estimate: {listed(left_out)}. Its section says why."]
+            if left_out
+            else []
+        ),
+        *notes[:MAX_CAVEATS],
+    ]
+    if further := notes[MAX_CAVEATS:]:
+        caveats.append(f"The causal section ends with {counted(len(further), 'more caution')}.")
     return Section(
         "Causal survival curves",
         [
             _estimates(results, found),
             Heading("Weights and diagnostics"),
             *_diagnostics(found),
-            *map(Text, notes[MAX_CAVEATS:]),
+            *map(Text, further),
         ],
         methods=_methods(results, found),
         released="From the target, covariate means and a smooth outcome model; from each site, sums and "
         "cross-products on a coarse time grid, and diagnostics.",
         answer=_answer(results, found),
-        caveats=[assumption, *notes[:MAX_CAVEATS], *(more if notes[MAX_CAVEATS:] else [])],
+        caveats=caveats,
     )
 
 
@@ -67,6 +77,9 @@ def _answer(results: Results, found: CausalResults) -> Answer:
         f"It is {shares[0]} with {treated} and {shares[1]} with {control}: "
         f"a difference, in percentage points with a 95% interval, of {_points(federated, time)}."
     ]
+    band = zip(federated.band_lower or (), federated.band_upper or (), strict=True)
+    if (lower > 0 or upper < 0) and all(low <= 0 <= high for low, high in band):
+        details.append("Taken over all times at once, the curves could still be the same.")
     lent = 1 - found.sites[found.target].weight
     narrowed = 1 - (upper - lower) / (upper_alone - lower_alone) if upper_alone > lower_alone else 0
     if lent < NO_WEIGHT:
@@ -89,8 +102,8 @@ def _answer(results: Results, found: CausalResults) -> Answer:
 def _estimates(results: Results, found: CausalResults) -> Table:
     unit = results.study.time_unit
     measures: dict[Estimand, tuple[str, float, int]] = {
-        "survival_treated": (f"Survival with {found.treated}, %", 100, 1),
-        "survival_control": (f"Survival with {found.control}, %", 100, 1),
+        "survival_treated": (f"Survival with {found.treatment} = {found.treated}, %", 100, 1),
+        "survival_control": (f"Survival with {found.treatment} = {found.control}, %", 100, 1),
         "difference": ("Difference, percentage points", 100, 1),
         "ratio": ("Ratio", 1, 2),
         "rmst_difference": (f"Difference in restricted mean, {unit}", 1, 1 if found.times[-1] > 20 else 2),
@@ -133,7 +146,7 @@ def _diagnostics(found: CausalResults) -> Iterator[Block]:
         found.sites.items(), key=lambda item: (item[1].role != "target", -item[1].weight)
     ):
         if (checks := site.diagnostics) is None:
-            left_out.append([name, site.left_out or NO_FIGURE])
+            left_out.append([name, (site.left_out or NO_FIGURE).replace("`", "")])
             continue
         gaps = site.discrepancy_treated, site.discrepancy_control
         sizes = checks.treated.effective_size, checks.control.effective_size

@@ -88,7 +88,7 @@ def _combined(entries: Sequence[Entry]) -> Entry:
         weights, means, sds = np.array(numbers).T
         mean = np.average(means, weights=weights)
         sd = np.sqrt(np.average(sds**2 + (means - mean) ** 2, weights=weights))
-        digits = 2 - int(np.floor(np.log10(sd)))
+        digits = 1 - int(np.floor(np.log10(sd / 2)))
         mean, sd = round(float(mean), digits), round(float(sd), digits)
     return Entry(
         patients=sum(entry.patients for entry in entries),

@@ -82,7 +82,8 @@ def _survival(results: Results, sites: Sites, description: Description) -> Itera
     curves = {name: site.curve for name, site in sites.items() if site.curve}
     note = (
         "The band is a pointwise 95% interval. Curves are drawn from rounded counts in time intervals, "
-        "and each stops when few patients remain. Numbers at risk are approximate."
+        "and each stops when few patients remain. Numbers at risk are approximate, "
+        "and leave out a site once its curve has stopped."
     )
     if left_out := [name for name in sites if name not in description.curve_sites]:
         note += f" The overall curve leaves out {counted(len(left_out), 'small site')}."

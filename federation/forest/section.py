@@ -27,7 +27,8 @@ def section(results: Results) -> Section:
         [*blocks, Heading("Exchange of trees"), _exchange(sites)],
         methods=f"{_methods(results, sites)} {assessment.methods()}",
         released="Trees, which split at public thresholds and hold hazard ratios for groups of patients, but "
-        "no patient's time; counts of trees kept; accuracy summaries.",
+        "no patient's time; rounded counts and a coarse baseline hazard; counts of trees kept; "
+        "accuracy summaries.",
         answer=assessment.answer(),
         caveats=list(_caveats(sites)),
     )

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from federation.evaluation.results import Accuracy, Calibration, Candidate, Comparison
 from federation.report.blocks import Answer, Block, Figure, Sheet, Table, Text
 from federation.report.calibration import calibration_figure
-from federation.report.forest_plot import MAX_ROWS, forest_plot, limits
+from federation.report.estimates import Estimate, level, mean_difference, mean_level
+from federation.report.forest_plot import MAX_ROWS, forest_plot
 from federation.report.results import Results
-from federation.report.verdict import pool_known, pooled_difference, verdict
-from federation.report.wording import NO_FIGURE, counted, fixed, interval, listed, percent
+from federation.report.verdict import verdict
+from federation.report.wording import NO_FIGURE, counted, fixed, listed, percent
 
 FEW_SITES = 5
 
@@ -37,14 +38,11 @@ class Assessment:
     def answer(self) -> Answer:
         headline, details = verdict(self.sites, self.model, self.metric)
         judged = {name: site.discrimination for name, site in self.sites.items()}
-        unknown = [name for name, item in judged.items() if item.difference is None]
-        if 0 < len(unknown) < len(judged):
-            details.append(f"It could not be judged at {listed(unknown, 4)}.")
         if all(item.local is None and item.federated is None for item in judged.values()):
             return Answer(headline, details)
         note = (
             f"The {self.metric} is the chance of ranking two patients correctly: 0.5 is a coin toss and 1 is "
-            "perfect. Lines are 95% intervals, and the diamond is the random-effects mean."
+            "perfect. Lines are 95% intervals, and diamonds are random-effects means."
         )
         if len(judged) > MAX_ROWS:
             note += f" Shown are the {MAX_ROWS} largest sites; the mean is over all."
@@ -91,15 +89,15 @@ class Assessment:
 
     def _heterogeneity(self) -> Iterator[Block]:
         judged = [site.discrimination for site in self.sites.values()]
-        gain = pooled_difference(judged)
-        level = pool_known((item.federated, item.se.get("federated")) for item in judged)
-        if not gain or not level or gain.sites < 2:
+        gains, levels = mean_difference(judged), mean_level(judged, "federated")
+        if not gains or not levels or gains.pooled.sites < 2:
             return
+        gain, accuracy = gains.pooled, levels.pooled
+        spreads = [f"{fixed(item.tau)} (I²\xa0=\xa0{percent(item.i_squared)})" for item in (accuracy, gain)]
         doubt = f" With only {gain.sites} sites these figures are rough." if gain.sites < FEW_SITES else ""
         yield Text(
             "Heterogeneity, as the standard deviation between sites beyond what chance explains, is "
-            f"{fixed(level.tau)} for the federated {self.metric} (I² = {percent(level.i_squared)}) and "
-            f"{fixed(gain.tau)} for the gain from federation (I² = {percent(gain.i_squared)}).{doubt}"
+            f"{spreads[0]} for the federated {self.metric} and {spreads[1]} for the gain.{doubt}"
         )
 
     def _by_site(self) -> Table:
@@ -109,17 +107,11 @@ class Assessment:
             for candidate in CANDIDATES
             if candidate in ("local", "federated") or any(candidate in item.se for item in judged.values())
         ]
-        rows = [
-            [name, *(interval(getattr(item, which), *limits(item, which) or (None, None)) for which in shown)]
-            for name, item in judged.items()
-        ]
-        means = [
-            pool_known((getattr(item, which), item.se.get(which)) for item in judged.values())
-            for which in shown
-        ]
+        rows = [[name, *(_written(level(item, which)) for which in shown)] for name, item in judged.items()]
         if len(rows) > 1:
-            cells = [interval(mean.estimate, mean.lower, mean.upper) if mean else NO_FIGURE for mean in means]
-            rows.append(["Random-effects mean", *cells])
+            rows.append(
+                ["Random-effects mean", *(_written(mean_level(judged.values(), which)) for which in shown)]
+            )
         note = f"{NO_FIGURE}: could not be estimated." if any(NO_FIGURE in row for row in rows) else ""
         if "external" in shown:
             note += (
@@ -157,24 +149,13 @@ class Assessment:
                     by_metric[metric].append(item)
         rows, values = [], []
         for metric, items in by_metric.items():
-            if gain := pooled_difference(items):
-                local, federated = (
-                    sum(getattr(item, which) for item in items) / len(items)
-                    for which in ("local", "federated")
-                )
-                difference = interval(gain.estimate, gain.lower, gain.upper, signed=True)
-                rows.append(
-                    [
-                        metric,
-                        str(gain.sites),
-                        fixed(local),
-                        fixed(federated),
-                        difference,
-                        percent(gain.i_squared),
-                    ]
-                )
-                figures = (local, federated, gain.estimate, gain.lower, gain.upper, gain.i_squared)
-                values.append([metric, gain.sites, *(round(figure, 4) for figure in figures)])
+            local, federated = mean_level(items, "local"), mean_level(items, "federated")
+            if local and federated and (gain := mean_difference(items)):
+                sites, i_squared = gain.pooled.sites, gain.pooled.i_squared
+                levels = fixed(local.value), fixed(federated.value)
+                rows.append([metric, str(sites), *levels, gain.written(signed=True), percent(i_squared)])
+                figures = (local.value, federated.value, gain.value, gain.lower, gain.upper, i_squared)
+                values.append([metric, sites, *(round(figure, 4) for figure in figures)])
         if not rows:
             return
         name = f"{self.analysis}-pooled"
@@ -183,8 +164,8 @@ class Assessment:
             f"Every measure of the {self.model}, over sites",
             ["Measure", "Sites", "Local", "Federated", "Difference (95% interval)", "I²"],
             rows,
-            "Local and federated are plain means over the sites that could estimate both. The difference is "
-            "the random-effects mean, which weighs precise sites more. A lower Brier score is better.",
+            "Random-effects means over the sites that could estimate both models. Each column weighs the "
+            "sites by its own precision, so the difference need not match. A lower Brier score is better.",
             sheet=Sheet(
                 name, ["metric", "sites", "local", "federated", "difference", "lower", "upper", "i2"], values
             ),
@@ -218,3 +199,7 @@ class Assessment:
                 if groups:
                     found[time][name] = groups
         return dict(sorted(found.items()))
+
+
+def _written(estimate: Estimate | None) -> str:
+    return estimate.written() if estimate else NO_FIGURE

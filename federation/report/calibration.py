@@ -13,7 +13,8 @@ from federation.report.forest_plot import COLOURS, POINTS
 from federation.report.results import Results
 
 MAX_HORIZONS = 3
-MAX_POINTS = 10
+MIN_POINTS, MAX_POINTS = 5, 10
+GROUPS_PER_POINT = 4
 
 BySite = Mapping[str, Mapping[Candidate, Calibration]]
 
@@ -85,10 +86,11 @@ def _all_sites(sites: BySite, results: Results) -> dict[Candidate, Calibration]:
 
 
 def _merged(groups: Calibration) -> tuple[np.ndarray, np.ndarray]:
-    """Predicted and observed risk in at most `MAX_POINTS` groups of about equal size."""
+    """Predicted and observed risk in a few larger groups of about equal size."""
     share = np.array(groups.share)
     middle = (np.cumsum(share) - share / 2) / share.sum()
-    point = np.unique((middle * MAX_POINTS).astype(int), return_inverse=True)[1]
+    points = np.clip(len(share) // GROUPS_PER_POINT, MIN_POINTS, MAX_POINTS)
+    point = np.unique((middle * points).astype(int), return_inverse=True)[1]
     predicted, observed = (
         np.bincount(point, share * values) / np.bincount(point, share)
         for values in (groups.predicted, groups.observed)
@@ -106,8 +108,8 @@ def _calibration(
     risks = ticks([0, *(float(np.max(values)) for values in points.values())])
     panel = Panel(canvas, *place, (0, risks[-1]), (0, risks[-1]))
     panel.title(title)
-    panel.x_axis("Predicted risk", risks, _risk)
-    panel.y_axis("Observed risk", risks, _risk)
+    panel.x_axis("Predicted risk (%)", risks, _risk)
+    panel.y_axis("Observed risk (%)", risks, _risk)
     panel.line([0, risks[-1]], [0, risks[-1]], GUIDE)
     for candidate, (predicted, observed) in points.items():
         panel.line(predicted, observed, Pen(COLOURS[candidate], 1.1))
@@ -127,7 +129,7 @@ def _decisions(
     benefits = ticks([0, everybody[0]], 4)
     panel = Panel(canvas, *place, (0, risks[-1]), (-0.15 * benefits[-1], benefits[-1]))
     panel.title(title)
-    panel.x_axis("Risk threshold", risks, _risk)
+    panel.x_axis("Risk threshold (%)", risks, _risk)
     panel.y_axis("Net benefit", benefits)
     panel.line([0, risks[-1]], 0, AXIS)
     drawn = [(everybody, GUIDE), *((curve, Pen(COLOURS[name], 1.3)) for name, (curve, _) in curves.items())]
@@ -136,4 +138,4 @@ def _decisions(
 
 
 def _risk(risk: float) -> str:
-    return f"{100 * risk:.3g}%"
+    return f"{100 * risk:.3g}"

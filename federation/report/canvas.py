@@ -64,7 +64,7 @@ AXIS, GRID, GUIDE = Pen(MUTED, 0.6), Pen(FAINT, 0.5), Pen(MUTED, 0.7, dashed=Tru
 
 
 class Canvas:
-    """Areas lie under lines, and lines under text. Marks of one style are drawn together."""
+    """From the bottom up: the grid, areas, lines, text. Marks of one style are drawn together."""
 
     def __init__(self, height: float) -> None:
         self.height = height

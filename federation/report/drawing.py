@@ -16,7 +16,7 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 from matplotlib.transforms import Affine2D
 
-from federation.report.canvas import WHITE, WIDTH, Canvas
+from federation.report.canvas import GRID, WHITE, WIDTH, Canvas
 
 PNG_DPI = 130
 
@@ -54,7 +54,9 @@ def _figure(canvas: Canvas) -> Figure:
     page = Affine2D().scale(1 / WIDTH, -1 / canvas.height).translate(0, 1) + figure.transFigure
     for fill, outlines in canvas.areas.items():
         path = Path.make_compound_path(*map(Path, outlines))
-        figure.add_artist(PathPatch(path, transform=page, facecolor=fill.colour, alpha=fill.opacity, lw=0))
+        figure.add_artist(
+            PathPatch(path, transform=page, facecolor=fill.colour, alpha=fill.opacity, lw=0, zorder=2)
+        )
     gap = np.full((1, 2), np.nan)
     for pen, lines in sorted(canvas.lines.items(), key=lambda item: (bool(item[0].marker), item[0].width)):
         x, y = np.concatenate([part for line in lines for part in (line, gap)]).T
@@ -65,6 +67,7 @@ def _figure(canvas: Canvas) -> Figure:
             color=pen.colour,
             linewidth=pen.width,
             linestyle="none" if pen.marker else "--" if pen.dashed else "-",
+            zorder=1 if pen == GRID else 3,
             solid_capstyle="butt",
             marker=pen.marker,
             markersize=pen.width,
@@ -86,6 +89,7 @@ def _figure(canvas: Canvas) -> Figure:
             verticalalignment="baseline",
             rotation=label.angle,
             rotation_mode="anchor",
+            zorder=4,
         )
         figure.add_artist(text)
     return figure

@@ -20,8 +20,10 @@ def importance_figure(
     shown = dict(ranked[:MAX_BARS])
     pitch, left = 13, min(max(map(text_width, shown)), 150) + 30
     canvas = Canvas(pitch * len(shown) + 36)
-    marks = ticks([0, *shown.values()], 6)
-    panel = Panel(canvas, left, 2, WIDTH - left - 40, pitch * len(shown) + 2, (marks[0], marks[-1]))
+    marks = ticks([0, max(0, *shown.values())], 6)
+    panel = Panel(
+        canvas, left, 2, WIDTH - left - 40, pitch * len(shown) + 2, (min(0, *shown.values()), marks[-1])
+    )
     panel.x_axis(measure, marks, write)
     for row, (feature, value) in enumerate(shown.items()):
         y = panel.top + pitch * (row + 0.5)

@@ -1,88 +1,80 @@
 """Did federation help? The answer in words, from each site's paired comparison."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 
-from federation.evaluation.pooling import Pooled, pool
 from federation.evaluation.results import Accuracy, Comparison
+from federation.report.estimates import Estimate, Mean, difference, mean_difference
 from federation.report.wording import counted, fixed, listed
 
 NEGLIGIBLE = 0.01
 """A gain in C or AUC that is surely below this counts as no help, rather than as unknown."""
 
 
-def pooled_difference(comparisons: Iterable[Comparison]) -> Pooled | None:
-    """Federated minus local, over the sites that could estimate it."""
-    return pool_known((item.difference, item.difference_se) for item in comparisons)
-
-
-def pool_known(estimates: Iterable[tuple[float | None, float | None]]) -> Pooled | None:
-    known = [(value, se) for value, se in estimates if value is not None and se is not None]
-    return pool(*zip(*known, strict=True)) if known else None
-
-
 def verdict(sites: Mapping[str, Accuracy], model: str, metric: str) -> tuple[str, list[str]]:
     """A headline, and the sentences that support it."""
     judged = {name: site.discrimination for name, site in sites.items()}
-    overall = pooled_difference(judged.values())
+    gains = {name: gain for name, item in judged.items() if (gain := difference(item))}
+    overall = mean_difference(judged.values())
     if overall is None:
-        return (
-            f"Whether federation helped the {model} cannot be told.",
-            ["No site could compare the federated model with its own."],
-        )
-    if all(item.difference in (None, 0) and not item.difference_se for item in judged.values()):
-        return (
-            f"Federation did not help the {model}: it changed nothing.",
-            [f"The federated model has the same {metric} as the local one wherever both were judged."],
-        )
+        headline = f"Whether federation helped the {model} cannot be told."
+        return headline, ["No site could compare the federated model with its own."]
+    unjudged = list(_unjudged({name: item for name, item in judged.items() if name not in gains}))
+    if set(gains.values()) == {Estimate(0, 0, 0)}:
+        same = f"The federated model has the same {metric} as the local one wherever both were judged."
+        return f"Federation did not help the {model}: it changed nothing.", [same, *unjudged]
 
-    better, worse = _clearly(judged, 1), _clearly(judged, -1)
-    change = "higher" if overall.estimate >= 0 else "lower"
-    where = f"Averaged over {overall.sites} sites" if overall.sites > 1 else "At the one site that could tell"
+    better = [name for name, gain in gains.items() if gain.lower > 0]
+    worse = [name for name, gain in gains.items() if gain.upper < 0]
+    where = f"Averaged over {len(gains)} sites" if len(gains) > 1 else f"At {listed(gains)}"
     details = [
-        f"{where}, the {metric} on held-out patients was {fixed(abs(overall.estimate))} {change} with "
-        f"federation than with a site's own data alone (95% interval for the difference "
-        f"{fixed(overall.lower, signed=True)} to {fixed(overall.upper, signed=True)})."
+        f"{where}, the {metric} on held-out patients was {fixed(abs(overall.value))} "
+        f"{'higher' if overall.value >= 0 else 'lower'} with federation than with a site's own data alone "
+        f"(95% interval {fixed(overall.lower, signed=True)} to {fixed(overall.upper, signed=True)})."
     ]
-    unclear = overall.sites - len(better) - len(worse)
-    if better or worse:
-        found = [
-            f"clearly {word} at {listed(names)}"
-            for word, names in (("better", better), ("worse", worse))
-            if names
-        ]
-        rest = f"; at {counted(unclear, 'other site')} the difference could be chance" if unclear else ""
-        details.append(f"It was {', and '.join(found)}{rest}.")
-    elif overall.sites > 1:
-        details.append("At no single site is the difference larger than chance could explain.")
-    if (brier := pooled_difference(map(last_brier, sites.values()))) and brier.lower > 0:
-        details.append(
-            f"Predicted risks were less accurate, though: the Brier score rose by {fixed(brier.estimate)}."
-        )
-    return _headline(overall, model, better, worse), details
+    if len(gains) > 1:
+        details.append(_by_site(better, worse, [name for name in gains if name not in (*better, *worse)]))
+    if (brier := mean_difference(map(_last_brier, sites.values()))) and brier.lower > 0:
+        details.append(f"Predicted risks became less accurate: the Brier score rose by {fixed(brier.value)}.")
+    return _headline(overall, model, better, worse), [*details, *unjudged]
 
 
-def last_brier(site: Accuracy) -> Comparison:
-    """The Brier score of a binary outcome, or that at the latest horizon which the site could judge."""
-    judged = [horizon.brier for horizon in site.horizons if horizon.brier.difference is not None]
-    return site.brier or (judged[-1] if judged else Comparison())
-
-
-def _clearly(judged: Mapping[str, Comparison], sign: int) -> list[str]:
-    """The sites whose whole interval lies on this side of zero."""
-    return [
-        name for name, item in judged.items() if min(sign * (item.lower or 0), sign * (item.upper or 0)) > 0
-    ]
-
-
-def _headline(overall: Pooled, model: str, better: list[str], worse: list[str]) -> str:
+def _headline(overall: Mean, model: str, better: list[str], worse: list[str]) -> str:
+    if overall.lower > 0 and worse:
+        return f"Federation helped the {model} on average, but harmed it at {listed(worse, 3)}."
     if overall.lower > 0:
-        harm = f" on average, but harmed it at {listed(worse, 3)}" if worse else ""
-        size = ", though only slightly" if overall.upper < NEGLIGIBLE and not worse else ""
-        return f"Federation helped the {model}{harm}{size}."
+        return f"Federation helped the {model}{', though only slightly' * (overall.upper < NEGLIGIBLE)}."
     if overall.upper < 0:
         return f"Federation did not help the {model}: on average it did worse than the sites' own models."
     if overall.upper < NEGLIGIBLE:
         return f"Federation did not help the {model} on average."
-    if better:
+    # Among many sites, one in forty looks clearly better by chance alone.
+    if not worse and len(better) >= max(1, overall.pooled.sites / 4):
         return f"Federation helped the {model} at {listed(better, 3)}; on average, this round cannot tell."
     return f"Whether federation helped the {model} cannot be told from this round."
+
+
+def _by_site(better: list[str], worse: list[str], unclear: list[str]) -> str:
+    found = [
+        f"clearly {word} at {listed(names)}"
+        for word, names in (("better", better), ("worse", worse))
+        if names
+    ]
+    if not found:
+        return "At no single site is the difference larger than chance could explain."
+    others = listed(unclear) if len(unclear) <= 3 else counted(len(unclear), "other site")
+    rest = f"; at {others} the difference could be chance" if unclear else ""
+    return f"It was {', and '.join(found)}{rest}."
+
+
+def _unjudged(sites: Mapping[str, Comparison]) -> Iterator[str]:
+    gained = [name for name, item in sites.items() if item.local is None and item.federated is not None]
+    if gained:
+        yield f"Without federation there would be no model at {listed(gained, 4)}."
+    if others := [name for name in sites if name not in gained]:
+        yield f"The difference could not be estimated at {listed(others, 4)}."
+
+
+def _last_brier(site: Accuracy) -> Comparison:
+    """The Brier score of a binary outcome, or that at the latest horizon which the site could judge."""
+    judged = [horizon.brier for horizon in site.horizons if horizon.brier.difference is not None]
+    return site.brier or (judged[-1] if judged else Comparison())

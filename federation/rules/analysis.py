@@ -21,6 +21,7 @@ from federation.rules.fedda import dual_averaging
 from federation.rules.newton import Solution
 from federation.rules.outcome import FOLDS, FULL
 from federation.rules.results import RulesAtSite, RulesOverall
+from federation.rules.section import section
 from federation.rules.settings import RulesSettings
 from federation.rules.training import CrossValidated, cross_validate
 
@@ -102,4 +103,5 @@ ANALYSIS = Analysis(
     settings=RulesSettings,
     steps=(histograms, propose, count, derive, average_duals, assess),
     run=lambda sites, roster, settings: Findings(*federate(sites, roster, settings)),
+    section=section,
 )

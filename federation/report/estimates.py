@@ -1,0 +1,62 @@
+"""A comparison's figures with their 95% intervals, at one site and pooled over sites."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from federation.evaluation.pooling import Pooled, pool
+from federation.evaluation.results import Candidate, Comparison
+from federation.report.wording import interval
+
+Z = 1.959964
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    lower: float
+    upper: float
+
+    def written(self, *, signed: bool = False) -> str:
+        return interval(self.value, self.lower, self.upper, signed=signed)
+
+
+@dataclass(frozen=True)
+class Mean(Estimate):
+    pooled: Pooled
+
+
+def level(item: Comparison, candidate: Candidate) -> Estimate | None:
+    """One candidate's score, which lies between 0 and 1."""
+    value, margin = getattr(item, candidate), Z * item.se.get(candidate, 0)
+    return None if value is None else Estimate(value, max(0, value - margin), min(1, value + margin))
+
+
+def difference(item: Comparison) -> Estimate | None:
+    """Federated minus local."""
+    if item.difference is None or item.lower is None or item.upper is None:
+        return None
+    return Estimate(item.difference, item.lower, item.upper)
+
+
+def mean_level(items: Iterable[Comparison], candidate: Candidate) -> Mean | None:
+    found = _mean((getattr(item, candidate), item.se.get(candidate)) for item in items)
+    return found and Mean(found.value, max(0, found.lower), min(1, found.upper), found.pooled)
+
+
+def mean_difference(items: Iterable[Comparison]) -> Mean | None:
+    known = [item for item in items if difference(item)]
+    found = _mean((item.difference, item.difference_se) for item in known)
+    if found and len(known) == 1 and (only := difference(known[0])):
+        # The site's own interval allows for how few events it has.
+        return Mean(only.value, only.lower, only.upper, found.pooled)
+    return found
+
+
+def _mean(estimates: Iterable[tuple[float | None, float | None]]) -> Mean | None:
+    """A standard error of zero, as when two models rank alike, would take all the weight if it were used."""
+    known = [(value, se) for value, se in estimates if value is not None and se is not None]
+    if not known:
+        return None
+    least = min((se for _, se in known if se > 0), default=0)
+    pooled = pool([value for value, _ in known], [se or least for _, se in known])
+    return Mean(pooled.estimate, pooled.lower, pooled.upper, pooled)
