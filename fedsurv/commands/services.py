@@ -59,10 +59,10 @@ def worker(study_path: StudyPath) -> None:
 
     venue = Venue.find(study_path)
     connect(venue, Home(venue.study_path, venue.study.name).create() / "runners")
-    from flows.deployments import serve_coordinator
+    from flows.services.worker import serve_coordinator
 
     with suppress(KeyboardInterrupt):
-        serve_coordinator(venue.study_path, lambda: typer.echo(f"ready: the worker of {venue.study.name}"))
+        serve_coordinator(venue.study_path, venue.study.name)
 
 
 @credentials.command()

@@ -118,7 +118,7 @@ def _runner(
         environment=prefect_environment(folder, local_connection(state, home.study, site)),
         folder=folder,
         log=log,
-        ready="ready",
+        ready="serving",
     )
 
 
