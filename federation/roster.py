@@ -1,4 +1,4 @@
-"""The first step of every round: who is there, with which features."""
+"""The first step of every round: who is there, with which features, and in the same units?"""
 
 from pydantic import NonNegativeInt
 
@@ -7,6 +7,8 @@ from federation.protocol.messages import Message, Nothing
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.protocol.steps import Release, step
+from federation.study.problems import Problems
+from federation.study.scales import Scales, measure_scales, mismatches
 
 
 class Profile(Message):
@@ -16,26 +18,43 @@ class Profile(Message):
     events: NonNegativeInt | None
     features: tuple[str, ...]
     min_cell: int
+    competing: bool = False
+    """Whether the site declares competing events, which count as censoring."""
+
+
+class RollCall(Message):
+    profile: Profile
+    scales: Scales
 
 
 Roster = dict[str, Profile]
 
 
 @step("round.align", stage="align")
-def align(site: Site, request: Nothing) -> Release[Profile]:
-    """What leaves the site: its numbers of patients and events, and the names of its features."""
+def align(site: Site, request: Nothing) -> Release[RollCall]:
+    """What leaves the site: its numbers of patients and events, its features' names and rough scales."""
     cohort, policy = site.cohort, site.policy
     patients = policy.count(len(cohort))
     events = None if patients is None else policy.count(int(cohort.event.sum()), out_of=patients)
     profile = Profile(
-        patients=patients, events=events, features=tuple(cohort.features), min_cell=policy.min_cell
+        patients=patients,
+        events=events,
+        features=tuple(cohort.features),
+        min_cell=policy.min_cell,
+        competing=cohort.competing,
     )
-    return Release(profile, smallest_cell=events or patients)
+    scales = measure_scales(cohort, policy.min_cell, site.confirmed)
+    return Release(RollCall(profile=profile, scales=scales), smallest_cell=events or patients)
 
 
 def take_roll(sites: Sites) -> Roster:
-    roster = sites.ask(align, Nothing())
-    for name, profile in roster.items():
-        if not set(profile.features) <= set(sites.study.features):
+    """Raises an InputError if a site's units seem to differ from the others'."""
+    answers = sites.ask(align, Nothing())
+    for name, answer in answers.items():
+        if not {*answer.profile.features, *answer.scales.features} <= sites.study.features.keys():
             raise ProtocolError(f"Site {name} reports features that are not in the study dictionary.")
-    return roster
+    problems = Problems()
+    for message in mismatches(sites.study, {name: answer.scales for name, answer in answers.items()}):
+        problems.add(message)
+    problems.stop_if_any()
+    return {name: answer.profile for name, answer in answers.items()}

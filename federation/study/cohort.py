@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -54,8 +55,8 @@ class Cohort:
         patients = len(event)
         event = np.asarray(event, dtype=bool)
         time = np.zeros(patients) if time is None else np.asarray(time, dtype=np.float64)
-        needed = max(min(MIN_RECORDED_SHARE * patients, AMPLY_RECORDED), min(MIN_RECORDED, patients / 2))
-        held = sorted(name for name, values in columns.items() if (~np.isnan(values)).sum() >= needed)
+        recorded = np.array([patients - np.count_nonzero(np.isnan(values)) for values in columns.values()])
+        held = sorted(compress(columns, is_available(recorded, np.array(patients))))
         hashes = hash_rows([time, event, *(columns[name] for name in held)])
         order = np.lexsort((hashes, ~event, time))
         X = np.empty((patients, len(held)), order="F")
@@ -90,6 +91,12 @@ class Cohort:
         """Changes when any value does. It stays at the site, since it could confirm a guessed record."""
         meaning = json.dumps({name: feature.model_dump() for name, feature in self.features.items()})
         return hashlib.sha256(meaning.encode() + self.row_hashes.tobytes()).hexdigest()
+
+
+def is_available(recorded: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    """Whether a feature is recorded for enough of a site's patients to count as collected there."""
+    ample = np.minimum(MIN_RECORDED_SHARE * patients, AMPLY_RECORDED)
+    return recorded >= np.maximum(ample, np.minimum(MIN_RECORDED, patients / 2))
 
 
 def hash_rows(columns: Sequence[np.ndarray]) -> np.ndarray:

@@ -103,15 +103,18 @@ class Column:
             "has text that is no number in {}",
             "correct it, or declare it under the column's `missing` or `codes`",
         )
-        self.refuse(
-            ambiguous,
-            "has a mark that may be a decimal one or may group thousands in {}",
-            "declare `decimal` or `thousands` under `reading`",
-        )
+        self.refuse_ambiguous(ambiguous)
         if (infinite := np.isinf(values)).any():
             self.refuse(infinite, "is infinite in {}", "correct the value, or leave the cell empty")
             return np.where(infinite, np.nan, values)
         return values
+
+    def refuse_ambiguous(self, ambiguous: np.ndarray) -> None:
+        self.refuse(
+            ambiguous,
+            "has a mark that may be a decimal one or may group thousands in {}",
+            "declare `decimal` or `thousands` under `reading` (`--decimal` or `--thousands` in `fedsurv init`)",
+        )
 
     def parse(self, meanings: Mapping[str, float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The values, where a cell is no number, and where its mark is ambiguous."""

@@ -1,0 +1,36 @@
+"""What a column's or a file's name says."""
+
+import re
+import unicodedata
+
+from federation.study.files import MAX_NAME_LENGTH
+
+_UNITS = {
+    **{unit: unit for unit in ("mm", "cm", "kg", "lb", "hours", "days", "weeks", "months", "years")},
+    **{"lbs": "lb", "hrs": "hours", "wks": "weeks", "mos": "months", "yrs": "years", "yr": "years"},
+}
+_FILLER = {"at", "in", "of", "the", "diagnosis", "dx", "baseline", "patient", "tumor", "tumour", "status"}
+_FILLER |= {"number", "num", "count", "positive", "lymph", "value", "level"}
+_SYNONYMS = {"gender": "sex", "node": "nodes", "grading": "grade", "wt": "weight", "ht": "height"}
+_SYNONYMS |= {"chemotherapy": "chemo", "menopause": "meno", "menopausal": "meno", "smoker": "smoking"}
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+|\+|-$", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def unit_in(name: str) -> str:
+    """The unit that a name like `size_mm` or `Age (years)` ends with."""
+    return _UNITS.get(words(name)[-1], "") if words(name) else ""
+
+
+def stem(name: str) -> str:
+    """Equal for names like `age`, `Age (years)` and `AGE_AT_DIAGNOSIS`."""
+    kept = [word for word in words(name) if word not in _FILLER and word not in _UNITS]
+    return " ".join(sorted(_SYNONYMS.get(word, word) for word in kept)) or name
+
+
+def safe_name(text: str, otherwise: str) -> str:
+    """The nearest name that a study or a site may have."""
+    unaccented = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", unaccented)[: MAX_NAME_LENGTH - 4].strip("-_") or otherwise

@@ -1,0 +1,115 @@
+"""Finds the columns that must not become features: identifiers, and those that give the outcome away."""
+
+import re
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from federation.study.drafting.names import words
+
+LEAK = "gives the outcome away"
+IDENTIFIER = "is an identifier"
+
+_PATIENT_ID = re.compile(
+    r"(patient|pat|pt|subject|subj|case|participant|person|record|unique) ?(id|identifier|no|nr|num|number|code)"
+    r"|id|pid|mrn|ssn|usubjid|patient|subject|nhs number|id (patient|pat)"
+)
+_OTHER_ID = re.compile(
+    r".* (id|identifier|uuid|barcode)|(first |last |full |patient |sur)?name|initials|address|(tele)?phone"
+    r"|e ?mail|post(al)? ?code|zip( code)?|dob|unnamed \d+|rownames"
+)
+_SPLIT = re.compile(r"(cv )?fold|split|train test")
+_OUTCOME = re.compile(
+    r"\b(death|dead|died|deceased|alive|vital status|recur|recurrence|relapse|progression|event|censored"
+    r"|survival|os (months|days|time|status)|dfs|pfs|rfs|dss|follow ?up|futime|fustat)\b"
+)
+_BEFORE = re.compile(r"\b(prior|previous|history|family|score|risk|predicted|baseline)\b")
+_ENTRY = re.compile(
+    r"(t ?|time (of |at |to )?|delayed |study )?(start|entry|enter)( (time|days?|weeks|months|years))?"
+    r"|t0|left trunc\w*( time)?|trunc\w*( time)?"
+)
+
+MIN_PER_OUTCOME = 10
+"""With fewer patients on either side, a column can separate them by chance."""
+
+
+def _is_named(pattern: re.Pattern[str], name: str) -> bool:
+    return pattern.fullmatch(" ".join(words(name))) is not None
+
+
+def names_patient(name: str) -> bool:
+    return _is_named(_PATIENT_ID, name)
+
+
+def excluded_by_name(name: str) -> str | None:
+    if names_patient(name) or _is_named(_OTHER_ID, name):
+        return IDENTIFIER
+    return "assigns patients to training and test sets" if _is_named(_SPLIT, name) else None
+
+
+def names_an_outcome(name: str) -> bool:
+    text = " ".join(words(name))
+    return bool(_OUTCOME.search(text)) and not _BEFORE.search(text)
+
+
+def names_entry(name: str, time_column: str) -> bool:
+    """Age at entry is an ordinary feature, unless age is also the time scale."""
+    on_age_scale = "age" in words(time_column) and {"age", "entry"} <= set(words(name))
+    return on_age_scale or _is_named(_ENTRY, name)
+
+
+def is_serial(recorded: np.ndarray) -> bool:
+    """Whether numbers count the rows or are long codes, allowing for a few repeats."""
+    if len(recorded) < 10 or (recorded != np.floor(recorded)).any():
+        return False
+    distinct = np.unique(recorded)
+    span = distinct[-1] - distinct[0] + 1
+    dense = span == len(distinct) or (len(distinct) >= 50 and span <= 2 * len(distinct))
+    long_codes = distinct[0] >= 1e7 and distinct[-1] < 10 * distinct[0]
+    return len(distinct) >= 0.98 * len(recorded) and bool(dense or long_codes)
+
+
+class Leaks:
+    """Tests columns against the outcome, on the rows that have one."""
+
+    def __init__(self, event: np.ndarray, time: np.ndarray) -> None:
+        self.known = ~np.isnan(event) & np.isfinite(time)
+        self.event, self.time = event[self.known] == 1, time[self.known]
+
+    def find(self, values: np.ndarray, is_number: bool) -> str | None:
+        """How numbers or level codes, with NaN for missing, give the outcome away, if they do."""
+        values = values[self.known]
+        recorded = ~np.isnan(values)
+        if self._tells_event(recorded.astype(int)):
+            return f"{LEAK}: whether it is recorded tells who had the event"
+        codes, distinct = pd.factorize(values[recorded], sort=True)
+        if is_number and len(distinct) > 20:
+            ranks = np.cumsum(np.bincount(codes))[codes]
+            if self._follows_time(values, ranks, recorded):
+                return f"{LEAK}: it follows the follow-up time"
+            # Split at the rank that would separate the events if they were all high, or all low.
+            events = self.event[recorded].sum()
+            codes = (ranks > events).astype(int) + (ranks > len(ranks) - events)
+        elif len(distinct) > len(codes) / 10:
+            return None
+        return f"{LEAK}: it tells who had the event" if self._tells_event(codes, recorded) else None
+
+    def _tells_event(self, codes: np.ndarray, rows: np.ndarray | None = None) -> bool:
+        event = self.event if rows is None else self.event[rows]
+        rarer = min(event.sum(), (~event).sum())
+        if rarer < MIN_PER_OUTCOME:
+            return False
+        events = np.bincount(codes, event)
+        return bool(np.minimum(events, np.bincount(codes) - events).sum() <= 0.05 * rarer)
+
+    def _follows_time(self, values: np.ndarray, ranks: np.ndarray, recorded: np.ndarray) -> bool:
+        time_ranks = self._time_ranks[recorded]
+        if np.ptp(time_ranks) == 0:
+            return False
+        equal = (values[recorded] == self.time[recorded]).mean()
+        return bool(equal > 0.25 or abs(np.corrcoef(ranks, time_ranks)[0, 1]) > 0.97)
+
+    @cached_property
+    def _time_ranks(self) -> np.ndarray:
+        return np.searchsorted(np.sort(self.time), self.time)

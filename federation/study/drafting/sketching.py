@@ -1,0 +1,151 @@
+"""Sketches each column of a table as a feature, or says why it is none."""
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from federation.study import cells
+from federation.study.cohort import is_available
+from federation.study.columns import Column
+from federation.study.dates import looks_like_date
+from federation.study.drafting import screening
+from federation.study.drafting.description import Sketch
+from federation.study.levels import count_spellings, merge_spellings, too_varied
+from federation.study.ranges import number_feature
+
+SHORT_SCALE = 12
+SENTINELS = (-9999, -999, -99, -9, 99, 999, 9999)
+
+
+@dataclass
+class Sketcher:
+    leaks: screening.Leaks
+    site_of_row: np.ndarray
+    """Each row's site, counted from zero, or -1."""
+    min_cell: int
+    wanted: set[str]
+    """Columns that the user asked for, which only a hard reason keeps out."""
+    columns: dict[str, Sketch] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    lacking: dict[str, np.ndarray] = field(default_factory=dict)
+    """By column, whether each site records it for too few patients."""
+    ids: list[str] = field(default_factory=list)
+    """Columns that may name the patient, the likeliest first."""
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, column: Column) -> None:
+        if reason := self._sketch(column):
+            self.left_out[column.name] = reason
+
+    def _sketch(self, column: Column) -> str | None:
+        name = column.name
+        if screening.names_patient(name):
+            self.ids.insert(0, name)
+            return screening.IDENTIFIER
+        if (reason := screening.excluded_by_name(name)) and name not in self.wanted:
+            if _nearly_unique(column) and re.search("id|barcode", name, re.IGNORECASE):
+                self.ids.append(name)
+            return reason
+        missing = dict.fromkeys(map(cells.key, column.table.reading.missing), np.nan)
+        values, text, ambiguous = column.parse(missing)
+        values = np.where(np.isinf(values), np.nan, values)
+        is_number = _is_number(values, text, ambiguous)
+        if is_number:
+            column.refuse_ambiguous(ambiguous)
+            if screening.is_serial(values[~np.isnan(values)]) and name not in self.wanted:
+                self.ids += [name] * bool(np.nanmin(values) <= 1)
+                return screening.IDENTIFIER
+        elif reason := self._unusable_text(column):
+            return reason
+        else:
+            counts = merge_spellings(count_spellings(column))
+            counts = {level: count for level, count in counts.items() if cells.key(level) not in missing}
+            positions = {level: float(position) for position, level in enumerate(counts)}
+            values = column.levels(
+                {cells.key(level): at for level, at in positions.items()} | positions | missing
+            )
+        recorded = np.isfinite(values)
+        sites = self.site_of_row + 1
+        lacking = ~is_available(np.bincount(sites, recorded), np.bincount(sites))[1:]
+        if lacking.all() or recorded.sum() < self.min_cell:
+            return "is recorded for almost nobody"
+        if reason := self._objection(name, np.where(recorded, values, np.nan), is_number):
+            if name not in self.wanted:
+                return reason
+            self.notes.append(f"`{name}` {reason}. It is kept only because you asked for it.")
+        self.columns[name] = self._number(name, values[recorded]) if is_number else self._category(counts)
+        self.lacking[name] = lacking
+        return None
+
+    def _unusable_text(self, column: Column) -> str | None:
+        found = [cell for cell in column.distinct[1][:1000] if cells.key(cell) not in cells.MISSING]
+        if sum(map(looks_like_date, found)) > len(found) / 2:
+            return "holds dates"
+        distinct = len(set(map(cells.key, found)))
+        if not too_varied(distinct, len(column.values)):
+            return None
+        if _nearly_unique(column) and all(re.fullmatch(r"\S*\d\S*", cells.spelling(cell)) for cell in found):
+            self.ids.append(column.name)
+            return screening.IDENTIFIER
+        return "has too many different values for a category (free text, or numbers with a unit in the cell)"
+
+    def _objection(self, name: str, values: np.ndarray, is_number: bool) -> str | None:
+        if reason := self.leaks.find(values, is_number):
+            return reason
+        if screening.names_an_outcome(name):
+            return f"{screening.LEAK}, to judge by its name"
+        if not is_number and self.site_of_row.max() > 0:
+            pairs = pd.DataFrame({"level": values, "site": self.site_of_row}).dropna().drop_duplicates()
+            pairs = pairs[pairs["site"] >= 0]
+            if pairs["level"].is_unique and pairs["site"].nunique() > 1:
+                return "only tells the sites apart"
+        return None
+
+    def _category(self, counts: dict[str, int]) -> Sketch:
+        rare = tuple(level for level, count in counts.items() if count < self.min_cell)
+        levels = tuple(level for level in counts if level not in rare)
+        return Sketch(levels=levels, rare=rare, has_rare=bool(rare), constant=len(counts) == 1)
+
+    def _number(self, name: str, values: np.ndarray) -> Sketch:
+        while (sentinel := _sentinel(values)) is not None:
+            values = values[values != sentinel]
+            self.notes.append(
+                f"`{name}` holds {sentinel}, which looks like a code for missing and is outside the drafted "
+                f"range. Give `--missing {sentinel}`, or widen the range if it is a real value."
+            )
+        number = number_feature(values, strict=True)
+        distinct, counts = np.unique(values, return_counts=True)
+        if not number.integer or len(distinct) > SHORT_SCALE:
+            return Sketch(number=number, constant=len(distinct) == 1)
+        if distinct[0] >= 0 and distinct[-1] <= 2:
+            counts = np.maximum(counts, self.min_cell)  # The codes 0, 1 and 2 point at nobody.
+        scale = self._category(dict(zip(map(cells.spelling, distinct), counts.tolist(), strict=True)))
+        return scale.model_copy(update={"number": number})
+
+
+def _nearly_unique(column: Column) -> bool:
+    return len(column.distinct[1]) > 0.9 * len(column.values)
+
+
+def _is_number(values: np.ndarray, text: np.ndarray, ambiguous: np.ndarray) -> bool:
+    """A few words among numbers are mistakes, which `check` refuses. Many on a short scale are levels."""
+    if not text.any():
+        return True
+    numbers = values[~np.isnan(values)]
+    if text.sum() >= len(numbers) + ambiguous.sum():
+        return False
+    is_scale = len(np.unique(numbers)) <= SHORT_SCALE and (numbers == np.floor(numbers)).all()
+    return not is_scale or bool(text.sum() < max(5, 0.02 * len(numbers)))
+
+
+def _sentinel(values: np.ndarray) -> int | None:
+    """An extreme like -99 or 999 that lies farther from the other values than they do from each other."""
+    for extreme in (values.min(), values.max()):
+        rest = values[values != extreme] if extreme in SENTINELS else ()
+        if len(rest) and (extreme != 99 or len(values) - len(rest) > 1):
+            low, high = np.min(rest), np.max(rest)
+            if max(low - extreme, extreme - high) > high - low or extreme < 0 <= low:
+                return int(extreme)
+    return None
