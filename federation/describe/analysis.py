@@ -37,7 +37,6 @@ def _describe_site(study: Study, name: str, profile: Profile, summary: Summary) 
         raise ProtocolError(f"Site {name} describes patients, but has reported none.")
     return SiteDescription(
         excluded=summary.excluded,
-        competing=summary.competing,
         sparse=[feature for feature in summary.sparse if feature in study.features],
         characteristics=_characteristics(study, name, profile, features) if features else None,
         # Without a count of events the table is disguised, and serves only the overall curve.

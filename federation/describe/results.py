@@ -36,8 +36,6 @@ class Characteristics(BaseModel):
 class SiteDescription(BaseModel):
     excluded: dict[str, int | None]
     """Rows left out, by reason. None is a count under `min_cell`."""
-    competing: bool
-    """Whether the site declares competing events, which count as censoring."""
     sparse: list[str]
     """Features recorded for too few patients to be used."""
     characteristics: Characteristics | None

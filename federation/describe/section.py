@@ -36,17 +36,7 @@ def section(results: Results) -> Section:
         released="Rounded counts of exclusions, levels and missing values, and rounded means and standard "
         "deviations"
         + ("." if results.is_binary else "; rounded counts of events and censorings by interval."),
-        caveats=list(_caveats(results, sites)),
     )
-
-
-def _caveats(results: Results, sites: Sites) -> Iterator[str]:
-    if competing := [name for name, site in sites.items() if site.competing]:
-        yield (
-            f"Competing events were declared as censoring at {listed(competing, len(competing))}. "
-            "Risks here are those of patients who could not have the competing event, "
-            "and overstate the share who will have the event itself."
-        )
 
 
 def _flow(results: Results, sites: Sites) -> Iterator[Block]:

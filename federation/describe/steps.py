@@ -55,7 +55,6 @@ class FeatureTables(Message):
 class Summary(Message):
     excluded: dict[str, NonNegativeInt | None]
     """By reason. None is a count under `min_cell`."""
-    competing: bool
     sparse: tuple[str, ...]
     features: FeatureTables | None
     life_table: LifeTable | None
@@ -74,7 +73,6 @@ def summarise(site: Site, request: Nothing) -> Release[Summary]:
     described = len(cohort) >= MIN_CELLS * base
     summary = Summary(
         excluded={reason: rounded(count) for reason, count in cohort.excluded.items() if count},
-        competing=cohort.competing,
         sparse=cohort.sparse,
         features=_feature_tables(cohort, base, offset) if described else None,
         life_table=_life_table(site) if described and site.study.outcome == "survival" else None,

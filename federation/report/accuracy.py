@@ -118,6 +118,8 @@ class Assessment:
                 " Other sites only is leave-one-site-out validation: a model built without this site's "
                 "patients, judged on them."
             )
+        else:
+            note += " No leave-one-site-out validation is available for this model."
         if "cox" in shown:
             note += " Local Cox is a ridge-penalised Cox model on the site's own data, for reference."
         header = ["Site", *(CANDIDATES[candidate] for candidate in shown)]

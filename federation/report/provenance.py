@@ -35,6 +35,12 @@ def caveats(results: Results) -> Iterator[str]:
             f"Absent from this round: {listed(absent, len(absent))}. "
             "The results describe only the sites that took part."
         )
+    if competing := [name for name, profile in results.roster.items() if profile.competing]:
+        yield (
+            f"Competing events were declared as censoring at {listed(competing, len(competing))}. "
+            "Risks are therefore those of patients who could not have the competing event, "
+            "and overstate the share who will have the event itself."
+        )
     if unchanged := results.document.get("unchanged_cohort"):
         yield (
             f"{listed(unchanged)} answered from the patients of an earlier round, "

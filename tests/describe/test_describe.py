@@ -82,10 +82,9 @@ def test_row_order_changes_nothing():
 
 def test_exclusions_are_rounded_and_small_ones_hidden():
     (site,) = members_of(simulated({"a": 50}))
-    cohort = replace(site.cohort, excluded={"no time": 3, "filtered out": 18, "no event": 0}, competing=True)
+    cohort = replace(site.cohort, excluded={"no time": 3, "filtered out": 18, "no event": 0})
     described = results_of([replace(site, cohort=cohort)])["sites"]["a"]["describe"]
     assert described["excluded"] == {"no time": None, "filtered out": 20}
-    assert described["competing"]
 
 
 def test_a_binary_outcome_has_no_curve():

@@ -14,6 +14,21 @@ from federation.round import allowed_steps, run_round
 from federation.study.dictionary import Study
 from federation.study.frames import align_frame, infer_features
 
+HOSTILE = {
+    "sites": [
+        "<script>window.ran=1</script>",
+        "=SUM(1,2) $\\frac{$",
+        "Universitätsklinikum 東京 " + "W" * 90,
+    ],
+    "features": {
+        "age": '"><img src=x>',
+        "marker": "@cmd|x",
+        "stage": "{{ 7 * 7 }}\x07",
+        "drug": "+drug" * 20,
+    },
+    "levels": ["-1+1", "</td><b>bold</b>", "\t=1"],
+}
+
 
 def outcome(event, time):
     return np.rec.fromarrays([np.asarray(event, bool), np.asarray(time, float)], names="event,time")

@@ -1,0 +1,146 @@
+import copy
+import io
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from xml.etree import ElementTree
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+
+from federation.report.blocks import Sheet
+from federation.report.render import accuracy_image, render_report
+from federation.report.sheets import write_csv
+from tests.report.studies import HOSTILE, run, simulated
+
+
+def page_of(results):
+    return render_report(results)["report.html"].decode()
+
+
+def table(files, name, **options):
+    return pd.read_csv(io.BytesIO(files[f"tables/{name}.csv"]), **options)
+
+
+def test_every_part_is_there(hostile):
+    files = render_report(hostile)
+    figures = {"participant-flow", "features-by-site", "survival", "causal-curves", "causal-balance"}
+    figures |= {
+        f"{model}-{kind}"
+        for model in ("forest", "rules")
+        for kind in ("accuracy", "calibration", "importance")
+    }
+    tables = {
+        "participants",
+        "characteristics",
+        "missingness",
+        "rules",
+        "causal-sites",
+        "released",
+        "provenance",
+    }
+    assert {name for name in files if name.endswith(".svg")} == {f"figures/{name}.svg" for name in figures}
+    assert {f"tables/{name}.csv" for name in tables} < set(files)
+    page = files.pop("report.html").decode()
+    assert all(name in page for name in files)
+
+
+def test_tables_hold_the_results_own_figures(twenty):
+    found = table(render_report(twenty), "forest-accuracy").query("metric == 'C-index'").set_index("site")
+    for column in ("local", "federated", "external", "lower"):
+        expected = pd.Series(
+            {name: site["forest"]["c_index"][column] for name, site in twenty["sites"].items()}
+        )
+        pd.testing.assert_series_equal(found[column], expected.astype(float), check_names=False)
+
+
+def test_the_same_results_give_the_same_bytes_in_any_thread_and_style(binary):
+    before, expected = copy.deepcopy(binary), render_report(binary)
+    style = {"text.usetex": True, "font.family": "serif", "figure.autolayout": True, "lines.marker": "x"}
+    with matplotlib.rc_context(style), ThreadPoolExecutor(3) as threads:
+        assert all(files == expected for files in threads.map(render_report, [binary] * 3))
+    assert binary == before
+
+
+def test_a_site_imports_no_drawing_library():
+    code = "import sys, federation.round; sys.exit(bool({'matplotlib', 'jinja2'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_names_stay_text_in_figures(hostile):
+    drawn = set()
+    for name, content in render_report(hostile).items():
+        if name.endswith(".svg"):
+            elements = list(ElementTree.fromstring(content).iter())
+            assert not [element for element in elements if element.tag.endswith(("script", "image", "img"))]
+            drawn |= {element.text for element in elements}
+    assert {HOSTILE["sites"][1], HOSTILE["features"]["age"]} <= drawn
+
+
+def test_names_stay_text_in_spreadsheets(hostile):
+    files = render_report(hostile)
+    for name in [name[7:-4] for name in files if name.endswith(".csv")]:
+        cells = table(files, name, header=None, dtype=str).stack().dropna()
+        risky = cells[cells.str.lstrip().str.startswith(("=", "+", "-", "@"))]
+        assert pd.to_numeric(risky, errors="coerce").notna().all(), name
+    assert "'-1+1" in set(table(files, "characteristics").level)
+
+
+def test_negative_numbers_stay_numbers():
+    written = write_csv(Sheet("name", ["a", "b", "c"], [[-0.5, "-x", None]]))
+    assert written.decode("utf-8-sig").splitlines() == ["a,b,c", "-0.5,'-x,"]
+
+
+def test_what_a_reader_must_know_stands_at_the_top(binary):
+    results = copy.deepcopy(binary) | {
+        "absent": ["lyon"],
+        "unchanged_cohort": ["large"],
+        "hashes": {"x": "c0ffee"},
+    }
+    results["sites"]["small"]["competing"] = True
+    top, rest = page_of(results).split("<nav")
+    assert "Absent from this round: lyon." in top
+    assert "large answered from the patients of an earlier round" in top
+    assert "Competing events were declared as censoring at small." in top
+    assert "c0ffee" in rest
+    assert "Competing" not in page_of(binary)
+
+
+def test_metrics_that_could_not_be_estimated_are_named_with_the_reason(twenty):
+    gaps = table(render_report(twenty), "forest-not-estimated")
+    assert list(gaps.iloc[0]) == ["Hospital 00 and Hospital 01", "all", "fewer than 5 events"]
+
+
+def test_the_methods_follow_the_settings():
+    forest = {"n_estimators": 7, "compatibility": "strict", "update": "constant", "max_depth": 3}
+    methods = page_of(run(simulated({"a": 80, "b": 80}), analyses={"forest": forest})).split("Methods</h2>")[
+        1
+    ]
+    assert all(
+        words in methods for words in ("forest of 7 trees", "at most 3", "dropped any tree", "drew 7 trees")
+    )
+
+
+@pytest.mark.parametrize("sizes", [{"a": 2, "b": 2}, {"alone": 120}])
+def test_a_round_with_nothing_to_compare_says_so(sizes):
+    analyses = {"forest": {"n_estimators": 10}, "rules": {"trees": 10}}
+    top = page_of(run(simulated(sizes), horizons=(500,), analyses=analyses)).split("<nav")[0]
+    assert top.count("cannot be told" if len(sizes) > 1 else "it changed nothing") == 2
+
+
+def test_the_page_stays_small_for_many_sites_and_features():
+    rng = np.random.default_rng(0)
+    genes = pd.DataFrame(rng.normal(size=(30, 120))).add_prefix("gene")
+    files = render_report(
+        run({f"s{site}": (genes.loc[:, rng.random(120) < 0.8], np.arange(30) % 2) for site in range(50)})
+    )
+    assert len(files["report.html"]) < 400_000
+    assert table(files, "features-by-site").shape == (120, 51)
+    assert table(files, "characteristics").site.nunique() == 50
+
+
+def test_the_main_figure_comes_as_an_image(binary):
+    assert accuracy_image(binary).startswith(b"\x89PNG")
+    assert accuracy_image(run(simulated({"a": 30}))) is None
