@@ -8,13 +8,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from federation.analysis import Analysis
-from federation.errors import InputError
 from federation.protocol.sites import Sites
 from federation.protocol.steps import Step
 from federation.registry import ANALYSES
 from federation.roster import align, take_roll
 from federation.settings import Settings
 from federation.study.dictionary import Study
+from federation.study.documents import explain
+from federation.study.problems import Problems, suggestion
 
 RESULTS_FORMAT = 1
 ALWAYS = ("describe",)
@@ -23,11 +24,10 @@ ALWAYS = ("describe",)
 
 def plan(study: Study) -> list[tuple[Analysis, Settings]]:
     """The study's analyses with their validated settings. Raises with every problem at once."""
-    problems = [
-        f"analyses: `{name}` is unknown; choose from {', '.join(ANALYSES)}."
-        for name in study.analyses
-        if name not in ANALYSES
-    ]
+    problems = Problems(f"Study {study.name}")
+    for name in sorted(study.analyses.keys() - ANALYSES.keys()):
+        remedy = suggestion(name, ANALYSES) or f" Choose from {', '.join(ANALYSES)}."
+        problems.add(f"`analyses.{name}` is not a known analysis.{remedy}")
     planned = []
     for name, analysis in ANALYSES.items():
         if name not in (*ALWAYS, *study.analyses):
@@ -35,15 +35,13 @@ def plan(study: Study) -> list[tuple[Analysis, Settings]]:
         try:
             settings = analysis.settings.model_validate(study.analyses.get(name, {}))
         except ValidationError as error:
-            problems += [
-                f"analyses.{name}.{'.'.join(map(str, item['loc']))}: {item['msg']}."
-                for item in error.errors()
-            ]
-            continue
-        problems += [f"analyses.{name}: {problem}" for problem in analysis.problems(study, settings)]
-        planned.append((analysis, settings))
-    if problems:
-        raise InputError("\n".join(f"Study {study.name}: {problem}" for problem in problems))
+            found = explain(error, analysis.settings)
+        else:
+            found = analysis.problems(study, settings)
+            planned.append((analysis, settings))
+        for problem in found:
+            problems.add(f"analyses.{name}: {problem}")
+    problems.stop_if_any()
     return planned
 
 

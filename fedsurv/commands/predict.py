@@ -1,5 +1,52 @@
 """Predictions from a saved model."""
 
+import sys
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from federation.errors import InputError
+
 app = typer.Typer()
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A site's forest.npz or rules.json.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Patients, in that site's own columns.")],
+    at: Annotated[
+        str | None, typer.Option(metavar="T,T,...", help="Times for survival, in the study's unit.")
+    ] = None,
+) -> None:
+    """Print a CSV row for each patient: risk, then survival_at_T for each time.
+
+    Risk is the log hazard ratio or, for a binary outcome, the probability.
+    """
+    import pyarrow.csv
+
+    from federation.survival.model import SurvivalModel
+    from fedsurv.models import load
+
+    times = _times(at) if at is not None else {}
+    fitted = load(model)
+    patients = fitted.inputs.read(file)
+    if isinstance(fitted, SurvivalModel):
+        columns = {"risk": fitted.predict(patients)}
+        if times:
+            columns |= dict(zip(times, fitted.survival_at(patients, list(times.values())).T, strict=True))
+    elif times:
+        raise InputError(f"{model} predicts a binary outcome, which has no times; leave out --at.")
+    else:
+        columns = {"risk": fitted.predict_proba(patients)[:, 1]}
+    print(",".join(columns), flush=True)
+    rounded = pyarrow.table({name: values.round(10) for name, values in columns.items()})
+    pyarrow.csv.write_csv(rounded, sys.stdout.buffer, pyarrow.csv.WriteOptions(include_header=False))
+
+
+def _times(text: str) -> dict[str, float]:
+    try:
+        times = [float(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(f"--at takes numbers between commas, such as 365,1825, not `{text}`.") from None
+    return {f"survival_at_{time:.12g}": time for time in times}
