@@ -2,11 +2,13 @@
 
 import hashlib
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from pydantic import ValidationError
 
 from federation.errors import InputError
 from federation.protocol.memory import MemoryTransport
@@ -16,9 +18,13 @@ from federation.protocol.sites import Sites
 from federation.protocol.steps import Step
 from federation.roster import Roster, align, take_roll
 from federation.study.dictionary import Feature, Study
+from federation.study.documents import explain
 from federation.study.frames import align_frame, infer_features, split_outcome
+from federation.study.limits import MAX_SITES
+from federation.study.problems import Problems, suggestion
+from federation.study.scales import unknown_confirmations
 
-SiteFrames = Mapping[str, tuple[pd.DataFrame, Any]]
+SiteFrames = Mapping[Any, tuple[pd.DataFrame, Any]]
 
 
 @dataclass(frozen=True)
@@ -26,10 +32,12 @@ class LocalStudy:
     sites: Sites
     roster: Roster
     transport: MemoryTransport
+    keys: dict[str, Any]
+    """By a site's name, which is always text, the key that the user gave it."""
 
-    def models(self, file_name: str) -> dict[str, Any]:
+    def models(self, file_name: str) -> dict[Any, Any]:
         """The model that each site kept under this name."""
-        return {name: gate.models[file_name] for name, gate in self.transport.gates.items()}
+        return {self.keys[name]: gate.models[file_name] for name, gate in self.transport.gates.items()}
 
 
 def open_study(
@@ -40,36 +48,85 @@ def open_study(
     policy: Policy | None = None,
     features: Mapping[str, Feature] | None = None,
     horizons: Sequence[float] = (),
-    confirmed: Mapping[str, Iterable[str]] | None = None,
+    confirmed: Mapping[Any, Iterable[str]] | None = None,
 ) -> LocalStudy:
     """Align the sites and take the roll. `features` overrides what is inferred for those columns."""
-    if not frames:
-        raise InputError("`sites` is empty; give {name: (X, y)} for at least one site.")
-    seed = secrets.randbits(128) if random_state is None else random_state
+    keys = _site_keys(frames)
+    seed = _seed(random_state)
+    dictionary = infer_features({name: frames[key][0] for name, key in keys.items()}, features)
+    problems, aligned = Problems(), {}
+    for name, key in keys.items():
+        with problems.gather():
+            aligned[name] = align_frame(name, dictionary, *frames[key])
+    confirmations = _confirmations(confirmed or {}, keys, dictionary, problems)
+    problems.stop_if_any()
     binary = {split_outcome(y)[1] is None for _, y in frames.values()}
     if len(binary) > 1:
-        raise InputError(
-            "Some sites give a survival outcome and others a binary one; give all the same kind."
+        raise InputError("Some sites give a survival outcome and others a binary one; give all the same.")
+    try:
+        study = Study(
+            name="study",
+            sites=tuple(keys),
+            outcome="binary" if binary.pop() else "survival",
+            horizons=tuple(horizons),
+            features=dictionary,
+            seed=seed,
         )
-    study = Study(
-        name="study",
-        sites=tuple(frames),
-        outcome="binary" if binary.pop() else "survival",
-        horizons=tuple(horizons),
-        features=infer_features({name: X for name, (X, _) in frames.items()}) | dict(features or {}),
-        seed=seed,
-    )
+    except ValidationError as error:
+        raise InputError("\n".join(explain(error, Study))) from None
     members = [
         Site(
             name,
             study,
-            *align_frame(name, study.features, X, y),
+            *aligned[name],
             policy=policy or Policy(),
             secret=hashlib.sha256(str(seed).encode()).digest(),
-            confirmed=frozenset((confirmed or {}).get(name, ())),
+            confirmed=confirmations.get(name, frozenset()),
         )
-        for name, (X, y) in frames.items()
+        for name in keys
     ]
     transport = MemoryTransport(members, [align, *steps])
-    sites = Sites(study, transport, frames, round=1, nonce=secrets.token_hex(16))
-    return LocalStudy(sites, take_roll(sites), transport)
+    sites = Sites(study, transport, keys, round=1, nonce=secrets.token_hex(16))
+    return LocalStudy(sites, take_roll(sites), transport, keys)
+
+
+def _site_keys(frames: SiteFrames) -> dict[str, Any]:
+    if not isinstance(frames, Mapping) or not frames:
+        raise InputError("`sites` must be {name: (X, y)}, for at least one site.")
+    if len(frames) > MAX_SITES:
+        raise InputError(f"There are {len(frames):,} sites, past the limit of {MAX_SITES}.")
+    keys = {str(key): key for key in frames}
+    if len(keys) < len(frames):
+        raise InputError("Two sites' names are the same as text; give each site its own.")
+    for name, key in keys.items():
+        if not isinstance(frames[key], tuple | list) or len(frames[key]) != 2:
+            raise InputError(f"Site {name}: give its data as the pair (X, y).")
+    unnamed = [X for X, _ in frames.values() if isinstance(X, np.ndarray)]
+    if len({X.shape[1:] for X in unnamed}) > 1:
+        raise InputError("Arrays of different widths cannot be matched; give DataFrames with named columns.")
+    return keys
+
+
+def _seed(random_state: int | None) -> int:
+    if random_state is None:
+        return secrets.randbits(128)
+    if not isinstance(random_state, int | np.integer) or random_state < 0:
+        raise InputError("`random_state` must be a whole number, zero or more, or None.")
+    return int(random_state)
+
+
+def _confirmations(
+    confirmed: Mapping[Any, Iterable[str]],
+    sites: Collection[str],
+    features: Collection[str],
+    problems: Problems,
+) -> dict[str, frozenset[str]]:
+    by_site = {
+        str(key): frozenset([names] if isinstance(names, str) else names) for key, names in confirmed.items()
+    }
+    for site, names in by_site.items():
+        if site not in sites:
+            problems.add(f"`confirmed` names `{site}`, which is no site.{suggestion(site, sites)}")
+        for message in unknown_confirmations(names, features):
+            problems.add(f"Site {site}: {message}")
+    return by_site

@@ -12,6 +12,7 @@ from federation.study.inputs import Inputs
 from federation.study.mapping import Criterion, Source
 from federation.study.outcomes import read_outcome
 from federation.study.problems import Problems, suggestion
+from federation.study.scales import unknown_confirmations
 from federation.study.units import DAYS
 
 NO_SITE = "no site recorded"
@@ -21,7 +22,7 @@ NOT_ELIGIBLE = "outside the site's inclusion criteria"
 def read_cohort(site_file: SiteFile, study: Study) -> tuple[Cohort, Inputs]:
     """Raises an InputError with every problem of the site's file and data at once."""
     problems = Problems(f"Site {site_file.name}")
-    _check_outcome(site_file, study, problems)
+    _check_against_study(site_file, study, problems)
     sources = _usable_sources(site_file, study, problems)
     features = {name: study.features[name] for name in sorted(sources)}
     inputs = Inputs(site=site_file.name, features=features, sources=sources, reading=site_file.reading)
@@ -31,7 +32,7 @@ def read_cohort(site_file: SiteFile, study: Study) -> tuple[Cohort, Inputs]:
     return cohort, inputs.only(cohort.features)
 
 
-def _check_outcome(site_file: SiteFile, study: Study, problems: Problems) -> None:
+def _check_against_study(site_file: SiteFile, study: Study, problems: Problems) -> None:
     if site_file.name not in study.sites:
         problems.add(f"it is not among the study's `sites`.{suggestion(site_file.name, study.sites)}")
     for endpoint in site_file.outcome:
@@ -41,9 +42,8 @@ def _check_outcome(site_file: SiteFile, study: Study, problems: Problems) -> Non
             problems.add("the study's outcome is binary, so `outcome` takes no follow-up; remove it.")
         if endpoint.time_unit and endpoint.time_unit not in DAYS:
             problems.add(f"`outcome.time_unit` must be one of {', '.join(DAYS)}.")
-    for name in sorted(site_file.confirmed - {"time", "*", *study.features, *study.leave_out}):
-        hint = suggestion(name, ["time", *study.features])
-        problems.add(f"`confirmed` names `{name}`, which is neither `time` nor a feature.{hint}")
+    for message in unknown_confirmations(site_file.confirmed, [*study.features, *study.leave_out]):
+        problems.add(message)
 
 
 def _usable_sources(site_file: SiteFile, study: Study, problems: Problems) -> dict[str, Source]:

@@ -8,7 +8,7 @@ from federation.round import plan
 from federation.study.alignment import read_cohort
 from federation.study.cohort import Cohort
 from federation.study.dictionary import Study
-from federation.study.files import SiteFile, load_site_file, load_study, local_site_files
+from federation.study.files import SiteFile, load_site_file, load_study, local_site_files, study_file
 from federation.study.problems import Problems, counted, listed
 from federation.study.scales import Scales, measure_scales, mismatches
 
@@ -68,7 +68,7 @@ def _load_or_explain(path: Path) -> Study:
     problems = Problems()
     with problems.gather():
         return load_study(path)
-    for site_path in sorted((path if path.is_dir() else path.parent).glob("sites/*.yaml")):
+    for site_path in sorted(study_file(path).parent.glob("sites/*.yaml")):
         with problems.gather():
             load_site_file(site_path)
     raise problems.error()

@@ -245,6 +245,12 @@ class Table:
     def at(self, position: int) -> Column:
         if len(self) <= FEW_ROWS:
             return Column(self.headers[position], self._cells[:, position], self)
-        series = self.frame.iloc[:, position]
+        return self._typed(position, self.frame.iloc[:, position])
+
+    def columns(self) -> list[Column]:
+        """Every column, in its own dtype."""
+        return [self._typed(position, series) for position, (_, series) in enumerate(self.frame.items())]
+
+    def _typed(self, position: int, series: pd.Series) -> Column:
         plain = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
         return Column(self.headers[position], series.to_numpy() if plain else series.array, self)

@@ -1,6 +1,5 @@
 """The two files that describe a study. Nothing here opens a data file or imports pandas."""
 
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,17 +10,10 @@ from federation.protocol.policy import Policy
 from federation.study.dictionary import Label, Study
 from federation.study.documents import read_document
 from federation.study.mapping import Criterion, Endpoint, OneOrMore, Reading, Share, Source
+from federation.study.names import NAME_RULE, is_safe_name
 from federation.study.operation import SiteOperation
 from federation.study.problems import Problems, suggestion
 from federation.study.units import DAYS
-
-MAX_NAME_LENGTH = 60
-NAME_RULE = f"up to {MAX_NAME_LENGTH} ASCII letters, digits, `-` and `_`, starting with a letter or digit"
-
-
-def is_safe_name(name: str) -> bool:
-    """Study and site names become store keys, folder names and Prefect run names."""
-    return len(name) <= MAX_NAME_LENGTH and re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", name) is not None
 
 
 def _safe_name(name: str) -> str:
@@ -52,7 +44,7 @@ class SiteFile(SiteOperation):
 
 
 def load_study(path: str | Path) -> Study:
-    path = _study_file(path)
+    path = study_file(path)
     study = read_document(path, Study)
     problems = Problems(path.name)
     for name in (study.name, *study.sites):
@@ -89,11 +81,11 @@ def load_site_file(path: str | Path) -> SiteFile:
 
 def local_site_files(study_path: str | Path) -> dict[str, Path]:
     """The study's sites whose file lies in `sites/` beside the study file."""
-    folder = _study_file(study_path).absolute().parent / "sites"
+    folder = study_file(study_path).absolute().parent / "sites"
     paths = {name: folder / f"{name}.yaml" for name in load_study(study_path).sites}
     return {name: path for name, path in paths.items() if path.is_file()}
 
 
-def _study_file(path: str | Path) -> Path:
+def study_file(path: str | Path) -> Path:
     """A study can be named by its folder."""
     return Path(path) / "study.yaml" if Path(path).is_dir() else Path(path)

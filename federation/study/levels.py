@@ -10,6 +10,20 @@ from federation.study import cells
 from federation.study.columns import Column
 from federation.study.limits import MAX_LEVELS
 
+SHORT_SCALE = 12
+"""The most whole numbers that could just as well be levels."""
+
+
+def holds_numbers(values: np.ndarray, text: np.ndarray, ambiguous: np.ndarray) -> bool:
+    """A few words among numbers are mistakes, which are refused later. Many on a short scale are levels."""
+    if not text.any():
+        return True
+    numbers = values[~np.isnan(values)]
+    if text.sum() >= len(numbers) + ambiguous.sum():
+        return False
+    is_scale = len(np.unique(numbers)) <= SHORT_SCALE and (numbers == np.floor(numbers)).all()
+    return not is_scale or bool(text.sum() < max(5, 0.02 * len(numbers)))
+
 
 def count_spellings(column: Column) -> Counter[str]:
     positions, found = column.distinct

@@ -1,12 +1,15 @@
 """Round numbers that stand in public for what patients' values would give away."""
 
 import math
+from bisect import bisect_left, bisect_right
 
 import numpy as np
 
 from federation.study.dictionary import Feature
 
 ROUND = tuple(float(f"{digit}e{power}") for power in range(-300, 300) for digit in (1, 2, 5))
+LARGEST = 1e150
+"""Keeps a bound, and its square, finite."""
 SKEWED = 0.15
 """A number gets a log scale when half of its values crowd into this share of its span."""
 
@@ -25,7 +28,7 @@ def number_feature(values: np.ndarray, *, strict: bool) -> Feature:
     A strict range refuses what falls outside it, so it leaves room for the next ordinary patient: the
     more, the fewer patients it has seen. Any other range only places bins, and stays tight.
     """
-    ordered = np.sort(values)
+    ordered = np.sort(values).clip(-LARGEST, LARGEST)
     low, high, median = float(ordered[0]), float(ordered[-1]), float(ordered[len(ordered) // 2])
     integer = bool((ordered == np.floor(ordered)).all())
     span = high - low or abs(high) or 1.0
@@ -35,7 +38,7 @@ def number_feature(values: np.ndarray, *, strict: bool) -> Feature:
     above, below = (strict * max(0.0, 2 * reach - span) for reach in (high - median, median - low))
     bottom, top = round_outward(low - room - below * (low < 0), high + room + above, span, integer)
     if log_scale and low > 0:
-        bottom = max(bottom, ROUND[max(0, np.searchsorted(ROUND, low / (10 if strict else 1)) - 1)])
+        bottom = max(bottom, ROUND[max(0, bisect_left(ROUND, low / (10 if strict else 1)) - 1)])
         bottom = float(math.floor(bottom)) if integer else bottom
     return Feature(
         type="number",
@@ -48,8 +51,8 @@ def number_feature(values: np.ndarray, *, strict: bool) -> Feature:
 
 def round_outward(low: float, high: float, span: float, integer: bool = False) -> tuple[float, float]:
     """The nearest multiples beyond `low` and `high` of a round step of 8% to 20% of `span`."""
-    span = max(span, abs(high) * 1e-9)
-    step = max(ROUND[max(0, np.searchsorted(ROUND, span / 5, side="right") - 1)], float(integer))
+    span = max(span, abs(high) * 1e-9, abs(low) * 1e-9)
+    step = max(ROUND[max(0, bisect_right(ROUND, span / 5) - 1)], float(integer))
     multiples = math.ceil(low / step - 1e-6) - 1, math.floor(high / step + 1e-6) + 1
     bottom, top = (float(f"{multiple * step:.13g}") for multiple in multiples)
     return bottom, top

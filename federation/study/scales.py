@@ -16,6 +16,7 @@ from pydantic import model_validator
 from federation.protocol.messages import Int16s, Message
 from federation.study.cohort import Cohort
 from federation.study.dictionary import Study
+from federation.study.problems import suggestion
 from federation.study.units import family
 
 TIME = "time"
@@ -63,6 +64,14 @@ class Scales(Message):
         if len(set(self.features)) < len(self.features) or (self.errors > 100).any():
             raise ValueError("scales need distinct features and moderate errors")
         return self
+
+
+def unknown_confirmations(confirmed: Collection[str], features: Collection[str]) -> list[str]:
+    known = {TIME, EVERYTHING, *features}
+    return [
+        f"`confirmed` names `{name}`, which is neither `time` nor a feature.{suggestion(name, known)}"
+        for name in sorted(set(confirmed) - known)
+    ]
 
 
 def measure_scales(cohort: Cohort, min_cell: int, confirmed: Collection[str]) -> Scales:
@@ -181,20 +190,19 @@ def _likely_unit(unit: str, shift: float) -> tuple[float, str]:
 
 
 def _explain(site: str, reference: str, feature: str | None, unit: str, shift: float) -> str:
-    ratio = f"about {float(f'{math.exp(min(abs(shift), 700)):.1g}'):,.0f} times {'larger' if shift > 0 else 'smaller'}"
+    ratio = float(f"{math.exp(min(abs(shift), 700)):.1g}")
     miss, likely = _likely_unit(unit, shift)
-    key = "time_unit" if feature is None else "unit"
     if miss < math.log(2.5):
         guess = f"if those are in {unit}, these are likely in {likely}"
-        remedy = f"Declare `{key}: {likely}` in the site file"
+        setting = f"{'time_unit' if feature is None else 'unit'}: {likely}"
     else:
-        nearest = min(_FAMILIAR, key=lambda ratio: abs(math.log(ratio) - abs(shift)))
-        if feature is None:
-            nearest = min((12, 30, 365), key=lambda ratio: abs(math.log(ratio) - abs(shift)))
-        guess = f"likely another unit, as with {_FAMILIAR[nearest]}"
-        remedy = f"Declare `{'time_unit' if feature is None else 'multiply'}` in the site file"
+        familiar = (12, 30, 365) if feature is None else _FAMILIAR
+        nearest = min(familiar, key=lambda known: abs(math.log(known) - abs(shift)))
+        guess = f"the units likely differ, as with {_FAMILIAR[nearest]}"
+        setting = "time_unit" if feature is None else "multiply"
     subject = "follow-up times" if feature is None else f"values of `{feature}`"
     return (
-        f"Site {site}: its {subject} are {ratio} than site {reference}'s; {guess}. {remedy} or, if the "
-        f"difference is real, list `{feature or TIME}` under `confirmed`."
+        f"Site {site}: its {subject} are about {ratio:,.0f} times {'larger' if shift > 0 else 'smaller'} "
+        f"than site {reference}'s; {guess}. Convert them (`{setting}` in a site file) or, if the difference "
+        f"is real, list `{feature or TIME}` under the site's `confirmed`."
     )

@@ -16,7 +16,6 @@ from federation.study import cells
 from federation.study.dictionary import Study
 from federation.study.documents import read_document
 from federation.study.drafting.description import Description, SiteSketch
-from federation.study.drafting.names import safe_name
 from federation.study.drafting.request import Request
 from federation.study.drafting.survey import survey
 from federation.study.drafting.text import site_text, study_text
@@ -24,6 +23,7 @@ from federation.study.drafting.variables import Selection, select_variables
 from federation.study.files import SiteFile
 from federation.study.limits import MAX_SITES
 from federation.study.mapping import Share
+from federation.study.names import safe_name
 from federation.study.problems import Problems, listed, suggestion
 from federation.study.ranges import horizons_within
 from federation.study.units import factor

@@ -6,11 +6,11 @@ import numpy as np
 
 from federation.study import cells
 from federation.study.columns import Column, Table
-from federation.study.drafting.names import unit_in
 from federation.study.drafting.request import Request
 from federation.study.drafting.screening import names_entry
 from federation.study.levels import count_spellings, merge_spellings
 from federation.study.mapping import Endpoint
+from federation.study.names import unit_in
 from federation.study.outcomes import SELF_EVIDENT
 from federation.study.problems import listed
 from federation.study.units import DAYS

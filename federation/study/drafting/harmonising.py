@@ -9,10 +9,10 @@ from typing import Self
 from federation.study import cells
 from federation.study.dictionary import Feature
 from federation.study.drafting.description import Sketch
-from federation.study.drafting.names import unit_in
 from federation.study.levels import merge_spellings
 from federation.study.limits import MAX_LEVELS
 from federation.study.mapping import Source
+from federation.study.names import unit_in
 from federation.study.problems import counted, listed
 from federation.study.ranges import round_outward
 from federation.study.units import factor

@@ -7,7 +7,7 @@ from itertools import combinations
 
 from federation.study.columns import fold
 from federation.study.drafting.description import Description, Sketch
-from federation.study.drafting.names import stem
+from federation.study.names import stem
 
 Group = dict[int, str]
 """One variable: by the position of a file, its column there."""

@@ -6,15 +6,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from federation.study.drafting.names import words
+from federation.study.names import is_named, names_patient, words
 
 LEAK = "gives the outcome away"
 IDENTIFIER = "is an identifier"
 
-_PATIENT_ID = re.compile(
-    r"(patient|pat|pt|subject|subj|case|participant|person|record|unique) ?(id|identifier|no|nr|num|number|code)"
-    r"|id|pid|mrn|ssn|usubjid|patient|subject|nhs number|id (patient|pat)"
-)
 _OTHER_ID = re.compile(
     r".* (id|identifier|uuid|barcode)|(first |last |full |patient |sur)?name|initials|address|(tele)?phone"
     r"|e ?mail|post(al)? ?code|zip( code)?|dob|unnamed \d+|rownames"
@@ -34,18 +30,10 @@ MIN_PER_OUTCOME = 10
 """With fewer patients on either side, a column can separate them by chance."""
 
 
-def _is_named(pattern: re.Pattern[str], name: str) -> bool:
-    return pattern.fullmatch(" ".join(words(name))) is not None
-
-
-def names_patient(name: str) -> bool:
-    return _is_named(_PATIENT_ID, name)
-
-
 def excluded_by_name(name: str) -> str | None:
-    if names_patient(name) or _is_named(_OTHER_ID, name):
+    if names_patient(name) or is_named(_OTHER_ID, name):
         return IDENTIFIER
-    return "assigns patients to training and test sets" if _is_named(_SPLIT, name) else None
+    return "assigns patients to training and test sets" if is_named(_SPLIT, name) else None
 
 
 def names_an_outcome(name: str) -> bool:
@@ -56,7 +44,7 @@ def names_an_outcome(name: str) -> bool:
 def names_entry(name: str, time_column: str) -> bool:
     """Age at entry is an ordinary feature, unless age is also the time scale."""
     on_age_scale = "age" in words(time_column) and {"age", "entry"} <= set(words(name))
-    return on_age_scale or _is_named(_ENTRY, name)
+    return on_age_scale or is_named(_ENTRY, name)
 
 
 def is_serial(recorded: np.ndarray) -> bool:

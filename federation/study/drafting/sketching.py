@@ -12,10 +12,10 @@ from federation.study.columns import Column
 from federation.study.dates import looks_like_date
 from federation.study.drafting import screening
 from federation.study.drafting.description import Sketch
-from federation.study.levels import count_spellings, merge_spellings, too_varied
+from federation.study.levels import SHORT_SCALE, count_spellings, holds_numbers, merge_spellings, too_varied
+from federation.study.names import names_patient
 from federation.study.ranges import number_feature
 
-SHORT_SCALE = 12
 SENTINELS = (-9999, -999, -99, -9, 99, 999, 9999)
 
 
@@ -41,7 +41,7 @@ class Sketcher:
 
     def _sketch(self, column: Column) -> str | None:
         name = column.name
-        if screening.names_patient(name):
+        if names_patient(name):
             self.ids.insert(0, name)
             return screening.IDENTIFIER
         if (reason := screening.excluded_by_name(name)) and name not in self.wanted:
@@ -51,7 +51,7 @@ class Sketcher:
         missing = dict.fromkeys(map(cells.key, column.table.reading.missing), np.nan)
         values, text, ambiguous = column.parse(missing)
         values = np.where(np.isinf(values), np.nan, values)
-        is_number = _is_number(values, text, ambiguous)
+        is_number = holds_numbers(values, text, ambiguous)
         if is_number:
             column.refuse_ambiguous(ambiguous)
             if screening.is_serial(values[~np.isnan(values)]) and name not in self.wanted:
@@ -127,17 +127,6 @@ class Sketcher:
 
 def _nearly_unique(column: Column) -> bool:
     return len(column.distinct[1]) > 0.9 * len(column.values)
-
-
-def _is_number(values: np.ndarray, text: np.ndarray, ambiguous: np.ndarray) -> bool:
-    """A few words among numbers are mistakes, which `check` refuses. Many on a short scale are levels."""
-    if not text.any():
-        return True
-    numbers = values[~np.isnan(values)]
-    if text.sum() >= len(numbers) + ambiguous.sum():
-        return False
-    is_scale = len(np.unique(numbers)) <= SHORT_SCALE and (numbers == np.floor(numbers)).all()
-    return not is_scale or bool(text.sum() < max(5, 0.02 * len(numbers)))
 
 
 def _sentinel(values: np.ndarray) -> int | None:

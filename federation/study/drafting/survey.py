@@ -8,13 +8,13 @@ from federation.study import cells
 from federation.study.columns import Column, Table
 from federation.study.drafting.description import Description, SiteSketch
 from federation.study.drafting.endpoint import find_endpoint
-from federation.study.drafting.names import safe_name, words
 from federation.study.drafting.request import Request
 from federation.study.drafting.screening import Leaks
 from federation.study.drafting.sketching import Sketcher
 from federation.study.levels import count_spellings, merge_spellings
 from federation.study.limits import MAX_SITES
 from federation.study.mapping import Endpoint, Reading
+from federation.study.names import safe_name, words
 from federation.study.outcomes import Outcome, read_outcome
 from federation.study.problems import Problems, counted
 from federation.study.ranges import round_times
@@ -37,9 +37,9 @@ def survey(path: Path, request: Request, min_cell: int) -> Description:
     wanted = {table.headers[position] for name in asked for position in table.matches(name)}
     sketcher = Sketcher(Leaks(outcome.event, outcome.time), site_of_row, min_cell, wanted)
     taken = {*endpoint.columns, site_column.name if site_column else None}
-    for position, name in enumerate(table.headers):
-        if name not in taken:
-            sketcher.add(table.at(position))
+    for column in table.columns():
+        if column.name not in taken:
+            sketcher.add(column)
     table.problems.stop_if_any()
 
     treatment = table.matches(request.treatment or "")
@@ -85,7 +85,7 @@ def _open(path: Path, request: Request) -> Table:
 def _with_evident_decimal(table: Table) -> Reading:
     """Record a decimal mark that is unusual for the delimiter, since one row alone may not show it."""
     marks = set()
-    for column in map(table.at, range(len(table.headers))):
+    for column in table.columns():
         if not column.is_numeric:
             numbers = [cells.number(cell) for cell in column.distinct[1][:200]]
             if numbers.count(None) < len(numbers) / 2:

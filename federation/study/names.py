@@ -1,10 +1,15 @@
-"""What a column's or a file's name says."""
+"""What a column's name says, and what a study or a site may be called."""
 
 import re
 import unicodedata
 
-from federation.study.files import MAX_NAME_LENGTH
+MAX_NAME_LENGTH = 60
+NAME_RULE = f"up to {MAX_NAME_LENGTH} ASCII letters, digits, `-` and `_`, starting with a letter or digit"
 
+_PATIENT_ID = re.compile(
+    r"(patient|pat|pt|subject|subj|case|participant|person|record) ?(id|identifier|no|nr|num|number|code)"
+    r"|id|pid|mrn|ssn|usubjid|patient|subject|nhs number|id (patient|pat)"
+)
 _UNITS = {
     **{unit: unit for unit in ("mm", "cm", "kg", "lb", "hours", "days", "weeks", "months", "years")},
     **{"lbs": "lb", "hrs": "hours", "wks": "weeks", "mos": "months", "yrs": "years", "yr": "years"},
@@ -19,6 +24,14 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+|\+|-$", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
+def is_named(pattern: re.Pattern[str], name: str) -> bool:
+    return pattern.fullmatch(" ".join(words(name))) is not None
+
+
+def names_patient(name: str) -> bool:
+    return is_named(_PATIENT_ID, name)
+
+
 def unit_in(name: str) -> str:
     """The unit that a name like `size_mm` or `Age (years)` ends with."""
     return _UNITS.get(words(name)[-1], "") if words(name) else ""
@@ -28,6 +41,11 @@ def stem(name: str) -> str:
     """Equal for names like `age`, `Age (years)` and `AGE_AT_DIAGNOSIS`."""
     kept = [word for word in words(name) if word not in _FILLER and word not in _UNITS]
     return " ".join(sorted(_SYNONYMS.get(word, word) for word in kept)) or name
+
+
+def is_safe_name(name: str) -> bool:
+    """Study and site names become store keys, folder names and Prefect run names."""
+    return len(name) <= MAX_NAME_LENGTH and re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", name) is not None
 
 
 def safe_name(text: str, otherwise: str) -> str:
