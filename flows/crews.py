@@ -4,6 +4,7 @@ import contextvars
 import threading
 import time
 from collections.abc import Collection
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import cast
@@ -15,10 +16,12 @@ from prefect.client.schemas import FlowRun
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
+from prefect.runtime import flow_run
 from prefect.states import Cancelled, Cancelling
 
+from federation.errors import FedsurvError
 from federation.study.files import local_site_files
-from flows.site import deployment_name, embedded_site, site_round
+from flows.site import EmbeddedSite, deployment_name, embedded_site, site_round
 from flows.venue import Venue
 from tasks.labels import run_name
 from tasks.notices import MAX_REASON, Fault
@@ -31,41 +34,41 @@ class ThreadCrew:
     def __init__(self, venue: Venue) -> None:
         self._venue = venue
         self._site_files = local_site_files(venue.study_path)
-        self._threads: list[threading.Thread] = []
-        self._faults: dict[str, Fault] = {}
+        self._runs: dict[str, Future[Fault]] = {}
+        self._over = threading.Event()
 
     def start(self, site: str, round: int, attempt: int) -> None:
-        self._faults.pop(site, None)
-        if site not in self._site_files:
-            reason = f"Site {site} has no sites/{site}.yaml on this machine, and no services are running."
-            self._faults[site] = Fault(kind="absent", reason=reason)
-            return
+        self._runs[site] = run = Future[Fault]()
         # A copy of the context makes the site's flow a subflow. As a daemon it does not hold up Ctrl-C.
         context = contextvars.copy_context()
-        thread = threading.Thread(target=context.run, args=(self._play, site, round, attempt), daemon=True)
-        self._threads.append(thread)
-        thread.start()
-
-    def _play(self, site: str, round: int, attempt: int) -> None:
-        embedded_site.set((self._site_files[site], self._venue))
-        try:
-            site_round(self._venue.study.name, site, round, attempt)
-        except SiteFailed as failure:
-            # A crash is in the store already, and noting it here could blame the restart that follows.
-            if failure.fault.kind != "crashed":
-                self._faults[site] = failure.fault
-        except Exception as error:
-            self._faults[site] = safe_fault(site, error)
+        threading.Thread(
+            target=lambda: run.set_result(context.run(self._play, site, round, attempt)), daemon=True
+        ).start()
 
     def faults(self) -> dict[str, Fault]:
-        return dict(self._faults)
+        return {site: run.result() for site, run in self._runs.items() if run.done()}
 
     def dismiss(self, sites: Collection[str]) -> None:
         """A thread ends by itself once it sees that its attempt has closed."""
 
-    def finish(self) -> None:
-        for thread in self._threads:
-            thread.join()
+    def finish(self, seconds: float | None) -> None:
+        """Let each site end its step, so that the work is kept, and put its models in use."""
+        self._over.set()
+        wait(self._runs.values(), seconds)
+
+    def _play(self, site: str, round: int, attempt: int) -> Fault:
+        """Run the site's flow, and return what to hold against it if the round still needs it."""
+        if site not in self._site_files:
+            reason = f"Site {site} has no sites/{site}.yaml on this machine, and no services are running."
+            return Fault(kind="absent", reason=reason)
+        embedded_site.set(EmbeddedSite(self._site_files[site], self._venue, self._over))
+        try:
+            site_round(self._venue.study.name, site, round, attempt)
+        except SiteFailed as failure:
+            return failure.fault
+        except BaseException as error:
+            return safe_fault(site, error)
+        return Fault(kind="crashed", reason=f"Site {site} stopped before the round was over.")
 
 
 @dataclass
@@ -99,8 +102,10 @@ class DeploymentCrew:
 
     def dismiss(self, sites: Collection[str]) -> None:
         self._cancel(sites, running=True)
+        for site in sites:
+            del self._summoned[site]
 
-    def finish(self) -> None:
+    def finish(self, seconds: float | None) -> None:
         """Runs that never began would start whenever their site returns. The others end by themselves."""
         self._cancel(self._summoned, running=False)
 
@@ -117,6 +122,11 @@ class DeploymentCrew:
             summons.run = cast(FlowRun, run).id
 
     def _look(self) -> None:
+        with get_client(sync_client=True) as client:
+            own = client.read_flow_run(UUID(flow_run.id)).state
+        # No worker can stop a round that runs in `fedsurv run`, so the round has to notice by itself.
+        if own and (own.is_cancelling() or own.is_cancelled()):
+            raise FedsurvError("The round was cancelled in Prefect.")
         for site, summons in self._summoned.items():
             if summons.run is None:
                 self._create_run(site)

@@ -7,12 +7,11 @@ from typing import Any, cast
 from uuid import UUID
 
 from prefect import get_client
-from prefect.automations import Automation
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
 from prefect.client.schemas.objects import StateType
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.events.actions import ChangeFlowRunState
-from prefect.events.schemas.automations import EventTrigger, Posture
+from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 from prefect.events.schemas.events import ResourceSpecification
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.flow_engine import run_flow
@@ -64,7 +63,7 @@ def register(study_path: Path) -> UUID:
         )
 
 
-def _dead_run_automation() -> Automation:
+def _dead_run_automation() -> AutomationCore:
     """A run whose runner died with it has nobody to report it, and would stay Running for ever."""
     trigger = EventTrigger(
         after={"prefect.flow-run.heartbeat"},
@@ -76,7 +75,7 @@ def _dead_run_automation() -> Automation:
         within=timedelta(seconds=2.5 * HEARTBEAT_SECONDS),
     )
     action = ChangeFlowRunState(state=StateType.CRASHED, message="Its heartbeats stopped.")
-    return Automation(name=AUTOMATION, trigger=trigger, actions=[action])
+    return AutomationCore(name=AUTOMATION, trigger=trigger, actions=[action])
 
 
 def run_here(venue: Venue, parameters: dict[str, Any]) -> int:

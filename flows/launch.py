@@ -6,7 +6,7 @@ import time
 from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 from federation.errors import InputError
 from flows.embedded import embedded_server
@@ -36,7 +36,7 @@ def connect(venue: Venue, folder: Path) -> None:
 
 def run_study(venue: Venue, resume: int | None = None, out: Path | None = None) -> int:
     """Run a new round, or finish round `resume`, and return its number. Once per process."""
-    parameters = {
+    parameters: dict[str, Any] = {
         "study": str(venue.study_path),
         "resume": resume,
         "out": str(out.absolute()) if out else None,
@@ -54,7 +54,7 @@ def run_study(venue: Venue, resume: int | None = None, out: Path | None = None) 
 
         started = datetime.now(UTC)
         try:
-            return cast(int, study_round(**parameters))
+            return study_round(**parameters)
         finally:
             _drain(started)
 

@@ -13,12 +13,14 @@ from federation.round import plan
 from flows.crews import DeploymentCrew, ThreadCrew
 from flows.venue import Venue
 from tasks.artifacts import publish_artifacts
-from tasks.coordinator.conduct import Conductor, RoundFailed, open_round
+from tasks.coordinator.conduct import Conductor, open_round
 from tasks.coordinator.outputs import choose_folder, write_outputs
 from tasks.exchange import Exchange
 from tasks.history import this_process
 from tasks.labels import run_name
 from tasks.stages import StageTasks
+
+INTERRUPT_SECONDS = 1
 
 
 @flow(name="fedsurv-round", persist_result=False)
@@ -49,15 +51,15 @@ def study_round(study: str, resume: int | None = None, out: str | None = None) -
     tasks = StageTasks(name, opening.round, "coordinator")
     try:
         results = Conductor(venue.study, exchange, opening, crew, tasks, this_process(flow_run.id)).run()
-    except RoundFailed:
-        crew.finish()
+    except BaseException as error:
+        crew.finish(None if isinstance(error, Exception) else INTERRUPT_SECONDS)
         raise
+    crew.finish(None)
     write_outputs(venue.study_path, exchange, opening.round, folder, over_newer=out is not None)
     get_run_logger().info("Wrote the report and results.json to %s.", folder)
     # The round is complete whether or not the UI gets its pictures.
     with suppress(httpx.HTTPError):
         publish_artifacts(results)
-    crew.finish()
     return opening.round
 
 

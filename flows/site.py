@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import threading
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 from uuid import UUID
 
@@ -16,6 +18,7 @@ from prefect.types.entrypoint import EntrypointType
 from federation.errors import ProtocolError
 from flows.venue import Venue
 from tasks.exchange import Exchange
+from tasks.notices import Call
 from tasks.site.folder import SiteFolder
 from tasks.stages import StageTasks
 
@@ -23,8 +26,17 @@ TAG = "fedsurv"
 SITE_VARIABLE = "FEDSURV_SITE_FILE"
 POLL_SECONDS = 0.5
 
-embedded_site: ContextVar[tuple[Path, Venue] | None] = ContextVar("embedded_site", default=None)
-"""The site file and the coordinator's venue, in a thread that plays a site."""
+
+@dataclass(frozen=True)
+class EmbeddedSite:
+    """What the coordinator shares with a thread that plays a site."""
+
+    site_path: Path
+    venue: Venue
+    round_over: threading.Event
+
+
+embedded_site: ContextVar[EmbeddedSite | None] = ContextVar("embedded_site", default=None)
 
 
 # Validating parameters would also load any block that they name, which the server defines.
@@ -45,19 +57,24 @@ def take_part(round: int, attempt: int) -> None:
 
     if not all(type(number) is int and number > 0 for number in (round, attempt)):
         raise ProtocolError("A site's run needs whole numbers for `round` and `attempt`.")
-    site_path, shared = embedded_site.get() or (Path(os.environ[SITE_VARIABLE]), None)
+    embedded = embedded_site.get()
+    site_path = embedded.site_path if embedded else Path(os.environ[SITE_VARIABLE])
 
     def find() -> tuple[SiteFolder, Venue, Exchange]:
         folder = SiteFolder(site_path)
-        venue = shared or Venue.find(folder.file.study, folder.name)
+        venue = embedded.venue if embedded else Venue.find(folder.file.study, folder.name)
         return folder, venue, venue.exchange()
 
     folder, venue, exchange = cleanly(site_path.stem, find, record=lambda error: None)
     if flow_run.run_count > 1:
         _resume_coordinator(exchange, round)
         return
+
+    def coordinator_gone(call: Call) -> bool:
+        return embedded.round_over.is_set() if embedded else venue.run_has_ended(call.coordinator.flow_run)
+
     tasks = StageTasks(venue.study.name, round, folder.name)
-    closing = Attendance(folder, exchange, round, tasks, venue.coordinator_gone).run(attempt)
+    closing = Attendance(folder, exchange, round, tasks, coordinator_gone).run(attempt)
     if not closing or closing.state != "completed":
         get_run_logger().info("The round stopped elsewhere. This site's work is kept for when it goes on.")
 

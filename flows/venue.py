@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx
 
 from federation.study.dictionary import Study
-from federation.study.files import load_study
+from federation.study.files import load_study, study_file
 from flows.services.connection import Connection, find_connection
 from flows.services.home import state_folder
 from storage import FolderStore
@@ -27,7 +27,7 @@ class Venue:
 
     @classmethod
     def find(cls, study_path: Path, site: str | None = None, *, embedded: bool = False) -> "Venue":
-        path = (study_path / "study.yaml" if study_path.is_dir() else study_path).absolute()
+        path = study_file(study_path).absolute()
         study = load_study(path)
         return cls(path, study, None if embedded else find_connection(path, study, site))
 
@@ -40,14 +40,17 @@ class Venue:
         return Exchange(store, self.study.name, patience)
 
     def coordinator_gone(self, call: Call) -> bool:
-        """False also when nobody can tell."""
         died = has_died(call.coordinator)
-        if died is not None or self.connection is None:
-            return died is not False
+        return self.run_has_ended(call.coordinator.flow_run) if died is None else died
+
+    def run_has_ended(self, flow_run: str) -> bool:
+        """False also while Prefect cannot be reached. An embedded run is never seen from elsewhere."""
+        if self.connection is None:
+            return True
         user, _, password = self.connection.prefect_auth.partition(":")
         try:
             response = httpx.get(
-                f"{self.connection.prefect_url.rstrip('/')}/flow_runs/{call.coordinator.flow_run}",
+                f"{self.connection.prefect_url.rstrip('/')}/flow_runs/{flow_run}",
                 auth=(user, password),
                 verify=ssl.create_default_context(cafile=self.connection.ca_file),
             )

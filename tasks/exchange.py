@@ -110,7 +110,7 @@ class Exchange:
         self.put(key, encode(notice))
 
     def read(
-        self, kind: type[M], key: str, sender: str = "The coordinator", limit: int = MAX_NOTICE_BYTES
+        self, kind: type[M], key: str, sender: str = "The coordinator", limit: int | None = MAX_NOTICE_BYTES
     ) -> M | None:
         data = self.get(key, limit)
         return None if data is None else decode(kind, data, sender)
@@ -118,8 +118,8 @@ class Exchange:
     def put(self, key: str, data: bytes) -> None:
         self._patiently(lambda: self.store.put(key, data))
 
-    def get(self, key: str, limit: int = MAX_BYTES) -> bytes | None:
-        return self._patiently(lambda: self.store.get(key, limit))
+    def get(self, key: str, limit: int | None = None) -> bytes | None:
+        return self._patiently(lambda: self.store.get(key, limit or MAX_BYTES))
 
     def list_keys(self, prefix: str) -> list[str]:
         return self._patiently(lambda: self.store.list(prefix))

@@ -3,7 +3,6 @@
 import json
 import secrets
 import time
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,6 +26,7 @@ from tasks.notices import Call, Closing, Fault, Opening, Process
 RESTART_PAUSES = (1, 5)
 """Seconds before each restart of a site that crashed. One more crash, and it has failed."""
 STORE_THREADS = 16
+RETRY = "Once the cause is mended, `fedsurv retry` finishes the round."
 NEW_ROUND = "A round keeps its data and settings, so after changing them start a new one with `fedsurv run`."
 
 
@@ -80,43 +80,49 @@ class Conductor:
         if results := read_results(self.exchange, self.opening.round):
             return results
         check_resumable(self.opening, self.study)
-        deadline = time.monotonic() + self.study.deadline
         call = self._take_over()
-        restarts = {site: list(RESTART_PAUSES) for site in call.participants}
+        pauses = {site: list(RESTART_PAUSES) for site in call.participants}
         starting = call.participants
         try:
             while True:
+                started = time.monotonic()
                 for site in starting:
                     self.crew.start(site, self.opening.round, call.attempt)
                 try:
                     return self._attempt(call)
                 except SitesFailed as failure:
                     faults = failure.faults
-                self.crew.dismiss([site for site, fault in faults.items() if fault.kind == "absent"])
-                starting = tuple(s for s, fault in faults.items() if fault.kind == "crashed" and restarts[s])
-                lost = {site: fault for site, fault in faults.items() if site not in starting}
-                if len(call.participants) - len(lost) < self._quorum:
-                    raise self._fail(call, faults, self._no_quorum(call.left_out | faults))
-                for site in faults:
-                    progress.warning(
-                        "%s %s",
-                        faults[site].reason,
-                        "Trying it again." if site in starting else "Going on without it.",
-                    )
-                time.sleep(max((restarts[site].pop(0) for site in starting), default=0))
-                # The others have been kept waiting, so a round that loses a site gets its time anew.
-                deadline = time.monotonic() + self.study.deadline if lost else deadline
-                previous, call = call, self._next_call(call, starting, lost, deadline - time.monotonic())
+                starting = tuple(site for site in faults if faults[site].kind == "crashed" and pauses[site])
+                lost = self._give_up_on(call, faults, but=starting)
+                time.sleep(max((pauses[site].pop(0) for site in starting), default=0))
+                # Without a site, the others have to start again, so they get their time anew.
+                deadline = self.study.deadline if lost else call.deadline - (time.monotonic() - started)
+                previous, call = call, self._next_call(call, starting, lost, deadline)
                 self._close(previous, "continued", faults=faults)
         except (RoundFailed, TakenOver):
             raise
-        except FedsurvError as error:
-            raise self._fail(call, {}, f"{error}\n{NEW_ROUND}") from None
+        except (FedsurvError, StoreError) as error:
+            advice = NEW_ROUND if isinstance(error, InputError) and not call.left_out else RETRY
+            reasons = [fault.reason for fault in call.left_out.values()]
+            raise self._fail(call, {}, "\n".join([*reasons, str(error), advice])) from None
         except BaseException as error:
-            self._fail(
-                call, {}, f"{type(error).__name__}: {error}" if isinstance(error, Exception) else INTERRUPTED
-            )
+            self._fail(call, {}, repr(error) if isinstance(error, Exception) else INTERRUPTED)
             raise
+
+    def _give_up_on(self, call: Call, faults: dict[str, Fault], but: tuple[str, ...]) -> dict[str, Fault]:
+        """The sites that the round goes on without. Fails the round if they cost it its quorum."""
+        self.crew.dismiss([site for site, fault in faults.items() if fault.kind == "absent"])
+        lost = {site: fault for site, fault in faults.items() if site not in but}
+        if len(call.participants) - len(lost) < self._quorum:
+            lacking = call.left_out | faults
+            needed = "every site" if self._quorum == len(self.study.sites) else f"{self._quorum} sites"
+            verdict = f"Round {self.opening.round} needs {needed}, and lacks {', '.join(sorted(lacking))}."
+            raise self._fail(call, faults, "\n".join([verdict, *(f.reason for f in lacking.values()), RETRY]))
+        for site, fault in faults.items():
+            progress.warning(
+                "%s %s", fault.reason, "Going on without it." if site in lost else "Trying again."
+            )
+        return lost
 
     @property
     def _quorum(self) -> int:
@@ -193,12 +199,6 @@ class Conductor:
         text = json.dumps(results, indent=2, ensure_ascii=False, allow_nan=False)
         for name, data in {"results.json": text.encode(), **render_report(json.loads(text))}.items():
             self.exchange.put(keys.results + name, data)
-
-    def _no_quorum(self, faults: Mapping[str, Fault]) -> str:
-        needed = "every site" if self._quorum == len(self.study.sites) else f"{self._quorum} sites"
-        lines = [f"Round {self.opening.round} needs {needed}, and lacks {', '.join(sorted(faults))}."]
-        lines += [fault.reason for fault in faults.values()]
-        return "\n".join([*lines, "When that is mended, `fedsurv retry` finishes the round."])
 
     def _fail(self, call: Call, faults: dict[str, Fault], error: str) -> RoundFailed:
         # If the store is what failed, `status` still finds the round interrupted.

@@ -80,7 +80,7 @@ class StoreTransport:
                 self._earlier[site, key.rpartition("/")[2]].append(key)
 
     def perform(self, stage: Stage, name: str, work: Callable[[], T]) -> T:
-        return self._perform(stage, name, work)
+        return self._perform(stage, name.replace(".", " "), work)
 
     def deliver(self, letters: Sequence[Letter]) -> dict[str, bytes]:
         addressed = {site: letter for letter in letters for site in letter.recipients}

@@ -27,7 +27,7 @@ class SiteFailed(FedsurvError):
         self.fault = fault
 
 
-def safe_fault(site: str, error: Exception) -> Fault:
+def safe_fault(site: str, error: BaseException) -> Fault:
     """Other libraries quote cells in their errors, so only our own messages are passed on."""
     if isinstance(error, DamagedObject | OversizedObject | StoreUnavailable):
         reason = f"Site {site}: {error}"

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from federation.errors import ProtocolError
 from federation.protocol.envelopes import content_hash
-from federation.protocol.messages import MAX_BYTES
 from tasks.exchange import Exchange, Keys, polls
 from tasks.notices import Call, Closing, Delivery
 
@@ -32,7 +31,7 @@ class Inbox:
     def take(self) -> Delivery:
         self._position += 1
         key = self._keys.delivery(self._site, self._position)
-        return self.wait_for(lambda: self._exchange.read(Delivery, key, limit=MAX_BYTES))
+        return self.wait_for(lambda: self._exchange.read(Delivery, key, limit=None))
 
     def request(self, delivery: Delivery) -> bytes:
         if delivery.request is not None:

@@ -1,0 +1,37 @@
+import pytest
+
+from federation.registry import ANALYSES
+from storage import FolderStore
+from tasks.coordinator import conduct, transport
+from tests.rounds import toy
+from tests.rounds.studies import write_study
+
+
+@pytest.fixture
+def new_trial(tmp_path, monkeypatch):
+    """Makes studies of the toy analysis. All share one secret, so they give the same models."""
+    monkeypatch.setenv("FEDSURV_SITE_SECRET", "the same at every site")
+    monkeypatch.setitem(ANALYSES, "toy", toy.TOY)
+    monkeypatch.setattr("federation.report.render.render_report", lambda results: {"report.html": b"report"})
+    monkeypatch.setattr(conduct, "RESTART_PAUSES", (0, 0))
+    monkeypatch.setattr(transport, "LINGER_SECONDS", 30)
+    toy.hooks.clear()
+
+    def make(folder="trial", analyses=None, **keys):
+        toy.calls.clear()
+        path = write_study(tmp_path / folder, analyses=analyses or {"toy": {}}, **keys)
+        return toy.Trial(path, FolderStore(tmp_path / folder / "store"))
+
+    return make
+
+
+@pytest.fixture
+def undisturbed(new_trial):
+    """The estimate and models of a round in which nothing went wrong."""
+    trial = new_trial("undisturbed")
+    return trial.run()["toy"], trial.models()
+
+
+@pytest.fixture
+def trial(new_trial, undisturbed):
+    return new_trial()
