@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from federation.forest.kernel import HAZARD, PERIOD, TIME, grow_trees
+from federation.forest.kernel import CACHED_ROWS, HAZARD, PERIOD, SPARSITY, TIME, grow_trees
 from federation.forest.settings import Growth
 from federation.forest.threads import in_threads
 from federation.forest.trees import RATIO_STEPS, Trees
@@ -18,6 +18,8 @@ from federation.trees.splitting import workspace
 
 ROWS_PER_BATCH = 50_000
 """A kernel call grows as many trees as make up this many rows, so that small trees share its overhead."""
+MAX_FEATURES_COPIED = 100
+"""With more features, copying a node's rows side by side costs more than the cache misses that it saves."""
 
 
 @dataclass(frozen=True)
@@ -125,11 +127,13 @@ class _Batch:
         min_leaf = min(growth.min_samples_leaf, rows)
         most_leaves = rows // min_leaf
         capacity = most_leaves * len(seeds)
+        room = rows // (SPARSITY - 1) if rows > CACHED_ROWS and features <= MAX_FEATURES_COPIED else 0
         scratch = (
             *np.empty((3, rows), dtype=np.uint32),
+            np.arange(rows + room, dtype=np.uint32),
             np.empty((rows, 4)),
             np.empty(features, dtype=np.int64),
-            np.empty((most_leaves, 3), dtype=np.int64),
+            np.empty((most_leaves, 5), dtype=np.int64),
             *workspace(),
         )
         trees = (
@@ -140,9 +144,9 @@ class _Batch:
         )
         out_of_bag = np.zeros((rows, periods + 1), dtype=np.int32)
         splits, leaves = grow_trees(
-            self.X_binned,
+            np.pad(self.X_binned, ((0, 0), (0, room))) if room else self.X_binned,
             self.is_category,
-            self.records.copy(),
+            np.pad(self.records, ((0, room), (0, 0))),
             self.weight,
             self.period_hazard,
             seeds,

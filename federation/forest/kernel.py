@@ -21,6 +21,11 @@ SPLIT_RIDGE = 1e-6
 MAX_DRAWS = 16
 """A weight counts patients, each drawn or not by themselves. A larger one is drawn in this many parts."""
 
+CACHED_ROWS = 4096
+SPARSITY = 8
+"""Deep in a large tree each row would cost a cache miss. So once a node holds one in SPARSITY of a stretch of
+more than CACHED_ROWS rows, its rows are copied side by side, into spare room after the cohort's own."""
+
 
 @kernel
 def grow_trees(
@@ -44,7 +49,7 @@ def grow_trees(
     leaf values of each period, and last their number, over the trees that did not draw the row. These are
     integers, so their total is the same however the trees are divided among threads.
     """
-    rows, left_out, spare, stats, candidates, pending, histogram, order = scratch
+    rows, left_out, spare, origin, stats, candidates, pending, histogram, order = scratch
     feature, goes_right, left_share, log_ratio = trees
     splits = leaves = 0
     for state in seeds:
@@ -63,8 +68,14 @@ def grow_trees(
 
         # The node in hand is rows[start:end] and left_out[first:last]. Right children wait in `pending`.
         start, end, first, last, depth, waiting = 0, drawn, 0, spared, 0, 0
+        stretch = filled = len(weight)
         while True:
             node, chosen, right_bins = rows[start:end], LEAF, np.uint64(0)
+            size = end - start + last - first
+            if stretch > max(CACHED_ROWS, SPARSITY * size) and filled + size <= len(origin):
+                _copy_rows(X_binned, records, origin, node, filled)
+                _copy_rows(X_binned, records, origin, left_out[first:last], filled + len(node))
+                stretch, filled = size, filled + size
             if len(node) >= 2 * min_leaf and depth < max_depth and _log_rank_terms(records, node, stats):
                 # Where the features tried cannot split the node, others are.
                 for begin in range(0, len(candidates), tried):
@@ -89,16 +100,23 @@ def grow_trees(
             feature[splits + leaves] = chosen
 
             if chosen == LEAF:
-                _fill_leaf(records, node, left_out[first:last], period_hazard, log_ratio[leaves], out_of_bag)
+                _fill_leaf(records, node, period_hazard, log_ratio[leaves])
+                for position in range(first, last):
+                    row = origin[left_out[position]]
+                    for period in range(log_ratio.shape[1]):
+                        out_of_bag[row, period] += log_ratio[leaves, period]
+                    out_of_bag[row, -1] += 1
                 leaves += 1
                 if not waiting:
                     break
                 waiting -= 1
                 start, first = end, last
                 end, last, depth = pending[waiting, 0], pending[waiting, 1], pending[waiting, 2]
+                stretch, filled = pending[waiting, 3], pending[waiting, 4]
             else:
                 depth += 1
                 pending[waiting, 0], pending[waiting, 1], pending[waiting, 2] = end, last, depth
+                pending[waiting, 3], pending[waiting, 4] = stretch, filled
                 waiting += 1
                 end = start + partition(X_binned[chosen], right_bins, node, spare)
                 last = first + partition(X_binned[chosen], right_bins, left_out[first:last], spare)
@@ -121,43 +139,47 @@ def _next_uniform(state: np.uint64) -> tuple[np.uint64, float]:
 @kernel
 def _log_rank_terms(records: np.ndarray, node: np.ndarray, stats: np.ndarray) -> bool:
     """Each row's expected events and residual under the node's Nelson-Aalen hazard. False if no event."""
-    at_risk, later = 0.0, np.float32(-1.0)
-    for i in range(len(node) - 1, -1, -1):
+    # Backward in time the risk set grows, and a time's hazard is known once all rows tied at it are in.
+    at_risk, events, hazard, later = 1e-300, 0.0, 0.0, np.float32(-1.0)
+    for step in range(len(node)):
+        i = np.uint64(len(node) - 1 - step)
         row = node[i]
-        drawn = records[row, DRAWN]
+        drawn = np.float64(records[row, DRAWN])
+        observed = drawn * min(records[row, PERIOD], np.float32(1))
+        if records[row, TIME] != later:
+            hazard += events / at_risk
+            events, later = 0.0, records[row, TIME]
+        events += observed
         at_risk += drawn
-        stats[i, RESIDUAL] = drawn * (records[row, PERIOD] > 0)
-        stats[i, EXPECTED] = drawn
-        stats[i, COUNT] = at_risk
-        stats[i, 3] = records[row, TIME] == later
-        later = records[row, TIME]
-
-    # The first row at a time has everybody tied with it still at risk, and all of them share its hazard.
-    hazard, i = 0.0, 0
-    while i < len(node):
-        tied, events = i, stats[i, RESIDUAL]
-        while stats[tied, 3]:
-            tied += 1
-            events += stats[tied, RESIDUAL]
-        hazard += events / stats[i, COUNT]
-        while i <= tied:
-            stats[i, EXPECTED] *= hazard
-            stats[i, RESIDUAL] -= stats[i, EXPECTED]
-            stats[i, COUNT] = 1.0
-            i += 1
+        stats[i, RESIDUAL], stats[i, EXPECTED], stats[i, COUNT], stats[i, 3] = observed, drawn, 1.0, hazard
+    hazard += events / at_risk
+    for j in range(len(node)):
+        expected = stats[j, EXPECTED] * (hazard - stats[j, 3])
+        stats[j, RESIDUAL] -= expected
+        stats[j, EXPECTED] = expected
     return hazard > 0
 
 
 @kernel
-def _fill_leaf(
-    records: np.ndarray,
-    node: np.ndarray,
-    left_out: np.ndarray,
-    period_hazard: np.ndarray,
-    log_ratio: np.ndarray,
-    out_of_bag: np.ndarray,
+def _copy_rows(
+    X_binned: np.ndarray, records: np.ndarray, origin: np.ndarray, rows: np.ndarray, to: int
 ) -> None:
-    """Set the leaf's shrunken log of observed over expected events, and credit it to the rows left out."""
+    """Copy `rows` to the positions from `to` on, and make `rows` point there."""
+    for feature in range(len(X_binned)):
+        for i in range(len(rows)):
+            X_binned[feature, np.uint64(to + i)] = X_binned[feature, rows[i]]
+    for i in range(len(rows)):
+        for column in range(4):
+            records[to + i, column] = records[rows[i], column]
+        origin[to + i] = origin[rows[i]]
+        rows[i] = to + i
+
+
+@kernel
+def _fill_leaf(
+    records: np.ndarray, node: np.ndarray, period_hazard: np.ndarray, log_ratio: np.ndarray
+) -> None:
+    """Set the leaf's shrunken log of observed over expected events in each period."""
     for period in range(len(log_ratio)):
         opens, closes = period_hazard[period], period_hazard[period + 1]
         observed = expected = PRIOR_EVENTS
@@ -166,7 +188,3 @@ def _fill_leaf(
             expected += records[row, DRAWN] * (min(max(records[row, HAZARD], opens), closes) - opens)
         value = min(max(np.log(observed / expected), -MAX_LOG_RATIO), MAX_LOG_RATIO)
         log_ratio[period] = np.rint(value * RATIO_STEPS)
-        for row in left_out:
-            out_of_bag[row, period] += log_ratio[period]
-    for row in left_out:
-        out_of_bag[row, len(log_ratio)] += 1

@@ -1,16 +1,15 @@
 """What a study, or a caller of the Python API, may choose about its forest."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from federation.errors import InputError
 from federation.settings import Settings
-from federation.study.documents import explain
 
 MAX_TREES = 5000
 MAX_PERIODS = 8
+MOST_DRAWN = 0.9
 
 
 class Growth(Settings):
@@ -22,7 +21,7 @@ class Growth(Settings):
     max_features: Literal["sqrt", "log2"] | PositiveInt | Annotated[float, Field(gt=0, le=1)] | None = "sqrt"
     """The features tried at a split: a rule, a number, a share, or None for all."""
     max_depth: PositiveInt | None = None
-    max_samples: float = Field(default=0.632, gt=0, le=0.9)
+    max_samples: float = Field(default=0.632, gt=0, le=MOST_DRAWN)
     """Each patient's chance of being drawn for a tree. Those left out calibrate the forest."""
     periods: tuple[PositiveFloat, ...] = Field(default=(), max_length=MAX_PERIODS - 1)
     """Times at which hazard ratios may change, for hazards that are not proportional."""
@@ -33,17 +32,6 @@ class Growth(Settings):
         if list(periods) != sorted(set(periods)):
             raise ValueError("list the times in ascending order, each once")
         return periods
-
-    @classmethod
-    def from_keywords(cls, **keywords: Any) -> Self:
-        """Validate a caller's arguments. NumPy's numbers count as Python's, as in a parameter grid."""
-        plain = {
-            name: value.tolist() if hasattr(value, "tolist") else value for name, value in keywords.items()
-        }
-        try:
-            return cls(**plain)
-        except ValidationError as error:
-            raise InputError("\n".join(explain(error, cls))) from None
 
     def features_tried(self, features: int) -> int:
         match self.max_features:

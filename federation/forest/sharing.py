@@ -11,15 +11,15 @@ from federation.errors import ProtocolError
 from federation.forest.growing import Grown, grow_forest
 from federation.forest.reference import CoarseHazard
 from federation.forest.results import Abstention
-from federation.forest.settings import Growth
+from federation.forest.settings import MOST_DRAWN, Growth
 from federation.forest.threads import site_threads
 from federation.forest.trees import Trees
 from federation.protocol.messages import Message
 from federation.protocol.site import Site
 from federation.study.dictionary import Feature
 
-EVENTS_PER_CELL = 0.6
-"""A leaf is large enough to expect this many times `min_cell` events: three, by default."""
+EVENTS_PER_CELL = 0.5
+"""A leaf is large enough to expect this many times `min_cell` events."""
 
 
 class Contribution(Message):
@@ -50,7 +50,7 @@ def safe_leaf(patients: int, events: int, min_cell: int) -> int:
     They also grow slowly with the site, which keeps a release small and costs no accuracy.
     """
     for_events = EVENTS_PER_CELL * min_cell * patients / max(events, 1)
-    return max(min_cell, math.ceil(for_events), math.isqrt(patients) // 4)
+    return max(min_cell, math.ceil(for_events), math.isqrt(patients) // 3)
 
 
 def coarse_counts(site: Site) -> tuple[int, int]:
@@ -68,6 +68,9 @@ def grow_own(site: Site, growth: Growth, training: np.ndarray | None = None) -> 
     cohort = site.cohort
     if not coarse_counts(site)[1] or (training is not None and not training.any()):
         return None
+    leaf = leaf_size(site, growth)
+    # A small site draws more of its patients for each tree, or few trees would have room for a split.
+    drawn = max(growth.max_samples, min(MOST_DRAWN, 2.5 * leaf / len(cohort)))
     grown = grow_forest(
         cohort.X,
         cohort.features,
@@ -75,7 +78,7 @@ def grow_own(site: Site, growth: Growth, training: np.ndarray | None = None) -> 
         cohort.event,
         # A changed cohort draws afresh, or trees that differ between rounds would point at its new patients.
         site.rng("forest", str(cohort.row_hashes.sum())),
-        growth.model_copy(update={"min_samples_leaf": leaf_size(site, growth)}),
+        growth.model_copy(update={"min_samples_leaf": leaf, "max_samples": drawn}),
         weight=None if training is None else training.astype(np.float64),
         min_cell=site.policy.min_cell,
         threads=site_threads(),

@@ -4,7 +4,12 @@ A split is a feature and the set of its bins that go right, held as the bits of 
 covers a threshold, a subset of levels and the direction of missing values.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from federation.kernels import kernel
@@ -25,6 +30,24 @@ a number's best cut, it is taken off, or a category with many levels would win e
 def workspace() -> tuple[np.ndarray, np.ndarray]:
     """The `histogram` and `order` that `best_split` works in. Each thread needs its own."""
     return np.zeros((MISSING + 1, 4)), np.zeros(MISSING + 1, dtype=np.uint64)
+
+
+@intrinsic
+def _add_row(typing: Any, totals: Any, at: Any, terms: Any, row: Any) -> Any:
+    """`totals[at] += terms[row]` as one vector instruction, which numba does not find by itself."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(ir.DoubleType(), 4)
+
+        def address(position: int) -> Any:
+            array = context.make_array(signature.args[position])(context, builder, arguments[position])
+            start = builder.bitcast(array.data, vector.as_pointer())
+            return builder.gep(start, [arguments[position + 1]], source_etype=vector)
+
+        total, term = (builder.load(address(position), typ=vector, align=8) for position in (0, 2))
+        builder.store(builder.fadd(total, term), address(0), align=8)
+
+    return types.void(types.float64[:, ::1], types.uint64, types.float64[:, ::1], types.int64), generate
 
 
 @kernel
@@ -54,6 +77,7 @@ def best_split(
         expected += stats[i, EXPECTED]
         count += stats[i, COUNT]
     unsplit = residual**2 / (expected + ridge)
+    too_few = max(min_leaf, 1e-6) * (1 - 1e-9)
     best_gain, best_feature, best_count = 1e-12, -1, 0.0
     best_left = best_seen = np.uint64(0)
 
@@ -62,45 +86,40 @@ def best_split(
         for i in range(len(rows)):
             held = np.uint64(X_binned[np.uint64(feature), rows[i]])
             seen |= ONE << held
-            histogram[held, RESIDUAL] += stats[i, RESIDUAL]
-            histogram[held, EXPECTED] += stats[i, EXPECTED]
-            histogram[held, COUNT] += stats[i, COUNT]
+            _add_row(histogram, held, stats, i)
 
-        bins, pending = 0, seen
-        while pending:
-            order[bins] = trailing_zeros(pending)
-            pending &= pending - ONE
-            bins += 1
-        floor = unsplit
-        if is_category[feature]:
-            _sort_by_risk(histogram, order, bins)
-            floor += GAIN_PER_LEVEL * max(0, bins - FREE_LEVELS)
-
-        # A number's missing values come last in `order`, so a second scan starts with them on the left.
-        scans = 2 if seen & MISSING_BIT and not is_category[feature] else 1
-        for scan in range(scans):
-            left = MISSING_BIT if scan else np.uint64(0)
-            left_residual = scan * histogram[MISSING, RESIDUAL]
-            left_expected = scan * histogram[MISSING, EXPECTED]
-            left_count = scan * histogram[MISSING, COUNT]
-            for position in range(bins - 1 - scan):
-                held = order[position]
+        by_risk, floor = is_category[feature], unsplit
+        if by_risk:
+            floor += GAIN_PER_LEVEL * max(0, _sort_by_risk(histogram, seen, order) - FREE_LEVELS)
+        # A number's missing values come last among its bins, so an extra scan starts with them on the left.
+        missing_left = np.uint64(0) if by_risk else seen & MISSING_BIT
+        while True:
+            left, position, is_extra = missing_left, 0, missing_left > 0
+            left_residual = is_extra * histogram[MISSING, RESIDUAL]
+            left_expected = is_extra * histogram[MISSING, EXPECTED] + ridge
+            left_count = is_extra * histogram[MISSING, COUNT]
+            to_beat, pending = best_gain + floor, seen ^ missing_left
+            while pending:
+                held = order[position] if by_risk else np.uint64(trailing_zeros(pending))
+                pending &= pending - ONE
+                position += 1
                 left |= ONE << held
                 left_residual += histogram[held, RESIDUAL]
                 left_expected += histogram[held, EXPECTED]
                 left_count += histogram[held, COUNT]
-                gain = (
-                    left_residual**2 / (left_expected + ridge)
-                    + (residual - left_residual) ** 2 / (expected - left_expected + ridge)
-                    - floor
-                )
-                if (gain > best_gain) & (min(left_count, count - left_count) >= min_leaf):
-                    best_gain, best_feature, best_count = gain, feature, left_count
+                if not is_extra:
+                    histogram[held, RESIDUAL] = histogram[held, EXPECTED] = histogram[held, COUNT] = 0.0
+                # Compared as a fraction, since dividing at every bin would take most of the time.
+                right_expected = expected + 2 * ridge - left_expected
+                above = left_residual**2 * right_expected + (residual - left_residual) ** 2 * left_expected
+                below = left_expected * right_expected
+                if min(above - to_beat * below, min(left_count, count - left_count) - too_few) > 0:
+                    to_beat = above / below
+                    best_gain, best_feature, best_count = to_beat - floor, feature, left_count
                     best_left, best_seen = left, seen
-
-        for position in range(bins):
-            for column in range(4):
-                histogram[order[position], column] = 0.0
+            if not is_extra:
+                break
+            missing_left = np.uint64(0)
 
     if best_feature < 0:
         return 0.0, -1, np.uint64(0)
@@ -112,17 +131,20 @@ def best_split(
 
 
 @kernel
-def _sort_by_risk(histogram: np.ndarray, order: np.ndarray, bins: int) -> None:
-    """Order levels by shrunken residual, after which the best subset is a prefix."""
-    for position in range(bins):
-        held = order[position]
-        risk = histogram[held, RESIDUAL] / (histogram[held, EXPECTED] + 1.0)
-        histogram[held, 3] = risk
-        place = position
+def _sort_by_risk(histogram: np.ndarray, seen: np.uint64, order: np.ndarray) -> int:
+    """List the levels `seen` by shrunken residual, so that the best subset is a prefix; return how many."""
+    levels = 0
+    while seen:
+        held = trailing_zeros(seen)
+        seen &= seen - ONE
+        risk = histogram[held, 3] = histogram[held, RESIDUAL] / (histogram[held, EXPECTED] + 1.0)
+        place = levels
         while place and histogram[order[place - 1], 3] > risk:
             order[place] = order[place - 1]
             place -= 1
         order[place] = held
+        levels += 1
+    return levels
 
 
 @kernel

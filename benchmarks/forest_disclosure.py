@@ -1,0 +1,160 @@
+"""What a site's shared trees tell about its patients. These are tests, not proofs.
+
+Membership: someone who knows a patient's whole record scores it by its likelihood under the site's trees
+against the population's marginal likelihood. AUC 0.5 means that nothing is learned. The calibrated variant
+subtracts the score under trees grown on other patients, which takes a sample of the same population.
+
+Singling out: the attacker intersects the leaves that an outsider's record falls in, and succeeds when exactly
+one of the site's patients lies there. The control is the same count among as many patients from elsewhere.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.cohorts import Rows, cohort, simulate, take
+from benchmarks.tables import print_table
+from federation.forest.routing import Router
+from federation.forest.settings import Growth
+from federation.forest.sharing import Offer
+from federation.forest.steps import Order, train
+from federation.forest.trees import Trees
+from federation.protocol.messages import encode
+from federation.protocol.policy import Policy
+from federation.study.frames import infer_features
+from federation.study.inputs import Inputs
+from federation.survival.curves import nelson_aalen
+from fedsurv._memory import open_study
+
+REPEATS = 20
+ROUNDS, ADDED = 10, 5
+
+
+@dataclass
+class Population:
+    rows: Rows
+    periods: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        X, y = self.rows
+        self.features = infer_features({"all": X})
+        self.X = Inputs(site="all", features=self.features).matrix(X)
+        self.event = y["event"]
+        hazard = nelson_aalen(y["time"], y["event"])
+        bounds = hazard.at(np.array([-np.inf, *self.periods, np.inf]))
+        self.expected = np.clip(hazard.at(y["time"])[:, None], bounds[:-1], bounds[1:]) - bounds[:-1]
+        self.observed = (
+            np.eye(len(bounds) - 1)[np.searchsorted(self.periods, y["time"])] * self.event[:, None]
+        )
+
+    def offer(self, members: np.ndarray, seed: int) -> Offer:
+        """The reply that a site of these patients sends."""
+        frames, policy = {"site": take(self.rows, members)}, Policy(allow_periods=bool(self.periods))
+        study = open_study(frames, [train], random_state=seed, features=self.features, policy=policy)
+        return study.sites.ask(train, Order(growth=Growth(periods=self.periods)))["site"]
+
+    def trees(self, members: np.ndarray, seed: int) -> Trees | None:
+        contribution = self.offer(members, seed).contribution
+        return contribution.trees if contribution else None
+
+    def log_ratios(self, trees: Trees) -> np.ndarray:
+        return Router.of(trees, tuple(self.features)).predict(self.X)
+
+    def evidence(self, trees: Trees) -> np.ndarray:
+        log_ratio = self.log_ratios(trees)
+        return (self.observed * log_ratio - self.expected * np.expm1(log_ratio)).sum(axis=1)
+
+    def auc(self, score: np.ndarray, members: np.ndarray, outsiders: np.ndarray) -> list[float]:
+        """Among all patients, and among those with an event."""
+        rows = np.concatenate([members, outsiders])
+        is_member = np.arange(len(rows)) < len(members)
+        return [
+            roc_auc_score(is_member[among], score[rows][among]) if is_member[among].any() else np.nan
+            for among in (np.ones(len(rows), dtype=bool), self.event[rows])
+        ]
+
+    def singled_out(self, trees: Trees, probes: np.ndarray, *groups: np.ndarray) -> list[float]:
+        """For each group, the share of probes whose cell holds exactly one of it, at the best of 1-8 trees."""
+        values = np.hstack(
+            [self.log_ratios(trees.take(np.array([tree]))) for tree in range(min(8, len(trees)))]
+        )
+        cells = [np.unique(values[:, : depth + 1], axis=0, return_inverse=True)[1] for depth in range(8)]
+        return [
+            max(np.mean(np.bincount(cell[group], minlength=len(cell))[cell[probes]] == 1) for cell in cells)
+            for group in groups
+        ]
+
+
+def one_round(population: Population, size: int) -> list[float]:
+    figures = []
+    for seed in range(REPEATS):
+        order = np.random.default_rng(seed).permutation(len(population.X))
+        members, others, outsiders = np.split(order, [size, 2 * size])
+        trees, shadow = population.trees(members, seed), population.trees(others, seed)
+        if trees and shadow:
+            score = population.evidence(trees)
+            figures.append(
+                population.auc(score, members, outsiders)
+                + population.auc(score - population.evidence(shadow), members, outsiders)
+                + population.singled_out(trees, outsiders, members, others)
+            )
+    return list(np.mean(figures, axis=0))
+
+
+def ten_rounds(population: Population, size: int) -> list[float]:
+    """All releases together against the first patients; and the change between two against those added."""
+    sizes = [size]
+    for grown in range(size, size + ROUNDS * ADDED, ADDED):
+        if grown - sizes[-1] >= Policy().min_change:
+            sizes.append(grown)
+    figures = []
+    for seed in range(REPEATS):
+        order = np.random.default_rng(seed).permutation(len(population.X))
+        releases = [population.trees(order[:patients], seed) for patients in sizes]
+        if all(releases):
+            scores, outsiders = [population.evidence(trees) for trees in releases], order[sizes[-1] :]
+            figures.append(
+                population.auc(np.mean(scores, axis=0), order[:size], outsiders)
+                + population.auc(scores[1] - scores[0], order[size : sizes[1]], outsiders)
+            )
+    return list(np.nanmean(figures, axis=0))
+
+
+def main() -> None:
+    gbsg2, rare = Population(cohort("gbsg2")), Population(simulate(6000, 8, event_share=0.07))
+    cases = [
+        ("GBSG2, 44% events", gbsg2, 55),
+        ("GBSG2, 44% events", gbsg2, 200),
+        ("WHAS500, 43% events", Population(cohort("whas500")), 50),
+        ("Simulated, 90% events", Population(simulate(3000, 8, event_share=0.9)), 100),
+        ("Simulated, 60% events", Population(simulate(6000, 20)), 1000),
+        ("ACTG 320, 8% events", Population(cohort("aids")), 200),
+        ("Simulated, 7% events", rare, 100),
+        ("Simulated, 7% events", rare, 300),
+        ("Simulated, 7% events", rare, 2000),
+        ("GBSG2, 3 periods (not the default)", Population(gbsg2.rows, (500, 1000)), 55),
+    ]
+    tests = [
+        (
+            "One round",
+            one_round,
+            ["AUC", "With an event", "Calibrated", "With an event", "Singled out", "Control"],
+        ),
+        (
+            f"{ROUNDS} rounds, adding {ADDED} patients each",
+            ten_rounds,
+            ["AUC", "With an event", "Added patients", "With an event"],
+        ),
+    ]
+    for title, test, columns in tests:
+        table = [
+            [name, size, *(f"{x:.3f}" for x in test(population, size))] for name, population, size in cases
+        ]
+        print_table(title, ["Cohort", "Patients", *columns], table)
+    sizes = [[size, f"{len(encode(gbsg2.offer(np.arange(size), 0))) / 1e6:.3f}"] for size in (69, 686)]
+    print_table("A GBSG2 site's release", ["Patients", "MB"], sizes)
+
+
+if __name__ == "__main__":
+    main()
