@@ -19,6 +19,7 @@ LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 ATTEMPTS = 3
 """Tries of one request, with jittered backoff of 3 s at most in all. Callers wait out longer outages."""
 
+_SHORT_BYTES = 16_384
 # 409 is S3's answer to the loser of two simultaneous conditional writes.
 _TRANSIENT_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 
@@ -69,10 +70,15 @@ class S3Store(Store):
                 return
 
     def _create(self, key: str, stored: bytes) -> bool:
+        # Servers hang up on a long upload that they refuse, which through a proxy looks like an outage.
+        if len(stored) > _SHORT_BYTES:
+            with self._open(key) as found:
+                if found:
+                    return False
         created = self._put_if_absent(key, stored)
         with self._probing:
-            # Sending the same bytes again is a probe that needs no other key, no deletion and no more rights.
-            if created and not self._probed and self._put_if_absent(key, stored):
+            # Writing the new key again is a probe that needs no other key, no deletion and no more rights.
+            if created and not self._probed and self._put_if_absent(key, stored[:_SHORT_BYTES]):
                 raise StoreError(
                     f"{self} lets keys be overwritten: it ignores `If-None-Match`. "
                     "Use a server that enforces it, such as MinIO or SeaweedFS."
