@@ -23,13 +23,13 @@ def fit_rules(
     policy: Policy | None = None,
     features: Mapping[str, Feature] | None = None,
     confirmed: Mapping[str, Iterable[str]] | None = None,
+    evaluate: bool = False,
     horizons: Sequence[float] = (),
     **settings: Any,
 ) -> dict[str, RuleClassifier | RuleSurvivalModel]:
     """Fit one sparse ensemble of rules across the sites, and return each site's model.
 
-    Each model also has `accuracy_`, its site's held-out accuracy, local against federated, and `results_`,
-    the account of the shared fit.
+    Each model also has `results_`, the account of the shared fit.
 
     Args:
         sites: `{name: (X, y)}`, with `X` a DataFrame and `y` scikit-survival's structured array, or 0 and 1.
@@ -38,6 +38,8 @@ def fit_rules(
         policy: every site's disclosure policy.
         features: declares columns, in place of what is inferred from them.
         confirmed: for each site, the columns (or "time") whose scale truly differs from the other sites'.
+        evaluate: also fit each site's own ensemble, and give each model `accuracy_`: its site's held-out
+            accuracy, local against federated. This takes about twice as long.
         horizons: the times at which `accuracy_` judges survival curves.
         settings: as under `analyses: {rules: ...}` in a study file: `max_rules`, `max_conditions`, `trees`,
             `cutoffs`, `epsilon`, `penalty`, `solver`, `local_steps` and `max_iterations`.
@@ -60,10 +62,10 @@ def fit_rules(
         raise InputError("Every site has fewer patients than `min_cell`; add patients, or merge sites.")
     if all(each.events == 0 for each in profiles):
         raise InputError("No patient at any site has the event, so there is nothing to learn; check `y`.")
-    results, accuracy = federate(study.sites, study.roster, chosen)
+    results, accuracy = federate(study.sites, study.roster, chosen, evaluate)
     for note in results.notes:
         warnings.warn(note, stacklevel=2)
     models = study.models(FILE_NAME)
     for name, model in models.items():
-        model.results_, model.accuracy_ = results, accuracy[name]
+        model.results_, model.accuracy_ = results, accuracy[name] if evaluate else None
     return models

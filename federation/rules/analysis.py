@@ -27,12 +27,12 @@ from federation.rules.training import CrossValidated, cross_validate
 
 
 def federate(
-    sites: Sites, roster: Roster, settings: RulesSettings
+    sites: Sites, roster: Roster, settings: RulesSettings, evaluate: bool = True
 ) -> tuple[RulesOverall, dict[str, RulesAtSite]]:
     study, trips_before = sites.study, sites.round_trips
     # A site too small to give its size adds nothing to any total, and still receives the model.
     members = {name: profile for name, profile in roster.items() if profile.patients}
-    cutoffs, epsilons, notes = _share_cutoffs(sites, members, settings)
+    cutoffs, epsilons, notes = share_cutoffs(sites, members, settings)
 
     validated = solution = None
     ensemble, folds = Ensemble(), (Ensemble(),) * FOLDS
@@ -41,7 +41,10 @@ def federate(
         solution = _solve(sites, members, validated, settings)
         ensemble, folds = validated.ensemble(FULL, solution.beta), validated.fold_ensembles()
     accuracy = sites.ask(
-        assess, Fitted(ensemble=ensemble, folds=folds, alone=len(members) == 1, settings=settings)
+        assess,
+        Fitted(
+            ensemble=ensemble, folds=folds if evaluate else None, alone=len(members) == 1, settings=settings
+        ),
     )
 
     if solution and not solution.converged:
@@ -68,7 +71,7 @@ def federate(
     return overall, by_site
 
 
-def _share_cutoffs(
+def share_cutoffs(
     sites: Sites, members: Roster, settings: RulesSettings
 ) -> tuple[Cutoffs, dict[str, float], list[str]]:
     """The cut-offs, the epsilon of each site's histograms, and notes on sites that could spend less."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -27,8 +28,8 @@ from federation.survival.likelihoods import expit
 
 class Fitted(Message):
     ensemble: Ensemble
-    folds: tuple[Ensemble, ...] = Field(min_length=FOLDS, max_length=FOLDS)
-    """Grown and fitted without the patients of that fold."""
+    folds: Annotated[tuple[Ensemble, ...], Field(min_length=FOLDS, max_length=FOLDS)] | None
+    """Each grown and fitted without the patients of that fold. None asks for no evaluation."""
     alone: bool
     """Whether a single site made the ensemble, which is then its local one too."""
     settings: RulesSettings
@@ -38,9 +39,10 @@ class Fitted(Message):
 def assess(site: Site, request: Fitted) -> Release[SiteAccuracy]:
     """What leaves the site: rounded accuracy of held-out predictions, local and federated."""
     took_part = site.memory.pop(MEMORY, None) is not None
-    accuracy = _compare(
-        site, request.folds, request.folds if request.alone and took_part else None, request.settings
-    )
+    accuracy = Release(Accuracy(), None)
+    if request.folds:
+        local = request.folds if request.alone and took_part else None
+        accuracy = _compare(site, request.folds, local, request.settings)
     saved = _complete(site, request.ensemble)
     message = SiteAccuracy(**dict(accuracy.message), terms=len(saved.ensemble.terms))
     return Release(message, accuracy.smallest_cell, models={FILE_NAME: as_model(saved)})

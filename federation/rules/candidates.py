@@ -23,7 +23,8 @@ from federation.rules.settings import MAX_CONDITIONS
 T = TypeVar("T")
 
 MEMORY = "rules"
-MIN_TREES = 20
+MIN_TREES = 60
+"""A small site proposes noisy rules, so it proposes more than its share, and the lasso chooses."""
 MIN_LEAF = 5
 MAX_BOOSTED = 20_000
 """Rules are grown on at most so many of a site's patients. Their coefficients are fitted on all."""

@@ -55,8 +55,8 @@ class RuleModel:
     """What the models of both outcomes share. `X` is a table with the site's own columns."""
 
     _RATIO: str
-    results_: RulesOverall
-    accuracy_: RulesAtSite
+    results_: RulesOverall | None = None
+    accuracy_: RulesAtSite | None = None
     """Set by `fit_rules`. A study writes these two to results.json instead."""
 
     def __init__(self, saved: SavedRules) -> None:

@@ -97,7 +97,7 @@ class Descent:
     def _curvature(self) -> np.ndarray:
         """The sketched Hessian, made exact along the latest steps by BFGS updates."""
         working = self.best.point.working
-        hessian = self.best.hessian + np.diag(1e-3 * self.best.hessian.diagonal() + 1e-9)
+        hessian = self.best.hessian + np.diag(1e-3 * self.best.hessian.diagonal() + 1e-6)
         for whole_step, whole_change in self.secants:
             step, change = whole_step[working], whole_change[working]
             expected = hessian @ step

@@ -35,7 +35,7 @@ class Outcome:
         for _ in range(100 if self.binary else 0):
             residuals, curvature = self.likelihood.residuals(f + offset)
             step = (residuals.sum() - self.ridge * offset) / (curvature.sum() + self.ridge)
-            if abs(step) < 1e-5:
+            if abs(step) < 1e-3:
                 return float(offset + step)
             low, high = (offset, high) if step > 0 else (low, offset)
             offset += min(max(step, -2.0), 2.0)

@@ -75,8 +75,11 @@ class Terms:
         centres = np.append(np.zeros(1 + len(linear)), self.shares[rules])
         if sums[0] > 0:
             centres += (1 - np.sqrt(ridge / (sums[0] + ridge))) * (sums / sums[0] - centres)
-        centred = mixed - np.outer(mixed[:, 0], centres)
-        return centred.T @ centred
+        # Centring subtracts multiples of the first column, which is cheaper after the product than before.
+        gram = (mixed.T @ mixed).astype(np.float64)
+        gram -= np.outer(gram[:, 0], centres)
+        gram -= np.outer(centres, gram[0])
+        return gram
 
 
 @kernel

@@ -1,0 +1,74 @@
+"""The simulations and the trauma data of the rule ensemble's benchmarks."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.cohorts import DATA, Federation, Rows, take
+from fedsurv import Feature
+
+
+def simulate(kind: str, rows: int, rng: np.random.Generator, features: int = 10) -> Rows:
+    """Standard normal features with correlation 0.3 ** |i - j|, and a "linear" or "non-linear" logit."""
+    x = rng.standard_normal((features, rows))
+    for feature in range(1, features):
+        x[feature] = 0.3 * x[feature - 1] + np.sqrt(1 - 0.3**2) * x[feature]
+    x = x.clip(-5, 5)
+    if kind == "linear":
+        logit = -0.5 + x[0] - x[1] + 0.8 * x[2] - 0.6 * x[3] + 0.4 * x[4]
+    else:
+        logit = -1 + 2.0 * ((x[0] > 0.5) & (x[1] > 0)) - 2.0 * ((x[2] < -0.3) & (x[3] > -0.5))
+        logit += 1.5 * (np.abs(x[4]) > 1) + np.sin(2 * x[5])
+    X = pd.DataFrame(x.T, columns=[f"x{feature + 1}" for feature in range(features)])
+    return X, (rng.logistic(size=rows) < logit).astype(int)
+
+
+def dictionary(X: pd.DataFrame) -> dict[str, Feature]:
+    return {name: Feature(type="number", range=(-5, 5)) for name in X}
+
+
+def divide(rows: Rows, cases: Sequence[float], controls: Sequence[float] | None = None) -> Federation:
+    """Sites that hold these shares of the patients or, with `controls`, of each outcome."""
+    y = rows[1]
+    site = np.empty(len(y), dtype=int)
+    groups = [(np.ones(len(y), bool), cases)] if controls is None else [(y == 1, cases), (y == 0, controls)]
+    for members, shares in groups:
+        positions = (np.arange(members.sum()) + 0.5) / members.sum()
+        site[members] = np.searchsorted(np.cumsum(shares) / np.sum(shares), positions)
+    return {f"s{number:02}": take(rows, site == number) for number in range(len(cases))}
+
+
+def pool(sites: Federation) -> Rows:
+    return pd.concat([X for X, _ in sites.values()]), np.concatenate([y for _, y in sites.values()])
+
+
+def trauma() -> Federation:
+    """Deaths in three hospitals, from the R package BFI (MIT), read from the folder of `cohorts.DATA`."""
+    table = pd.read_csv(DATA / "trauma.csv")
+    return {
+        f"hospital{number}": (rows[["sex", "age", "ISS", "GCS"]], rows["mortality"].to_numpy())
+        for number, rows in table.groupby("hospital")
+    }
+
+
+def splits(sites: Federation, count: int, seed: int) -> Iterator[tuple[Federation, Federation]]:
+    """(training, test), 70 to 30, stratified by site and outcome."""
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        training, test = {}, {}
+        for name, (X, y) in sites.items():
+            event = y["event"] if y.dtype.names else y == 1
+            held_out = np.zeros(len(y), dtype=bool)
+            for members in (np.flatnonzero(event), np.flatnonzero(~event)):
+                held_out[rng.permutation(members)[: round(0.3 * len(members))]] = True
+            training[name], test[name] = take((X, y), ~held_out), take((X, y), held_out)
+        yield training, test
+
+
+def print_table(title: str, rows: Sequence[dict[str, object]]) -> None:
+    cells = [
+        [f"{value:.3f}" if isinstance(value, float) else str(value) for value in row.values()] for row in rows
+    ]
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *cells]
+    print(f"### {title}\n", *("| " + " | ".join(line) + " |" for line in lines), "", sep="\n", flush=True)
