@@ -1,4 +1,4 @@
-"""The simulation of Liu et al. (2026), two further kinds of shift, and their split of flchain."""
+"""The simulation of Liu et al. (2026), harder variants of it, and their split of flchain."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -99,6 +99,47 @@ def true_survival(times: tuple[float, ...] = TIMES) -> np.ndarray:
     X = _covariates(1_000_000, 0, np.random.default_rng(0))
     rates = [_event_rate(X, arm, Shift()) for arm in (0, 1)]
     return np.array([[np.exp(-rate * time**SHAPE).mean() for time in times] for rate in rates])
+
+
+@dataclass(frozen=True)
+class Hard:
+    """A site with two standard normal confounders, which breaks the working models as it is told to."""
+
+    confounding: float = 0.7
+    """The log odds of treatment for each standard deviation of `x1`, which also raises the hazard."""
+    curved_outcome: bool = False
+    curved_weights: bool = False
+    """Whether treatment and censoring follow the square of `x1`, as a curved outcome does."""
+    crossing: bool = False
+    """Treatment harms early and helps late, and so does `x2`."""
+    effect: float = -0.5
+
+    def event_times(self, X: np.ndarray, treated: np.ndarray | int, rng: np.random.Generator) -> np.ndarray:
+        log_rate = -1 + 0.6 * X[:, 0] + 0.3 * X[:, 1] + self.effect * treated
+        log_rate += 0.8 * self.curved_outcome * _bend(X)
+        shape = np.exp(self.crossing * (0.4 - 0.8 * treated - 0.3 * X[:, 1]))
+        return (rng.exponential(size=len(X)) / np.exp(log_rate)) ** (1 / shape)
+
+    def simulate(self, patients: int, rng: np.random.Generator) -> Frame:
+        """Times are in years, unrounded."""
+        X = rng.standard_normal((patients, 2))
+        bend = self.curved_weights * _bend(X)
+        treated = rng.random(patients) < 1 / (1 + np.exp(-self.confounding * X[:, 0] - 0.8 * bend))
+        censored_at = rng.exponential(np.exp(1.8 - 0.4 * X[:, 0] - 0.4 * bend))
+        event_time = self.event_times(X, treated, rng)
+        table = pd.DataFrame({"x1": X[:, 0], "x2": X[:, 1], "drug": treated.astype(int)})
+        return table, outcome(np.minimum(event_time, censored_at), event_time <= censored_at)
+
+    def truth(self, times: tuple[float, ...]) -> np.ndarray:
+        """(arms, times), control first."""
+        rng = np.random.default_rng(0)
+        X = rng.standard_normal((500_000, 2))
+        return np.array([(self.event_times(X, arm, rng)[:, None] > times).mean(axis=0) for arm in (0, 1)])
+
+
+def _bend(X: np.ndarray) -> np.ndarray:
+    bend: np.ndarray = np.minimum(X[:, 0] ** 2, 3) - 1
+    return bend
 
 
 def flchain() -> dict[str, Frame]:

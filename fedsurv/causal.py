@@ -1,12 +1,11 @@
 """Causal survival curves for one site's patients, with every site's data in memory."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import ValidationError
 
 from federation.causal.analysis import ANALYSIS, estimate
 from federation.causal.results import CausalResults
@@ -101,7 +100,7 @@ class Effect:
 def estimate_effect(
     sites: SiteFrames,
     treatment: str,
-    target: str,
+    target: Hashable,
     times: Sequence[float] | np.ndarray | float,
     *,
     treated: Any = None,
@@ -122,21 +121,19 @@ def estimate_effect(
     confounders: the columns to adjust for; by default, the target's other columns.
     models: "cox" fits only Cox and logistic models, which is quicker than the ensemble.
     weights: "per_time" chooses the sources' weights for each time and arm, as Liu et al. do.
+    confirmed: for a site, the features or "time" whose scale truly differs from the other sites'.
     """
     if isinstance(confounders, str):
         confounders = [confounders]
-    try:
-        settings = CausalSettings(
-            treatment=treatment,
-            target=target,
-            treated=None if treated is None else str(treated),
-            confounders=None if confounders is None else tuple(confounders),
-            times=np.ravel(times).tolist(),
-            models=models,
-            weights=weights,
-        )
-    except ValidationError as error:
-        raise InputError(" ".join(f"`{item['loc'][0]}`: {item['msg']}." for item in error.errors())) from None
+    settings = CausalSettings.from_keywords(
+        treatment=treatment,
+        target=str(target),
+        treated=None if treated is None else str(treated),
+        confounders=None if confounders is None else tuple(confounders),
+        times=np.ravel(times),
+        models=models,
+        weights=weights,
+    )
     study = open_study(
         sites,
         ANALYSIS.steps,

@@ -6,6 +6,7 @@ from typing import Literal, cast
 import numpy as np
 
 from federation.analysis import Analysis, Findings
+from federation.causal.agreement import disagreement, federated, shared_weights
 from federation.causal.estimands import BAND_DRAWS, estimands
 from federation.causal.grid import Grid
 from federation.causal.messages import LeftOut, Moments, Question, SourceQuestion, SourceSummary
@@ -18,10 +19,8 @@ from federation.causal.steps import summarise_source, summarise_target
 from federation.causal.weights import (
     Evidence,
     density_ratio_weights,
-    disagreement,
     inverse_variance,
     per_time_weights,
-    shared_weights,
 )
 from federation.errors import InputError, ProtocolError
 from federation.protocol.sites import Sites
@@ -133,7 +132,7 @@ def _series(
 ) -> Iterator[Series]:
     alone = evidence.alone
     draws = rng.standard_normal((len(evidence.theta), BAND_DRAWS))
-    yield from estimands("federated", evidence.federated(eta), grid, draws)
+    yield from estimands("federated", federated(evidence, eta, grid), grid, draws)
     yield from estimands("target_only", alone, grid, draws)
     yield from estimands("ivw", inverse_variance([alone, *(source.own for source in sources.values())]), grid)
     yield from estimands("density_ratio_ivw", evidence.combine(density_ratio_weights(evidence)), grid)

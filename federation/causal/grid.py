@@ -7,7 +7,6 @@ at knots that lie `min_cell` events apart, and fills in the other times from tho
 from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -84,22 +83,25 @@ def place_knots(grid: Grid, cell: np.ndarray, weight: np.ndarray, last: int, min
     `cell` and `weight` describe the arm's events, in ascending time. Candidates are tried in a public
     order, requested times first and coarse before fine, so that a knot does not settle next to an event.
     """
-    times = grid.extended
-    passed = np.searchsorted(cell, np.arange(len(times)), side="right")
-
-    def before(position: int) -> int:
-        return int(passed[position]) if position >= 0 else 0
+    # Here a position counts from time zero, so it is one more than in the grid.
+    times = np.append(0.0, grid.extended)
+    passed = np.searchsorted(cell, np.arange(len(times)))
+    heaviest = np.zeros(len(times) + 1)
+    np.maximum.at(heaviest, cell + 1, weight)
+    count, mass, peak = passed.tolist(), np.append(0, np.cumsum(weight))[passed].tolist(), heaviest.tolist()
 
     def hides(start: int, stop: int) -> bool:
         """Enough events, and none whose weight dominates: at most half of it when `min_cell` is 5."""
-        inside = weight[before(start) : before(stop)]
-        return min_cell == 1 or (len(inside) >= min_cell and inside.max() * min_cell <= 2.5 * inside.sum())
+        return min_cell == 1 or (
+            count[stop] - count[start] >= min_cell
+            and max(peak[start + 1 : stop + 1]) * min_cell <= 2.5 * (mass[stop] - mass[start])
+        )
 
-    end = next((stop for stop in range(len(grid) - 1, last + 1) if passed[stop] and hides(-1, stop)), None)
+    end = next((stop for stop in range(len(grid), last + 2) if count[stop] and hides(0, stop)), None)
     if end is None:
         return None
-    bounds = [-1, end]
-    for position in (*_coarse_first(grid.requested), *_coarse_first(grid.even)):
+    bounds = [0, end]
+    for position in (*_coarse_first(grid.requested + 1), *_coarse_first(grid.even + 1)):
         slot = bisect(bounds, position)
         if (
             bounds[slot - 1] < position
@@ -108,27 +110,20 @@ def place_knots(grid: Grid, cell: np.ndarray, weight: np.ndarray, last: int, min
         ):
             bounds.insert(slot, position)
 
-    share = np.empty(len(times))
-    for start, stop in pairwise(bounds):
-        inside = slice(start + 1, stop + 1)
-        elapsed = times[inside] - (times[start] if start >= 0 else 0.0)
-        events = np.diff(passed[inside], prepend=before(start))
-        share[inside] = _spread(elapsed / elapsed[-1], events, min_cell)
-    counts = np.diff(passed[bounds[1:]], prepend=0)
-    interval = np.searchsorted(bounds[1:], np.arange(len(grid)))
-    return Knots(np.array(bounds[1:]), interval, share[: len(grid)], int(counts[counts > 0].min()))
+    interval = np.searchsorted(bounds[1:], np.arange(1, end + 1))
+    share = np.interp(times[1 : end + 1], times[bounds], np.arange(len(bounds))) - interval
+    # Change is linear in time, unless one cell holds nearly all of many events, as with yearly visits.
+    in_cell, in_interval = np.diff(passed), np.diff(passed[bounds])
+    for crowded in np.flatnonzero(in_interval > 2 * min_cell):
+        inside = slice(bounds[crowded], bounds[crowded + 1])
+        events, rest = in_cell[inside], 2 * min_cell / in_interval[crowded]
+        if events.max() >= max(min_cell, in_interval[crowded] - 2 * min_cell):
+            share[inside] = rest * share[inside] + (1 - rest) * (np.arange(len(events)) >= events.argmax())
+    fewest = int(in_interval[in_interval > 0].min())
+    return Knots(np.array(bounds[1:]) - 1, interval[: len(grid)], share[: len(grid)], fewest)
 
 
 def _coarse_first(positions: np.ndarray) -> list[int]:
     """Every sixteenth before every eighth, and so on."""
     rank = np.arange(1, len(positions) + 1)
     return list(positions[np.argsort(-(rank & -rank), kind="stable")].tolist())
-
-
-def _spread(linear: np.ndarray, events: np.ndarray, min_cell: int) -> np.ndarray:
-    """Linear in time, unless one cell holds nearly all of many events, as with yearly visits."""
-    total, peak = events.sum(), events.argmax()
-    if total <= 2 * min_cell or events[peak] < max(min_cell, total - 2 * min_cell):
-        return linear
-    rest = 2 * min_cell / total
-    return rest * linear + (1 - rest) * (np.arange(len(events)) >= peak)

@@ -54,7 +54,9 @@ class Residuals:
 
 
 def _steps(curves: np.ndarray, start: float) -> np.ndarray:
-    return np.diff(curves, axis=1, prepend=start)
+    steps = curves - start
+    np.subtract(curves[:, 1:], curves[:, :-1], out=steps[:, 1:])
+    return steps
 
 
 def batches(patients: int) -> Iterator[slice]:

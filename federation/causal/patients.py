@@ -111,7 +111,7 @@ class Patients:
     ) -> np.ndarray:
         """The terms whose mean over `rows` gives away no small cell, alone or by subtraction."""
         safe = np.zeros(len(design.column), dtype=bool)
-        for column in np.unique(design.column):
+        for column in set(design.column.tolist()):
             terms = np.flatnonzero(design.column == column)
             values = self.columns[rows, column]
             values = values[~np.isnan(values)]

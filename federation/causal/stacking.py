@@ -5,8 +5,9 @@ from itertools import product
 
 import numpy as np
 
-TOLERANCE = 0.01
-"""Where a nuisance fit stops, in log likelihood: the Newton step that follows leaves far less."""
+TOLERANCE = 1.5
+"""A nuisance fit takes its last Newton step this near the best log likelihood, which is within sampling
+error. Most folds then need one step from the fold before, and what that leaves is of second order."""
 MAX_ROWS = 50_000
 
 

@@ -1,4 +1,4 @@
-"""How much the target borrows from each source.
+"""Combinations of the sites' estimates, with the paper's weights and the comparators'.
 
 The federated estimate is theta + sum(eta_k * chi_k), where theta is the target's own estimate and chi_k a
 source's discrepancy from it. The weights are not negative and add up to at most one.
@@ -10,12 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from federation.causal.grid import Grid
 from federation.causal.messages import Moments
 
-PENALTY = 0.4
-UNCLAIMED_GAIN = 0.3
-SHIFT_VARIANCE = 0.5
 PAPER_PENALTIES = (0, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100)
 PAPER_FOLDS = 5
 TINY = 1e-18
@@ -70,17 +66,6 @@ class Evidence:
         covariance = self.V - self.B - self.B.T + self.U + self.W[source]
         return Moments(mean=self.theta + self.chi[source], covariance=covariance)
 
-    def federated(self, eta: np.ndarray) -> Moments:
-        """As `combine`, with a covariance that allows for weights chosen from the same data.
-
-        It claims only part of the gain over the target alone, and counts part of the distance moved as
-        possible bias. The constants are empirical: there is no coverage theorem.
-        """
-        fixed = self.combine(eta)
-        moved = fixed.mean - self.theta
-        covariance = fixed.covariance + UNCLAIMED_GAIN * (self.V - fixed.covariance)
-        return Moments(mean=fixed.mean, covariance=covariance + SHIFT_VARIANCE * np.outer(moved, moved))
-
 
 def solve(U: np.ndarray, B: np.ndarray, W: np.ndarray, P: np.ndarray) -> np.ndarray:
     """The eta >= 0, with sum s <= 1, that minimises -2sB + s^2 U + sum(eta^2 W) + sum(eta P).
@@ -95,32 +80,6 @@ def solve(U: np.ndarray, B: np.ndarray, W: np.ndarray, P: np.ndarray) -> np.ndar
     level = np.minimum((B + U * b) / (1 + U * a), (1 + b) / a).min(axis=0)
     eta = np.maximum(level - P / 2, 0) / W
     return eta / np.maximum(eta.sum(axis=0), 1)
-
-
-def _pooling(evidence: Evidence, grid: Grid) -> np.ndarray:
-    """For each cell, one over the target's standard error on the even grid, and zero elsewhere."""
-    variance = np.diag(evidence.V)
-    pooled = np.zeros(len(variance), dtype=bool)
-    pooled[grid.cells(grid.even)] = True
-    return (pooled & (variance > TINY)) / np.sqrt(np.maximum(variance, TINY))
-
-
-def disagreement(evidence: Evidence, grid: Grid) -> np.ndarray:
-    """(sources, 3): z scores of the discrepancy summed over both curves, the control and the treated."""
-    scale = _pooling(evidence, grid)
-    treated = np.repeat([0.0, 1.0], len(grid))
-    contrasts = np.stack([scale, scale * (1 - treated), scale * treated])
-    variance = np.sum(contrasts @ (evidence.U + evidence.W) * contrasts, axis=-1)
-    return evidence.chi @ contrasts.T / np.sqrt(np.maximum(variance, TINY))
-
-
-def shared_weights(evidence: Evidence, grid: Grid) -> np.ndarray:
-    """One weight for each source, at all times and in both arms."""
-    precision = _pooling(evidence, grid) ** 2
-    precision /= max(np.count_nonzero(precision), 1)
-    U, B, W = (np.diagonal(M, axis1=-2, axis2=-1) @ precision for M in (evidence.U, evidence.B, evidence.W))
-    Q = disagreement(evidence, grid) ** 2 @ [0.5, 0.25, 0.25]
-    return np.outer(solve(U, B, W, PENALTY * Q), np.ones(len(precision)))
 
 
 def per_time_weights(evidence: Evidence, rng: np.random.Generator) -> np.ndarray:
