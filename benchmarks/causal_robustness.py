@@ -8,9 +8,9 @@ from benchmarks.tables import print_table
 from federation.causal.settings import Models
 
 TIMES = (0.5, 1.0, 2.0)
-ROWS = 400_000
+ROWS = 200_000
 """Each size is replicated until this many patients are drawn, so that all biases are equally precise."""
-REPLICATIONS = 60
+REPLICATIONS = 50
 
 WRONG = {
     "Outcome model only": Hard(curved_weights=True),
@@ -71,7 +71,7 @@ def study(target: Hard, sources: list[tuple[Hard, int]]) -> list[str]:
 
 
 def main() -> None:
-    sizes = (2_000, 20_000, 200_000)
+    sizes = (1_000, 10_000, 100_000)
     print_table(
         "Largest bias of the target-only curves, Cox-only",
         ["Right", *(f"{size:,} patients" for size in sizes)],

@@ -24,7 +24,7 @@ GROSS_TOLERANCE = 2.5
 
 CLAIMED_GAIN = 0.6
 BIAS_TOLERANCE = 1.75
-BIAS_VARIANCE = 4.0
+BIAS_VARIANCE = 12.0
 
 
 def _scale(evidence: Evidence, grid: Grid) -> np.ndarray:
@@ -91,5 +91,5 @@ def federated(evidence: Evidence, eta: np.ndarray, grid: Grid) -> Moments:
     z = np.repeat(np.maximum(scores[BOTH], scores[LEVEL]), len(grid))
     trust = np.exp(-(z**2) / 2)
     gain = CLAIMED_GAIN * np.outer(trust, trust) * (evidence.V - fixed.covariance)
-    bias = np.sqrt(BIAS_VARIANCE * eta.sum(axis=0) * np.maximum(z - BIAS_TOLERANCE, 0))
+    bias = eta.sum(axis=0) * np.sqrt(BIAS_VARIANCE * np.maximum(z - BIAS_TOLERANCE, 0))
     return Moments(mean=fixed.mean, covariance=evidence.V * (1 + np.outer(bias, bias)) - gain)

@@ -34,9 +34,10 @@ class _Quantity:
             limits = estimate * np.exp(signs * np.minimum(reach / estimate, 50))
         elif self.scale == "log_log":
             inner = np.clip(estimate, EDGE, 1 - EDGE)
-            spread = reach / (inner * -np.log(inner))
-            # Within a standard error of zero or one the transform fails, and the plain interval serves.
-            limits = np.where(spread < 2, inner ** np.exp(-signs * np.minimum(spread, 2)), limits)
+            slope = inner * -np.log(inner)
+            # Within a standard error of zero or one the transform explodes, so further reach is plain.
+            bent = np.minimum(reach, 2 * slope)
+            limits = inner ** np.exp(-signs * bent / slope) + signs * (reach - bent)
             limits = _falling(np.stack([np.minimum(limits[0], estimate), np.maximum(limits[1], estimate)]))
         return np.clip(limits, *self.bounds)
 
