@@ -74,7 +74,7 @@ def _align(site_file: SiteFile, study: Study, inputs: Inputs) -> Cohort:
             site_file.data,
             also=[name for endpoint in site_file.outcome for name in endpoint.columns] + list(site_file.keep),
             also_labels=[
-                *([share.column] if share else []),
+                *filter(None, (share.column if share else None, site_file.id)),
                 *(name for name, criterion in site_file.keep.items() if criterion.values),
             ],
         )
@@ -82,7 +82,9 @@ def _align(site_file: SiteFile, study: Study, inputs: Inputs) -> Cohort:
     table, problems, excluded = whole_file, whole_file.problems, {}
     if share and (column := table.column(share.column)):
         own = column.is_in(share.value)
-        excluded[NO_SITE] = (column.is_in(cells.MISSING) & ~own).sum() * share.count_unassigned
+        excluded[NO_SITE] = (
+            column.is_in([*cells.MISSING, *table.missing_codes]) & ~own
+        ).sum() * share.count_unassigned
         table = table.rows(own)
     eligible = np.ones(len(table), dtype=bool)
     for name, criterion in site_file.keep.items():
@@ -120,8 +122,8 @@ def _meets(column: Column, criterion: Criterion, site_file: SiteFile) -> np.ndar
     if criterion.values:
         return column.is_in(criterion.values)
     own = [source for source in site_file.columns.values() if fold(source.column) == fold(column.name)]
-    missing = [*site_file.reading.missing, *(code for source in own for code in source.missing)]
-    values = column.numbers(dict.fromkeys(map(cells.key, missing), np.nan))
+    missing = {cells.key(code): np.nan for source in own for code in source.missing}
+    values = column.numbers(column.table.missing_codes | missing)
     low = -np.inf if criterion.min is None else criterion.min
     high = np.inf if criterion.max is None else criterion.max
     return (low <= values) & (values <= high)
@@ -132,8 +134,5 @@ def _refuse_repeats(column: Column) -> None:
     if not column.is_numeric:
         ids = ids.astype(str).str.strip().str.lower()
         ids = ids.mask(ids.isin(cells.MISSING))
-    column.refuse(
-        (ids.duplicated(keep=False) & ids.notna()).to_numpy(),
-        "has a duplicate patient id in {}",
-        "keep one row for each patient",
-    )
+    repeated = (ids.duplicated(keep=False) & ids.notna()).to_numpy()
+    column.refuse(repeated, "has a duplicate patient id in {}", "keep one row for each patient")

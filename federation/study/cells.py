@@ -23,6 +23,7 @@ MISSING = frozenset(spelling.casefold() for spelling in MISSING_SPELLINGS)
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?", re.ASCII)
 _EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
 _GROUPED = re.compile(r"([-+]?[1-9]\d{0,2}([., '])\d{3}(?:\2\d{3})*)(?:(?!\2)([.,])(\d+))?", re.ASCII)
+_INVISIBLE = dict.fromkeys(map(ord, "\0\N{ZERO WIDTH SPACE}\N{BYTE ORDER MARK}"))
 _WORDS = {"true": 1.0, "false": 0.0, "none": math.nan}
 
 
@@ -47,7 +48,7 @@ def is_blank(cell: Any) -> bool:
 def spelling(cell: Any) -> str:
     """The cell as text without stray spaces. A number is spelled alike whatever type held it."""
     if isinstance(cell, str):
-        return " ".join(unicodedata.normalize("NFKC", cell).split())
+        return " ".join(unicodedata.normalize("NFKC", cell).translate(_INVISIBLE).split())
     if is_blank(cell):
         return ""
     if isinstance(cell, bool | np.bool_):

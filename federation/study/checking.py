@@ -1,16 +1,22 @@
 """Everything that can be found wrong with a study before any training."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from federation.errors import InputError
 from federation.round import plan
+from federation.study import cells
 from federation.study.alignment import read_cohort
 from federation.study.cohort import Cohort
+from federation.study.columns import Table
 from federation.study.dictionary import Study
 from federation.study.files import SiteFile, load_site_file, load_study, local_site_files, study_file
+from federation.study.mapping import Reading
 from federation.study.problems import Problems, counted, listed
 from federation.study.scales import Scales, measure_scales, mismatches
+from federation.study.tables import read_table
 
 
 @dataclass(frozen=True)
@@ -31,20 +37,24 @@ class Checked:
     problems: Problems = field(default_factory=Problems)
 
 
-def check_study(path: Path) -> Checked:
-    """Check the study file, and every site whose file lies beside it."""
+def check_study(path: Path, site_paths: Sequence[Path] = ()) -> Checked:
+    """Check the study file with the given site files or, by default, with those that lie beside it."""
     checked = Checked(_load_or_explain(path))
     study, problems = checked.study, checked.problems
     with problems.gather():
         plan(study)
-    paths = local_site_files(path)
+    expected = {} if site_paths else {site_path: name for name, site_path in local_site_files(path).items()}
+    site_files: list[SiteFile] = []
     scales: dict[str, Scales] = {}
     holders: dict[bytes, str] = {}
-    for name, site_path in paths.items():
+    for site_path in site_paths or list(expected):
         with problems.gather():
-            site_file = load_site_file(site_path)
-            if site_file.name != name:
-                raise InputError(f"{site_path.name}: `name` must be {name}, like the file.")
+            site_files.append(site_file := load_site_file(site_path))
+            name = site_file.name
+            if name != expected.get(site_path, name):
+                raise InputError(f"{site_path.name}: `name` must be {expected[site_path]}, like the file.")
+            if site_file.study != study_file(path).resolve() and not site_file.study.is_file():
+                problems.add(f"{site_path.name}: `study` leads to no file; correct the path.")
             cohort, _ = read_cohort(site_file, study)
             events = int(cohort.event.sum())
             checked.sites[name] = SiteCounts(len(cohort), events, len(cohort.features), cohort.excluded)
@@ -55,12 +65,33 @@ def check_study(path: Path) -> Checked:
                 checked.notes.append(f"Sites {twin} and {name} hold the very same rows; check their `data`.")
     for message in mismatches(study, scales):
         problems.add(message)
-    if elsewhere := [name for name in study.sites if name not in paths]:
+    here = {*expected.values(), *(site_file.name for site_file in site_files)}
+    if elsewhere := [name for name in study.sites if name not in here]:
         checked.notes.append(
             f"No site file is here for {listed(elsewhere, 20)}. Run `fedsurv check` where each lies; units "
             "are compared across all sites when a round starts."
         )
+    elif not problems.messages:
+        checked.notes += _unclaimed_rows(site_files)
     return checked
+
+
+def _unclaimed_rows(site_files: Sequence[SiteFile]) -> list[str]:
+    """Rows of a shared file whose site is new, withdrawn or misspelt, and which no site therefore counts."""
+    claims: dict[tuple[Path, Reading, str], list[str]] = defaultdict(list)
+    for site_file in site_files:
+        if share := site_file.site_rows:
+            claims[site_file.data, site_file.reading, share.column] += share.value
+    notes = []
+    for (path, reading, name), values in claims.items():
+        others = [column for file in site_files if file.data == path for column in file.outcome[0].columns]
+        column = Table(read_table(path, reading, [name, *others], [name]), reading, Problems()).column(name)
+        if column and (unclaimed := ~column.is_in([*values, *cells.MISSING, *reading.missing])).any():
+            names = listed(sorted(set(column.keys()[unclaimed])))
+            notes.append(
+                f"No site of the study claims {counted(unclaimed.sum(), 'row')} of {path.name}: {names}."
+            )
+    return notes
 
 
 def _load_or_explain(path: Path) -> Study:
@@ -82,10 +113,9 @@ def _site_notes(site_file: SiteFile, cohort: Cohort, study: Study) -> list[str]:
         notes.append(
             f"with {counted(len(cohort), 'patient')} it releases nothing, and still receives a model."
         )
-    elif not cohort.event.any():
-        notes.append("nobody has the event. If that is unexpected, check `event_codes`.")
+    elif len(set(cohort.event.tolist())) == 1:
+        who = "everybody" if cohort.event[0] else "nobody"
+        notes.append(f"{who} has the event. If that is unexpected, check `event_codes`.")
     if late := [f"{horizon:g}" for horizon in study.horizons if horizon > cohort.time[-1]]:
-        notes.append(
-            f"follow-up ends before {study.time_unit[:-1]} {late[0]}, so accuracy is not judged from there on."
-        )
+        notes.append(f"follow-up ends before the horizon at {late[0]} {study.time_unit}.")
     return notes

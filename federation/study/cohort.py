@@ -16,6 +16,10 @@ MIN_RECORDED_SHARE = 0.1
 MIN_RECORDED = 5
 AMPLY_RECORDED = 200
 
+_ROWS_IN_CACHE = 2**14
+_INCREMENT, _SHIFT = np.uint64(0x9E3779B97F4A7C15), np.uint64(31)
+_MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
@@ -58,10 +62,13 @@ class Cohort:
         recorded = np.array([patients - np.count_nonzero(np.isnan(values)) for values in columns.values()])
         held = sorted(compress(columns, is_available(recorded, np.array(patients))))
         hashes = hash_rows([time, event, *(columns[name] for name in held)])
-        order = np.lexsort((hashes, ~event, time))
+        # The bits of a time that is not negative ascend with it, and leave room for the event.
+        rank = ((time + 0.0).view(np.uint64) << np.uint64(1)) | ~event
+        order = np.argsort(hashes)
+        order = order[np.argsort(rank[order], kind="stable")]
         X = np.empty((patients, len(held)), order="F")
         for position, name in enumerate(held):
-            X[:, position] = columns[name][order]
+            np.take(columns[name], order, out=X[:, position], mode="clip")
         return cls(
             features={name: features[name] for name in held},
             X=X,
@@ -102,11 +109,14 @@ def is_available(recorded: np.ndarray, patients: np.ndarray) -> np.ndarray:
 def hash_rows(columns: Sequence[np.ndarray]) -> np.ndarray:
     """A 64-bit hash of each row of equally long numeric columns, alike for every NaN and either zero."""
     hashes = np.zeros(len(columns[0]), dtype=np.uint64)
-    for column in columns:
-        canonical = np.where(np.isnan(column), np.nan, column + 0.0).astype(np.float64, copy=False)
-        hashes ^= canonical.view(np.uint64)
-        hashes += np.uint64(0x9E3779B97F4A7C15)
-        for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-            hashes ^= hashes >> np.uint64(31)
-            hashes *= np.uint64(multiplier)
+    for start in range(0, len(hashes), _ROWS_IN_CACHE):
+        block = hashes[start : start + _ROWS_IN_CACHE]
+        for column in columns:
+            canonical = np.add(column[start : start + _ROWS_IN_CACHE], 0.0, dtype=np.float64)
+            canonical[np.isnan(canonical)] = np.nan
+            block ^= canonical.view(np.uint64)
+            block += _INCREMENT
+            for multiplier in _MULTIPLIERS:
+                block ^= block >> _SHIFT
+                block *= multiplier
     return hashes

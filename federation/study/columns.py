@@ -113,7 +113,7 @@ class Column:
         self.refuse(
             ambiguous,
             "has a mark that may be a decimal one or may group thousands in {}",
-            "declare `decimal` or `thousands` under `reading` (`--decimal` or `--thousands` in `fedsurv init`)",
+            "declare `decimal` or `thousands` under `reading` (`--decimal` or `--thousands` in `init`)",
         )
 
     def parse(self, meanings: Mapping[str, float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -161,7 +161,7 @@ class Column:
         evident = {read.mark for read in numbers if read and read.mark and not read.ambiguous}
         if len(evident) > 1:
             return {".", ","}
-        return {".", ","} - (evident or {self.table.decimal, reading.decimal})
+        return {".", ","} - (evident or {self.table.decimal, reading.decimal or ""})
 
 
 def _floats(values: Any) -> np.ndarray:
@@ -184,6 +184,11 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.frame)
+
+    @property
+    def missing_codes(self) -> dict[str, float]:
+        """The site's own codes for missing, as meanings by key."""
+        return dict.fromkeys(map(cells.key, self.reading.missing), np.nan)
 
     def rows(self, kept: np.ndarray) -> Self:
         return self if kept.all() else type(self)(self.frame[kept], self.reading, self.problems)
@@ -220,6 +225,8 @@ class Table:
 
     @cached_property
     def _cells(self) -> np.ndarray:
+        if len(self) == 1:  # Several times faster when columns are categorical.
+            return self.frame.iloc[0].to_numpy(dtype=object)[None]
         return self.frame.to_numpy(dtype=object)
 
     def copy_numbers(self, names: Mapping[int, str], X: np.ndarray) -> list[int]:
@@ -247,6 +254,7 @@ class Table:
             return Column(self.headers[position], self._cells[:, position], self)
         return self._typed(position, self.frame.iloc[:, position])
 
+    @cached_property
     def columns(self) -> list[Column]:
         """Every column, in its own dtype."""
         return [self._typed(position, series) for position, (_, series) in enumerate(self.frame.items())]

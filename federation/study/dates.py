@@ -1,6 +1,7 @@
 """Follow-up given as two dates. An ambiguous order of day and month is asked for, never guessed."""
 
 import re
+from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
@@ -24,18 +25,18 @@ def looks_like_date(cell: Any) -> bool:
     return isinstance(cell, date) or (not text.isdigit() and any(form.fullmatch(text) for form in patterns))
 
 
-def days_between(start: Column, end: Column) -> tuple[np.ndarray, np.ndarray]:
-    """Days from `start` to `end`, and where either date is missing. Days are NaN there, and if refused."""
-    order = start.table.reading.date_order or _evident_order(start, end)
+def read_dates(columns: Sequence[Column], missing: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Each column as days since 1970, with NaN where it is `missing` or refused."""
+    table = columns[0].table
+    order = table.reading.date_order or _evident_order(*columns)
     if order is None:
-        start.table.problems.add(
-            f"the dates in `{start.name}` and `{end.name}` do not show whether the day or the month comes "
-            "first; declare `date_order: day-first` or `month-first` under `reading` (`--date-order` in "
-            "`fedsurv init`)."
+        names = " and ".join(f"`{column.name}`" for column in columns)
+        table.problems.add(
+            f"the dates in {names} do not show whether the day or the month comes first; declare "
+            "`date_order: day-first` or `month-first` under `reading` (`--date-order` in `fedsurv init`)."
         )
-        return np.full(len(start.values), np.nan), np.zeros(len(start.values), dtype=bool)
-    (first, no_first), (last, no_last) = (_days(column, order) for column in (start, end))
-    return np.round(last - first, 6), no_first | no_last
+        return [np.full(len(table), np.nan) for _ in columns]
+    return [_days(column, rows, order) for column, rows in zip(columns, missing, strict=True)]
 
 
 def _evident_order(*columns: Column) -> str | None:
@@ -48,7 +49,7 @@ def _evident_order(*columns: Column) -> str | None:
     return "day-first" if all(one == other for one, other in pairs) else None
 
 
-def _days(column: Column, order: str) -> tuple[np.ndarray, np.ndarray]:
+def _days(column: Column, missing: np.ndarray, order: str) -> np.ndarray:
     def unambiguous(cell: Any) -> str | None:
         text = cells.spelling(cell)
         if match := _YEAR_LAST.fullmatch(text):
@@ -59,10 +60,9 @@ def _days(column: Column, order: str) -> tuple[np.ndarray, np.ndarray]:
     positions, found = column.distinct
     stamps = pd.to_datetime([unambiguous(cell) for cell in found], format="mixed", errors="coerce", utc=True)
     days = ((stamps - pd.Timestamp(0, tz="UTC")).total_seconds().to_numpy() / 86400)[positions]
-    missing = column.is_in(cells.MISSING)
     column.refuse(
         np.isnan(days) & ~missing,
         "has no valid date in {}",
         "write dates like 2019-03-27, with the year in full and never as a serial number",
     )
-    return days, missing
+    return np.where(missing, np.nan, days)

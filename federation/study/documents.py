@@ -28,9 +28,7 @@ class _Loader(yaml.CSafeLoader):
             if not isinstance(key, yaml.ScalarNode):
                 continue
             if key.value in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"`{key.value}` is given twice", problem_mark=key.start_mark
-                )
+                raise InputError(f"line {key.start_mark.line + 1}: `{key.value}` is given twice; keep one.")
             seen.add(key.value)
             if not key.tag.endswith(":merge"):
                 # As numbers and booleans, the keys 1, 1.0 and true would overwrite each other.
@@ -52,13 +50,18 @@ def read_document(path: Path, model: type[M]) -> M:
     """Raises with every problem of the file at once."""
     try:
         if path.stat().st_size > MAX_YAML_BYTES:
-            raise InputError(f"{path.name} is over the limit of {MAX_YAML_BYTES // 2**20} MB.")
+            raise InputError(f"which is over the limit of {MAX_YAML_BYTES // 2**20} MB, cannot be read.")
         content = yaml.load(path.read_bytes(), _Loader)
+    except InputError as error:
+        raise InputError(f"{path.name}, {error}") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path.name}{line}: {error.problem}; correct the YAML there.") from None
+        raise InputError(
+            f"{path.name}{line}: {error.problem}. In YAML, indent with plain spaces and never tabs, and "
+            "quote text that holds `:` or `#` or starts with a symbol."
+        ) from None
     except (yaml.YAMLError, ValueError):
         raise InputError(f"{path.name} is not YAML in UTF-8; save it as such.") from None
     if not isinstance(content, dict):

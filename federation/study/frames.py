@@ -40,7 +40,7 @@ def split_outcome(y: Any) -> tuple[np.ndarray, np.ndarray | None]:
     if time.dtype.kind == "b" or (not _is_binary(event) and _is_binary(time)):
         event, time = time, event
     time = _floats(time)
-    if wrong := np.count_nonzero(~(np.isfinite(time) & (time >= 0))):
+    if wrong := int((~(np.isfinite(time) & (time >= 0))).sum()):
         raise InputError(
             f"`y` has {counted(wrong, 'time')} that cannot be used (negative, infinite, missing or no "
             "number); correct or remove those rows."
@@ -86,7 +86,7 @@ def infer_features(
             raise InputError(
                 f"Site {site}: `X` is past the limit of {MAX_ROWS:,} rows or {MAX_FEATURES:,} columns."
             )
-        for column in table.columns():
+        for column in table.columns:
             if site in columns[column.name]:
                 problems.add(f"Site {site}: more than one column is named `{column.name}`; keep one.")
             columns[column.name][site] = column
@@ -133,8 +133,8 @@ def _category(name: str, texts: Mapping[str, Column], numeric: Mapping[str, Colu
         )
         if distinct > MAX_LEVELS or (not is_declared and too_varied(distinct, len(column.values))):
             raise InputError(
-                f"Site {site}: column `{name}` looks like an identifier or free text, or is past the limit of "
-                f"{MAX_LEVELS} levels; drop it, or group its values."
+                f"Site {site}: column `{name}` looks like an identifier or free text, or is past the "
+                f"limit of {MAX_LEVELS} levels; drop it, or group its values."
             )
         if is_declared:
             # A category that this sample lacks may turn up in the next one.
@@ -171,7 +171,7 @@ def align_frame(site: str, features: Mapping[str, Feature], X: pd.DataFrame, y: 
         raise InputError(f"Site {site}: {error}") from None
     if len(X) != len(event) or not len(X):
         raise InputError(
-            f"Site {site}: `X` has {counted(len(X), 'row')} and `y` has {len(event):,}; give one for each patient."
+            f"Site {site}: `X` has {counted(len(X), 'row')} and `y` has {len(event):,}; they must agree."
         )
     present = set(Table(X, Reading(), Problems()).headers)
     inputs = Inputs(site=site, features={name: features[name] for name in features if name in present})

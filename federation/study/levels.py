@@ -38,7 +38,7 @@ def merge_spellings(counts: Mapping[str, int]) -> dict[str, int]:
     groups = defaultdict(list)
     for spelled in counts:
         groups[cells.key(spelled)].append(spelled)
-    levels = {}
+    levels: dict[str, int] = {}
     for key, spellings in groups.items():
         if key in cells.MISSING and not (key == "-" and "+" in groups):
             continue

@@ -29,7 +29,7 @@ class Reading(Settings):
     """Settles that it groups thousands."""
     date_order: Literal["day-first", "month-first"] | None = None
     missing: OneOrMore[Label] = ()
-    """Codes that mean missing in every feature column."""
+    """Codes that mean missing in every column."""
 
     @model_validator(mode="after")
     def _distinct_marks(self) -> Self:

@@ -8,6 +8,7 @@ mean, shorter follow-up), or move both by less. So a site is refused only when b
 
 import math
 from collections.abc import Collection, Mapping
+from statistics import NormalDist
 from typing import Self
 
 import numpy as np
@@ -32,18 +33,15 @@ MAX_VALUES = 20_000
 
 SUSPECT = math.log(5.5)
 HONEST = math.log(3)
-SUSPECT_ALONE = math.log(20)
-"""For follow-up, when a site has too few events to give a time per event."""
-PANEL = 50
+BLATANT = math.log(20)
+PANEL = 30
 """From this many features on, their scatter between two sites shows how much honestly differs."""
 
-_FAMILIAR = {
-    10: "cm and mm, or g/dL and g/L",
-    12: "years and months",
+_FAMILIAR_TIMES = {12: "years and months", 30: "months and days", 365: "years and days"}
+_FAMILIAR = _FAMILIAR_TIMES | {
+    12: "cm and mm, g/dL and g/L, or years and months",
     18: "mmol/L and mg/dL",
-    30: "months and days",
     100: "m and cm, or a fraction and a percentage",
-    365: "years and days",
     1000: "kg and g, or mg and µg",
 }
 
@@ -80,9 +78,8 @@ def measure_scales(cohort: Cohort, min_cell: int, confirmed: Collection[str]) ->
     names = [name for name in names if name not in confirmed and EVERYTHING not in confirmed]
     # The hashes pick the sample, since the cohort's own order is that of time.
     sample = np.flatnonzero(cohort.row_hashes % np.uint64(1 + len(cohort) // MAX_VALUES) == 0)
-    values = np.column_stack(
-        [cohort.time[sample], cohort.X[np.ix_(sample, [cohort.positions[n] for n in names])]]
-    )
+    columns = np.array([cohort.positions[name] for name in names], dtype=int)
+    values = np.column_stack([cohort.time[sample], cohort.X[np.ix_(sample, columns)]])
     logs, errors = _size_and_spread(values, max(MIN_VALUES, min_cell))
     events = int(cohort.event.sum())
     logs[0, 1] = np.nan
@@ -138,17 +135,21 @@ def mismatches(study: Study, scales: Mapping[str, Scales]) -> list[str]:
     shift = logs - logs[reference, variables]
     noise = np.hypot(errors, errors[reference, variables])
     compared = ~np.isnan(shift[..., 0]) & (reference != np.arange(len(sites))[:, None])
-    for site in np.flatnonzero(compared[:, 1:].sum(axis=1) >= PANEL):
-        panel = shift[site, 1:][compared[site, 1:]]
-        scatter = 1.4826 * np.median(np.abs(panel - np.median(panel, axis=0)), axis=0)
-        noise[site, 1:] = np.maximum(noise[site, 1:], scatter)
+    for position in np.flatnonzero(compared[:, 1:].sum(axis=1) >= PANEL).tolist():
+        panel = np.flatnonzero(compared[position, 1:]) + 1
+        noise[position, panel] = np.hypot(
+            noise[position, panel], _batch_effect(shift[position, panel], noise[position, panel])
+        )
 
     # The more comparisons, the farther chance carries the largest of them.
-    chance = noise * max(2.0, math.sqrt(2 * math.log(1 + compared.sum())))
+    chance = noise * max(2.5, math.sqrt(2 * math.log(1 + compared.sum())))
     towards = shift * np.sign(shift[..., :1])
-    differs = ((towards > SUSPECT) & (towards - chance > HONEST)).all(axis=-1)
-    alone = (towards[..., 0] > SUSPECT_ALONE) & (towards[..., 0] - chance[..., 0] > SUSPECT)
-    differs |= alone & np.isnan(shift[..., 1])
+    honest = np.full((len(units), 2), HONEST)
+    honest[1:, 1] = 0  # A feature's spread only has to rule out a shifted mean.
+    differs = ((towards > SUSPECT) & (towards - chance > honest)).all(axis=-1)
+    # Few events say little of the time per event, but hardly any follow-up is honestly this much shorter.
+    blatant = (towards[:, 0, 0] > BLATANT) & (towards[:, 0, 0] - chance[:, 0, 0] > SUSPECT)
+    differs[:, 0] |= blatant & ~(towards[:, 0, 1] <= SUSPECT)
     return [
         _explain(
             sites[site],
@@ -161,18 +162,30 @@ def mismatches(study: Study, scales: Mapping[str, Scales]) -> list[str]:
     ]
 
 
+def _batch_effect(shifts: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """How much more a panel's features scatter between two sites than sampling explains.
+
+    It is judged in the tail, less the few that may be mistakes, since only part of a panel may scatter.
+    """
+    beyond = max(3, len(shifts) // 100)
+    tail = np.sort(np.abs(shifts - np.median(shifts, axis=0)), axis=0)[-1 - beyond]
+    scatter = tail / NormalDist().inv_cdf(1 - (1 + beyond) / len(shifts) / 2)
+    return np.sqrt(np.maximum(scatter**2 - np.quantile(noise, 0.9, axis=0) ** 2, 0))
+
+
 def _typical_sites(sizes: np.ndarray, errors: np.ndarray, units: list[str]) -> np.ndarray:
     """Per variable, the site of median size.
 
     Between two middle sites the declared unit decides: nobody records follow-up in less than days, so
-    there the smaller numbers are the odd ones. Failing that, the site with the better estimate does.
+    there the smaller numbers are the odd ones. Failing that, the site with the better estimates does.
     """
     order = np.argsort(sizes, axis=0, kind="stable")
     count = (~np.isnan(sizes)).sum(axis=0)
     variables = np.arange(len(units))
     lower, upper = order[np.maximum(count - 1, 0) // 2, variables], order[count // 2, variables]
     gap = sizes[upper, variables] - sizes[lower, variables]
-    take_upper = errors[upper, variables] <= errors[lower, variables]
+    precision = np.nansum(1 / errors, axis=1).argsort(kind="stable").argsort()
+    take_upper = precision[upper] > precision[lower]
     for row in np.flatnonzero(gap > HONEST):
         if family(units[row]):
             take_upper[row] = _likely_unit(units[row], -gap[row])[0] <= _likely_unit(units[row], gap[row])[0]
@@ -196,13 +209,13 @@ def _explain(site: str, reference: str, feature: str | None, unit: str, shift: f
         guess = f"if those are in {unit}, these are likely in {likely}"
         setting = f"{'time_unit' if feature is None else 'unit'}: {likely}"
     else:
-        familiar = (12, 30, 365) if feature is None else _FAMILIAR
+        familiar = _FAMILIAR_TIMES if feature is None else _FAMILIAR
         nearest = min(familiar, key=lambda known: abs(math.log(known) - abs(shift)))
-        guess = f"the units likely differ, as with {_FAMILIAR[nearest]}"
+        guess = f"the units likely differ, as with {familiar[nearest]}"
         setting = "time_unit" if feature is None else "multiply"
     subject = "follow-up times" if feature is None else f"values of `{feature}`"
     return (
         f"Site {site}: its {subject} are about {ratio:,.0f} times {'larger' if shift > 0 else 'smaller'} "
-        f"than site {reference}'s; {guess}. Convert them (`{setting}` in a site file) or, if the difference "
-        f"is real, list `{feature or TIME}` under the site's `confirmed`."
+        f"than site {reference}'s; {guess}. Convert the wrong ones (`{setting}` in a site file) "
+        f"or, if the difference is real, list `{feature or TIME}` under the site's `confirmed`."
     )

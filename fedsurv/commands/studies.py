@@ -128,17 +128,18 @@ def describe(
 
 
 @app.command()
-def check(study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]) -> None:
+def check(
+    study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")],
+    site: Annotated[list[Path] | None, _repeatable("SITE.yaml", "A site file that is not in sites/.")] = None,
+) -> None:
     """Report every problem in the configuration and the data, before any training."""
     from federation.study.checking import check_study
 
-    checked = check_study(study)
+    checked = check_study(study, site or ())
     _print_counts(checked)
     _print_notes(checked.notes)
     checked.problems.stop_if_any()
-    print(
-        f"No problems found in {len(checked.sites)} of {len(checked.study.sites)} sites' data or in the study file."
-    )
+    print(f"No problems found. Sites checked: {len(checked.sites)} of {len(checked.study.sites)}.")
 
 
 def _request(context: typer.Context) -> "Request":

@@ -60,7 +60,6 @@ def export_description(file: Path, out: Path, request: Request, min_cell: int) -
         description = description.model_copy(
             update={"columns": columns, "left_out": {}, "sites": tuple(sites)}
         )
-    _check_outcomes([description])
     content = {"format": description.format} | description.model_dump(mode="json", exclude_defaults=True)
     heading = (
         "# A description of one site's file, for `fedsurv init`. Ranges and times are rounded, and every\n"
@@ -82,7 +81,7 @@ def draft_study(paths: Sequence[Path], out: Path, request: Request) -> Draft:
 
     is_survival = files[0].outcome.has_time
     named = [file.outcome.time_unit or ("days" if file.outcome.start else "") for file in files]
-    unit = request.time_unit or next(filter(None, named), "days")
+    unit: str = next((given for given in (request.time_unit, *named) if given), "days")
     if is_survival and not all(named):
         notes.append(f"Follow-up is taken to be in {unit}. If it is not, draft again with --time-unit.")
     follow_up = {
@@ -93,7 +92,7 @@ def draft_study(paths: Sequence[Path], out: Path, request: Request) -> Draft:
     horizons = horizons_within(limits[len(limits) // 4], unit) if is_survival else ()
 
     treatment = selection.treatment
-    treated = treatment and treated_level(treatment.feature)
+    treated = treated_level(treatment.feature) if treatment else None
     position = selection.variables.index(treatment) if treatment else None
     if request.anonymise:
         selection.variables = [
@@ -159,9 +158,9 @@ def _check_outcomes(files: Sequence[Description]) -> None:
             *map(cells.key, other.outcome.censored_codes)
         }:
             raise InputError(
-                f"Besides the event's code, `{file.outcome.event}` holds one number in {other.file} and another "
-                f"in {file.file}, so the files may be coded differently. Give --event once for each coding, or "
-                "name the codes with --censored and --competing."
+                f"Besides the event's code, `{file.outcome.event}` holds one number in {other.file} and "
+                f"another in {file.file}, so the files may be coded differently. Give --event once for each "
+                "coding, or name the codes with --censored and --competing."
             )
 
 

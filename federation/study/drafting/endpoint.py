@@ -46,6 +46,7 @@ def _first_column(table: Table, names: Sequence[str]) -> Column | None:
 def _event_codes(column: Column, request: Request) -> dict:
     """The first --event that explains every code in the column decides."""
     present = {cells.key(code): code for code in merge_spellings(count_spellings(column))}
+    present = {key: code for key, code in present.items() if key not in column.table.missing_codes}
     censored, competing = (_declared(given, present) for given in (request.censored, request.competing))
     given = [text.partition("=") for text in request.event]
     values = [value for name, _, value in given if [column.name] == _headers(column.table, name)]

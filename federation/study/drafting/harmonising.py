@@ -140,8 +140,8 @@ def _category(name: str, members: dict[int, Member], pool_rare: bool) -> Variabl
         pooled = [code for code in rare if translations[at][code] == other]
         if pooled:
             notes.append(
-                f"In {members[at].file}, `{members[at].column}` has {counted(len(pooled), 'level')} too rare to be "
-                f"named in public, now recoded as `{other}`: {listed(pooled)}."
+                f"In {members[at].file}, `{members[at].column}` has {counted(len(pooled), 'level')} too rare "
+                f"to be named in public, now recoded as `{other}`: {listed(pooled)}."
             )
         elif sketch.has_rare and not sketch.rare:
             notes.append(

@@ -48,7 +48,7 @@ def name_of(group: Group) -> str:
 def _kind(sketch: Sketch | None) -> str | None:
     """Keeps a receptor's level apart from whether it is positive."""
     if sketch is None or sketch.number is None:
-        return sketch and "text"
+        return "text" if sketch else None
     return "two codes" if sketch.holds_only("0", "1") or sketch.holds_only("1", "2") else "number"
 
 

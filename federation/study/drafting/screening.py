@@ -4,7 +4,6 @@ import re
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from federation.study.names import is_named, names_patient, words
 
@@ -26,6 +25,7 @@ _ENTRY = re.compile(
     r"|t0|left trunc\w*( time)?|trunc\w*( time)?"
 )
 
+MAX_TESTED = 50_000
 MIN_PER_OUTCOME = 10
 """With fewer patients on either side, a column can separate them by chance."""
 
@@ -62,16 +62,17 @@ class Leaks:
     """Tests columns against the outcome, on the rows that have one."""
 
     def __init__(self, event: np.ndarray, time: np.ndarray) -> None:
-        self.known = ~np.isnan(event) & np.isfinite(time)
+        known = np.flatnonzero(~np.isnan(event) & np.isfinite(time))
+        self.known = known[:: 1 + len(known) // MAX_TESTED]
         self.event, self.time = event[self.known] == 1, time[self.known]
 
     def find(self, values: np.ndarray, is_number: bool) -> str | None:
         """How numbers or level codes, with NaN for missing, give the outcome away, if they do."""
         values = values[self.known]
         recorded = ~np.isnan(values)
-        if self._tells_event(recorded.astype(int)):
+        if not recorded.all() and self._tells_event(recorded.astype(int)):
             return f"{LEAK}: whether it is recorded tells who had the event"
-        codes, distinct = pd.factorize(values[recorded], sort=True)
+        distinct, codes = np.unique(values[recorded], return_inverse=True)
         if is_number and len(distinct) > 20:
             ranks = np.cumsum(np.bincount(codes))[codes]
             if self._follows_time(values, ranks, recorded):

@@ -16,6 +16,7 @@ from federation.study.levels import SHORT_SCALE, count_spellings, holds_numbers,
 from federation.study.names import names_patient
 from federation.study.ranges import number_feature
 
+_DECORATED = re.compile(r"[(<>≤≥~=]* ?(-?[0-9]+(?:[.,][0-9]+)?)([-)%]| ?[mck][mg]| [^\d\s]{1,8})?")
 SENTINELS = (-9999, -999, -99, -9, 99, 999, 9999)
 
 
@@ -48,10 +49,15 @@ class Sketcher:
             if _nearly_unique(column) and re.search("id|barcode", name, re.IGNORECASE):
                 self.ids.append(name)
             return reason
-        missing = dict.fromkeys(map(cells.key, column.table.reading.missing), np.nan)
+        missing = column.table.missing_codes
         values, text, ambiguous = column.parse(missing)
         values = np.where(np.isinf(values), np.nan, values)
         is_number = holds_numbers(values, text, ambiguous)
+        if not is_number and (guessed := _decorated_numbers(column)) is not None:
+            is_number, values = True, guessed
+            self.notes.append(
+                f"`{name}` has numbers with a unit or a sign around them, which `check` will refuse."
+            )
         if is_number:
             column.refuse_ambiguous(ambiguous)
             if screening.is_serial(values[~np.isnan(values)]) and name not in self.wanted:
@@ -89,7 +95,7 @@ class Sketcher:
         if _nearly_unique(column) and all(re.fullmatch(r"\S*\d\S*", cells.spelling(cell)) for cell in found):
             self.ids.append(column.name)
             return screening.IDENTIFIER
-        return "has too many different values for a category (free text, or numbers with a unit in the cell)"
+        return "has too many different values for a category, like free text"
 
     def _objection(self, name: str, values: np.ndarray, is_number: bool) -> str | None:
         if reason := self.leaks.find(values, is_number):
@@ -123,6 +129,19 @@ class Sketcher:
             counts = np.maximum(counts, self.min_cell)  # The codes 0, 1 and 2 point at nobody.
         scale = self._category(dict(zip(map(cells.spelling, distinct), counts.tolist(), strict=True)))
         return scale.model_copy(update={"number": number})
+
+
+def _decorated_numbers(column: Column) -> np.ndarray | None:
+    """The numbers in a column of many different cells like `12 mm`, `<0.5` or `(3.1)`, to draft a range."""
+
+    def inner(cell: object) -> float:
+        found = _DECORATED.fullmatch(cells.spelling(cell))
+        return float(found[1].replace(",", ".")) if found else np.nan
+
+    sample = column.distinct[1][:200]
+    if len(sample) <= 2 * SHORT_SCALE or np.isnan([inner(cell) for cell in sample]).mean() > 0.2:
+        return None
+    return column.map(inner, float)
 
 
 def _nearly_unique(column: Column) -> bool:

@@ -29,6 +29,8 @@ def survey(path: Path, request: Request, min_cell: int) -> Description:
     endpoint = find_endpoint(table, request)
     if request.time_unit and endpoint.time and not endpoint.time_unit:
         endpoint = endpoint.model_copy(update={"time_unit": request.time_unit})
+    if endpoint.time and (time := table.column(endpoint.time)):
+        time.refuse_ambiguous(time.parse({})[2])
     unit = endpoint.time_unit or "days"
     outcome = _read_outcome(table, endpoint, unit)
     values, site_of_row = _sites_in(site_column) if site_column else ([None], np.zeros(len(table), dtype=int))
@@ -37,7 +39,7 @@ def survey(path: Path, request: Request, min_cell: int) -> Description:
     wanted = {table.headers[position] for name in asked for position in table.matches(name)}
     sketcher = Sketcher(Leaks(outcome.event, outcome.time), site_of_row, min_cell, wanted)
     taken = {*endpoint.columns, site_column.name if site_column else None}
-    for column in table.columns():
+    for column in table.columns:
         if column.name not in taken:
             sketcher.add(column)
     table.problems.stop_if_any()
@@ -66,7 +68,7 @@ def survey(path: Path, request: Request, min_cell: int) -> Description:
         has_events=bool((outcome.event == 1).any()),
         columns=sketcher.columns,
         left_out=sketcher.left_out,
-        notes=(*_outcome_notes(endpoint, int((site_of_row < 0).sum())), *sketcher.notes),
+        notes=(*_outcome_notes(endpoint, outcome, int((site_of_row < 0).sum())), *sketcher.notes),
     )
 
 
@@ -79,13 +81,14 @@ def _open(path: Path, request: Request) -> Table:
     if not len(table):
         table.problems.add("it has no rows below its header.")
         raise table.problems.error()
-    return Table(frame, _with_evident_decimal(table), table.problems)
+    table.reading = _with_evident_decimal(table)
+    return table
 
 
 def _with_evident_decimal(table: Table) -> Reading:
     """Record a decimal mark that is unusual for the delimiter, since one row alone may not show it."""
     marks = set()
-    for column in table.columns():
+    for column in table.columns:
         if not column.is_numeric:
             numbers = [cells.number(cell) for cell in column.distinct[1][:200]]
             if numbers.count(None) < len(numbers) / 2:
@@ -113,6 +116,7 @@ def _sites_in(column: Column) -> tuple[list[str | None], np.ndarray]:
     """The values that name a site, and each row's position among them, or -1."""
     spellings = merge_spellings(count_spellings(column))
     values = {cells.key(value): cells.key(value) if cells.number(value) else value for value in spellings}
+    values = {key: value for key, value in values.items() if key not in column.table.missing_codes}
     if not 0 < len(values) <= MAX_SITES:
         column.table.problems.add(
             f"column `{column.name}` names {counted(len(values), 'site')}, and a study has from 1 to the "
@@ -134,12 +138,14 @@ def _follow_up(time: np.ndarray, arms: np.ndarray, unit: str, min_cell: int) -> 
     return max(round_times(min(limits, default=0), unit), default=0)
 
 
-def _outcome_notes(endpoint: Endpoint, unassigned: int) -> list[str]:
+def _outcome_notes(endpoint: Endpoint, outcome: Outcome, unassigned: int) -> list[str]:
     notes = []
     if unassigned:
         notes.append(
             f"no site is recorded for {counted(unassigned, 'row')}, which the report counts as excluded."
         )
+    if not (outcome.event == 1).any():
+        notes.append(f"nobody has the event in `{endpoint.event}`. If that is unexpected, check its code.")
     if endpoint.entry:
         notes.append(
             f"`{endpoint.entry}` looks like delayed entry, which fedsurv cannot analyse, so `check` will "

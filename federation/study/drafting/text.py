@@ -1,5 +1,6 @@
 """The drafted files, as commented YAML. Users' text enters only through `_flow` and `_comment`."""
 
+import re
 import textwrap
 from collections.abc import Mapping
 from typing import Any
@@ -26,7 +27,7 @@ columns:"""
 
 def study_text(study: Study) -> str:
     lines = [
-        "# The public description of the study: every site holds the same copy, and no patient's value is in it.",
+        "# The public description of the study: every site holds the same copy.",
         "# After editing, run `fedsurv check study.yaml`.",
         "format: 1",
         _entry("name", study.name),
@@ -106,6 +107,8 @@ def _entry(key: str, value: Any, depth: int = 0) -> str:
 
 
 def _flow(value: Any) -> str:
+    if isinstance(value, str) and re.fullmatch(r"[A-Za-z]+[_0-9][A-Za-z_0-9]*", value):
+        return value  # Most of a gene panel's names, which the emitter would be slow to approve.
     options = {"default_flow_style": True, "allow_unicode": True, "sort_keys": False, "width": 2**30}
     return yaml.dump([_plain(value)], Dumper=yaml.CSafeDumper, **options).strip()[1:-1]  # type: ignore[call-overload]
 

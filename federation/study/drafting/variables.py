@@ -70,8 +70,9 @@ def select_variables(files: Sequence[Description], request: Request) -> Selectio
     used = {variable.name for variable in selection.variables}
     for one, other in possible_matches([group for group in groups if name_of(group) in used], len(files)):
         selection.notes.append(
-            f"`{name_of(one)}` ({files[min(one)].file}) and `{name_of(other)}` ({files[min(other)].file}) may be "
-            "the same variable. They are drafted apart; to join them, map both to one feature in the site files."
+            f"`{name_of(one)}` ({files[min(one)].file}) and `{name_of(other)}` ({files[min(other)].file}) "
+            "may be the same variable. They are drafted apart; to join them, map both to one feature in the "
+            "site files."
         )
     return selection
 
