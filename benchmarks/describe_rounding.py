@@ -30,7 +30,7 @@ def replicate(sites: int, patients: int, rng: np.random.Generator) -> tuple[floa
             "a", study, Cohort.build({}, {}, *rows), Inputs(site="a", features={}), Policy(), rng.bytes(32)
         )
         if table := summarise.run(site, Nothing()).message.life_table:
-            tables.append((align.run(site, Nothing()).message, table))
+            tables.append((align.run(site, Nothing()).message.profile, table))
     curve = survival_curve(tables)
     estimate, lower, upper = (
         np.interp(MEDIAN, curve.times, values) for values in (curve.survival, curve.lower, curve.upper)

@@ -8,7 +8,7 @@ from federation.causal.results import CausalResults, Estimand, Series
 from federation.causal.settings import CausalSettings
 from federation.report.blocks import Answer, Block, Heading, Indented, Section, Sheet, Table, Text
 from federation.report.results import Results
-from federation.report.wording import NO_FIGURE, counted, fixed, interval, listed, percent
+from federation.report.wording import NO_FIGURE, counted, fixed, interval, listed, percent, sites_named
 
 NO_WEIGHT = 0.005
 MAX_CAVEATS = 3
@@ -24,7 +24,7 @@ def section(results: Results) -> Section:
         f"The effect of {found.treatment} is causal only if nothing but the declared confounders influences "
         "both treatment and outcome. The data cannot show that.",
         *(
-            [f"Left out of the causal estimate: {listed(left_out)}. Its section says why."]
+            [f"Left out of the causal estimate: {sites_named(left_out)}. Its section says why."]
             if left_out
             else []
         ),
@@ -74,12 +74,9 @@ def _answer(results: Results, found: CausalResults) -> Answer:
         for arm in ("survival_treated", "survival_control")
     ]
     details = [
-        f"It is {shares[0]} with {treated} and {shares[1]} with {control}: "
+        f"Survival is {shares[0]} with {treated} and {shares[1]} with {control}: "
         f"a difference, in percentage points with a 95% interval, of {_points(federated, time)}."
     ]
-    band = zip(federated.band_lower or (), federated.band_upper or (), strict=True)
-    if (lower > 0 or upper < 0) and all(low <= 0 <= high for low, high in band):
-        details.append("Taken over all times at once, the curves could still be the same.")
     lent = 1 - found.sites[found.target].weight
     narrowed = 1 - (upper - lower) / (upper_alone - lower_alone) if upper_alone > lower_alone else 0
     if lent < NO_WEIGHT:
@@ -93,9 +90,12 @@ def _answer(results: Results, found: CausalResults) -> Answer:
             else "did not narrow the interval"
         )
         details.append(
-            f"From {found.target} alone it is {_points(alone, time)}. "
+            f"From {found.target} alone the difference is {_points(alone, time)}. "
             f"The other sites carry {percent(lent)} of the weight, and {effect}."
         )
+    band = zip(federated.band_lower or (), federated.band_upper or (), strict=True)
+    if (lower > 0 or upper < 0) and all(low <= 0 <= high for low, high in band):
+        details.append("Taken over all times at once, the curves could still be the same.")
     return Answer(headline, details, curves_figure(found, results.study.time_unit))
 
 

@@ -1,17 +1,19 @@
 """The report's tables of characteristics and of missing values."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from federation.describe.results import SiteDescription
+from federation.describe.results import Characteristics, SiteDescription
 from federation.report.blocks import Indented, Sheet, Table
 from federation.report.results import Results
-from federation.report.wording import NO_FIGURE, fixed, listed, percent, short
+from federation.report.wording import NO_FIGURE, counted, fixed, listed, percent, short
+from federation.roster import Profile
 from federation.study.dictionary import Feature
 
-MAX_FEATURES, MAX_LEVELS, MAX_SITES = 30, 10, 20
+MAX_FEATURES, MAX_LEVELS, MAX_SITES = 50, 10, 20
 NOT_HELD = "n/c"
 
 
@@ -30,29 +32,38 @@ class Entry:
     def recorded(self) -> int:
         return self.patients - self.missing
 
-    def count(self, count: int, out_of: int) -> str:
-        """Rounding up can pass the total, which would only puzzle a reader."""
-        count = min(count, out_of)
-        return f"{count:,} ({percent(count / out_of)})" if count > 0 else f"<{self.min_cell}"
+    def level(self, position: int) -> str:
+        count, shown = self.levels[position], sum(self.levels)
+        # The released counts are the fairer denominator, unless many small levels have been dropped.
+        out_of = max(shown, self.recorded - 2 * self.min_cell)
+        # This count has absorbed the small ones, and a number would seem to give them away.
+        if count == out_of and len(self.levels) > 1:
+            return f"all but <{self.min_cell}" if len(self.levels) == 2 else "the rest"
+        return self.written(count, out_of)
+
+    def written(self, count: int, out_of: int) -> str:
+        return f"{count:,} ({percent(min(count / out_of, 1))})" if count else f"<{self.min_cell}"
 
 
 def characteristics_table(results: Results, sites: Mapping[str, SiteDescription]) -> Table:
-    described = {name: site for name, site in sites.items() if site.characteristics}
+    described = {name: site.characteristics for name, site in sites.items() if site.characteristics}
     features = dict(list(results.study.features.items())[:MAX_FEATURES])
-    entries = {name: _entries(results, name, site, features) for name, site in described.items()}
+    entries = {name: _entries(results.roster[name], found, features) for name, found in described.items()}
     shown = results.largest(MAX_SITES, described)
     rows: list[Sequence[str]] = []
     for name, feature in features.items():
         if held := [site[name] for site in entries.values() if name in site]:
             rows += _rows(name, feature, _combined(held), [entries[site].get(name) for site in shown])
     note = (
-        "Numbers are mean (SD), and categories n (% of those recorded). Counts are rounded up or down, so "
-        f"they may not add up; a count shown as small may be zero. {NOT_HELD}: not collected. "
-        f"{NO_FIGURE}: too few values to describe. The first column adds up the sites that hold the feature, "
-        "taking small counts as zero."
+        "Numbers are mean (SD), and categories n (% of those recorded). All are rounded, most coarsely at "
+        f"small sites, and a count shown as small may be zero. {NOT_HELD}: not collected. "
+        f"{NO_FIGURE}: too few values to describe. The first column adds up the sites that hold the feature; "
+        "it understates a level that is small at some of them."
     )
-    if len(features) < len(results.study.features) or len(shown) < len(described):
-        note += f" Shown are {len(features)} features at the {len(shown)} largest sites; the file holds all."
+    if len(features) < len(results.study.features):
+        note += f" Shown are the first {len(features)} features; the file holds all."
+    if len(shown) < len(described):
+        note += f" Shown are the {len(shown)} largest sites; the file holds all."
     patients = sum(results.roster[name].patients or 0 for name in described)
     header = [
         "Feature",
@@ -66,18 +77,13 @@ def characteristics_table(results: Results, sites: Mapping[str, SiteDescription]
     )
 
 
-def _entries(
-    results: Results, name: str, site: SiteDescription, wanted: Mapping[str, Feature]
-) -> dict[str, Entry]:
-    profile, found = results.roster[name], site.characteristics
-    assert found is not None
+def _entries(profile: Profile, found: Characteristics, wanted: Mapping[str, Feature]) -> dict[str, Entry]:
+    patients, base = profile.patients or 0, profile.min_cell
     return {
         feature: Entry(
-            profile.patients or 0, profile.min_cell, missing, found.levels.get(feature, ()), mean, sd
+            patients, base, found.missing[at], found.levels.get(feature, ()), found.mean[at], found.sd[at]
         )
-        for feature, missing, mean, sd in zip(
-            profile.features, found.missing, found.mean, found.sd, strict=True
-        )
+        for at, feature in enumerate(profile.features)
         if feature in wanted
     }
 
@@ -101,39 +107,55 @@ def _combined(entries: Sequence[Entry]) -> Entry:
 
 
 def _rows(name: str, feature: Feature, overall: Entry, sites: Sequence[Entry | None]) -> Iterator[list[str]]:
+    figures = [value for entry in (overall, *sites) if entry for value in (entry.mean, entry.sd) if value]
+    digits = max((len(short(value).partition(".")[2]) for value in figures), default=0)
+
     def lead(entry: Entry | None) -> str:
         if entry is None:
             return NOT_HELD
         if entry.mean is None or entry.sd is None:
             return "" if feature.is_category else NO_FIGURE
-        digits = max(len(short(value).partition(".")[2]) for value in (entry.mean, entry.sd))
         return f"{fixed(entry.mean, digits)} ({fixed(entry.sd, digits)})"
 
-    def row(label: str, total: int, cells: list[str]) -> list[str]:
+    def row(label: str, total: int, write: Callable[[Entry], str], otherwise: str = "") -> list[str]:
         # Small counts at several sites may add up to one that is not small.
-        return [Indented(label), *(cells if total else ["few", *cells[1:]])]
+        return [
+            label,
+            write(overall) if total else "few",
+            *(write(site) if site else otherwise for site in sites),
+        ]
 
-    columns = [overall, *sites]
-    yield [f"{name}, {feature.unit}" if feature.unit else name, *map(lead, columns)]
-    commonest = sorted(np.argsort(np.negative(overall.levels), kind="stable")[:MAX_LEVELS])
-    for level in commonest:
-        cells = [entry.count(entry.levels[level], entry.recorded) if entry else "" for entry in columns]
-        yield row(feature.levels[level], overall.levels[level], cells)
-    if len(commonest) < len(overall.levels):
-        yield [Indented(f"and {len(overall.levels) - len(commonest):,} rarer levels"), *[""] * len(columns)]
+    if feature.levels == ("0", "1"):
+        yield row(f"{name} = 1", overall.levels[1], partial(Entry.level, position=1), NOT_HELD)
+    else:
+        yield [f"{name}, {feature.unit}" if feature.unit else name, *map(lead, [overall, *sites])]
+        commonest = sorted(np.argsort(np.negative(overall.levels), kind="stable")[:MAX_LEVELS])
+        for level in commonest:
+            yield row(
+                Indented(feature.levels[level]), overall.levels[level], partial(Entry.level, position=level)
+            )
+        if rarer := len(overall.levels) - len(commonest):
+            yield [Indented(f"and {counted(rarer, 'rarer level')}"), *[""] * (len(sites) + 1)]
     if overall.missing:
-        cells = [entry.count(entry.missing, entry.patients) if entry else "" for entry in columns]
-        yield row("missing", overall.missing, cells)
+        yield row(
+            Indented("missing"), overall.missing, lambda entry: entry.written(entry.missing, entry.patients)
+        )
 
 
-def _sheet_rows(results: Results, sites: Mapping[str, SiteDescription]) -> Iterator[list[str | float | None]]:
+def _sheet_rows(
+    results: Results, sites: Mapping[str, Characteristics]
+) -> Iterator[Sequence[str | float | None]]:
     features = results.study.features
-    for name, site in sites.items():
-        for feature, entry in _entries(results, name, site, features).items():
-            small = f"<{entry.min_cell}"
-            yield [name, feature, None, None, entry.missing or small, entry.mean, entry.sd, entry.min_cell]
-            for level, count in zip(features[feature].levels, entry.levels, strict=False):
-                yield [name, feature, level, count or small, None, None, None, entry.min_cell]
+    for name, found in sites.items():
+        profile = results.roster[name]
+        base, small = profile.min_cell, f"<{profile.min_cell}"
+        for feature, missing, mean, sd in zip(
+            profile.features, found.missing, found.mean, found.sd, strict=True
+        ):
+            yield name, feature, None, None, missing or small, mean, sd, base
+            if feature in found.levels:
+                for level, count in zip(features[feature].levels, found.levels[feature], strict=True):
+                    yield name, feature, level, count or small, None, None, None, base
 
 
 def missingness_table(results: Results, sites: Mapping[str, SiteDescription]) -> Table:

@@ -48,5 +48,10 @@ def survival_curve(sites: Sequence[tuple[Profile, LifeTable]]) -> SurvivalCurve:
     )
     counts = [round(at_risk[0]), *np.minimum(shown[1:points], at_risk[0]).astype(int).tolist()]
     return SurvivalCurve(
-        times=times[:points].tolist(), survival=estimate, lower=lower, upper=upper, at_risk=counts
+        times=times[:points].tolist(),
+        survival=estimate,
+        lower=lower,
+        upper=upper,
+        at_risk=counts,
+        rounded_to=base,
     )

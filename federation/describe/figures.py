@@ -28,20 +28,14 @@ MAX_MAP_ROWS, MAX_MAP_LABELS, MAX_REASONS = 40, 45, 6
 
 _SHADES = {
     "complete or nearly": Fill("#2f7bb5"),
-    "under 20% missing": Fill("#7db3d9"),
-    "20% or more missing": Fill("#c0daed"),
-    "held": Fill(GREY),
+    "< 20% missing": Fill("#7db3d9"),
+    "≥ 20% missing": Fill("#c0daed"),
+    "held, not described": Fill(GREY),
     "not collected": Fill("#f1f2f4"),
 }
 
 
 def flow_diagram(results: Results, sites: Mapping[str, SiteDescription]) -> Figure:
-    def amount(counts: list[int | None], exact: bool = False) -> str:
-        total = sum(filter(None, counts))
-        if exact:
-            return f"at least {total:,}" if None in counts else f"{total:,}"
-        return f"about {total:,}" if total else "a few"
-
     reasons = defaultdict(list)
     for site in sites.values():
         for reason, count in site.excluded.items():
@@ -49,24 +43,24 @@ def flow_diagram(results: Results, sites: Mapping[str, SiteDescription]) -> Figu
     excluded = [count for counts in reasons.values() for count in counts]
     patients = [profile.patients for profile in results.roster.values()]
     events = [profile.events for profile in results.roster.values()]
-    lines = [f"{reason}: {amount(counts)}" for reason, counts in reasons.items()]
+    lines = [f"{reason}: {_about(counts)}" for reason, counts in reasons.items()]
     if len(lines) > MAX_REASONS:
         lines[MAX_REASONS - 1 :] = [f"and {len(lines) - MAX_REASONS + 1} other reasons"]
-    absent = results.document["absent"]
+    analysed, left_out = (sum(filter(None, counts)) for counts in (patients, excluded))
+    over = "over " if None in patients else ""
+    read = "about " if left_out else "over " if excluded else over
+    released = [count for count in events if count is not None]
+    where = f" at {counted(len(released), 'site')}" if None in events else ""
     boxes = [
+        [f"{counted(len(sites), 'site')} took part", f"{read}{analysed + left_out:,} rows read"],
+        [f"Excluded: {_about(excluded) if excluded else 'none'}", *lines],
         [
-            f"{counted(len(sites), 'site')} took part",
-            f"{amount([*patients, *excluded], not excluded)} rows read",
-        ],
-        [f"Excluded: {amount(excluded) if excluded else 'none'}", *lines],
-        [
-            f"{amount(patients, True).capitalize()} patients analysed",
-            f"{amount(events, True)} with the event"
-            if any(events) or None not in events
-            else "events withheld",
+            f"{over}{analysed:,} patients analysed".capitalize(),
+            *([f"{sum(released):,} with the event{where}"] if released else []),
+            *([f"events withheld at {counted(events.count(None), 'site')}"] if None in events else []),
         ],
     ]
-    if absent:
+    if absent := results.document["absent"]:
         boxes[0].append(f"absent: {listed(absent, 3)}")
 
     heights = [12 * len(box) + 12 for box in boxes]
@@ -82,6 +76,12 @@ def flow_diagram(results: Results, sites: Mapping[str, SiteDescription]) -> Figu
     canvas.line(366.5, middle, Pen(MUTED, 5, marker=">"))
     canvas.line(WIDTH / 2, middle + 11.5, Pen(MUTED, 5, marker="v"))
     return Figure("participant-flow", "Flow of participants", canvas)
+
+
+def _about(counts: list[int | None]) -> str:
+    """The total of rounded counts, of which None is a small one."""
+    total = sum(filter(None, counts))
+    return f"about {total:,}" if total else "a few"
 
 
 def feature_map(results: Results, sites: Mapping[str, SiteDescription]) -> Figure:
@@ -137,7 +137,7 @@ def _map(features: list[str], sites: list[str], shade: np.ndarray) -> Canvas:
         for column, index in enumerate(shade[row]):
             canvas.box(left + width * column, top + height * row, width - 1, height - 1, fills[index])
     canvas.legend(
-        left - 4, canvas.height - 8, (item for index, item in enumerate(_SHADES.items()) if index in shade)
+        0, canvas.height - 8, (item for index, item in enumerate(_SHADES.items()) if index in shade)
     )
     return canvas
 

@@ -14,13 +14,18 @@ class SurvivalCurve(BaseModel):
     lower: list[float]
     upper: list[float]
     at_risk: list[int]
+    rounded_to: int
 
     def at(self, time: float) -> tuple[float, int] | None:
-        """Survival at this time and the number at risk at the nearest point, or None past the curve's end."""
+        """Survival and the number at risk, interpolated, or None past the curve's end."""
         if time > self.times[-1]:
             return None
-        nearest = int(np.abs(np.subtract(self.times, time)).argmin())
-        return float(np.interp(time, self.times, self.survival)), self.at_risk[nearest]
+        survival, at_risk = (
+            float(np.interp(time, self.times, values)) for values in (self.survival, self.at_risk)
+        )
+        return survival, round(at_risk) if time in self.times else round(
+            at_risk / self.rounded_to
+        ) * self.rounded_to
 
 
 class Characteristics(BaseModel):

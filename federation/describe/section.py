@@ -9,7 +9,7 @@ from federation.describe.steps import MIN_CELLS
 from federation.report.blocks import Block, Figure, Section, Sheet, Table, Text
 from federation.report.canvas import PALETTE
 from federation.report.results import Results
-from federation.report.wording import NO_FIGURE, counted, listed, percent, short
+from federation.report.wording import NO_FIGURE, counted, percent, short, sites_named
 
 Sites = Mapping[str, SiteDescription]
 
@@ -20,7 +20,7 @@ def section(results: Results) -> Section:
     if small := [name for name, site in sites.items() if site.characteristics is None]:
         blocks.append(
             Text(
-                f"Too small to describe further without exposing patients: {listed(small, 20)}. "
+                f"Too small to describe further without exposing patients: {sites_named(small, 20)}. "
                 "Their patients are left out of the rest of this section, but not of the study."
             )
         )

@@ -9,7 +9,7 @@ from federation.report.accuracy import Assessment
 from federation.report.blocks import Block, Heading, Section, Sheet, Table
 from federation.report.importance import importance_figure
 from federation.report.results import Results
-from federation.report.wording import NO_FIGURE, counted, fixed, listed, percent
+from federation.report.wording import NO_FIGURE, counted, fixed, listed, percent, sites_named
 
 MODEL = "survival forest"
 
@@ -36,9 +36,9 @@ def section(results: Results) -> Section:
 
 def _caveats(sites: Mapping[str, SiteForest]) -> Iterator[str]:
     if silent := [name for name, site in sites.items() if site.abstained]:
-        yield f"Too few patients or events to share trees: {listed(silent)}."
+        yield f"Too few patients or events to share trees: {sites_named(silent)}."
     if withheld := [name for name, site in sites.items() if site.periods_withheld]:
-        yield f"The policy of {listed(withheld)} allows one hazard ratio to a leaf, not one for each period."
+        yield f"The policy of {sites_named(withheld)} allows a leaf one hazard ratio, not one a period."
 
 
 def _exchange(sites: Mapping[str, SiteForest]) -> Table:

@@ -149,7 +149,8 @@ class Assessment:
             for metric, item in self._metrics(site).items():
                 if item.difference is not None:
                     by_metric[metric].append(item)
-        rows, values = [], []
+        rows: list[list[str]] = []
+        values: list[list[str | float]] = []
         for metric, items in by_metric.items():
             local, federated = mean_level(items, "local"), mean_level(items, "federated")
             if local and federated and (gain := mean_difference(items)):

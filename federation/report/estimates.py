@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import median
 
 from federation.evaluation.pooling import Pooled, pool
 from federation.evaluation.results import Candidate, Comparison
@@ -57,6 +58,6 @@ def _mean(estimates: Iterable[tuple[float | None, float | None]]) -> Mean | None
     known = [(value, se) for value, se in estimates if value is not None and se is not None]
     if not known:
         return None
-    least = min((se for _, se in known if se > 0), default=0)
-    pooled = pool([value for value, _ in known], [se or least for _, se in known])
+    usual = median([se for _, se in known if se > 0] or [0])
+    pooled = pool([value for value, _ in known], [se or usual for _, se in known])
     return Mean(pooled.estimate, pooled.lower, pooled.upper, pooled)

@@ -6,45 +6,46 @@ from typing import Any
 
 from federation.report.blocks import Block, Heading, Section, Sheet, Table, Text
 from federation.report.results import Results
-from federation.report.wording import NO_FIGURE, counted, listed, size
+from federation.report.wording import NO_FIGURE, counted, listed, sites_named, size
+
+ROLL_CALL = (
+    "Numbers of patients and of events, the names of the features held, and the rough scale of each number "
+    "and of follow-up, by which mismatched units are found."
+)
 
 
 def summary(results: Results) -> list[str]:
     """The line under the title."""
     profiles = results.roster.values()
-
-    def total(counts: list[int | None], noun: str) -> list[str]:
-        known = sum(filter(None, counts))
-        if None not in counts:
-            return [counted(known, noun)]
-        return [f"at least {counted(known, noun)}"] if known else []
-
-    return [
+    patients, events = [profile.patients for profile in profiles], [profile.events for profile in profiles]
+    known = counted(sum(filter(None, patients)), "patient")
+    parts = [
         f"Round {results.document['round']}",
-        *([str(results.document["finished"])[:10]] if "finished" in results.document else []),
+        str(results.document.get("finished", ""))[:10],
         counted(len(profiles), "site"),
-        *total([profile.patients for profile in profiles], "patient"),
-        *total([profile.events for profile in profiles], "event"),
+        known if all(patients) else f"more than {known}" if any(patients) else "",
+        "" if None in events else counted(sum(filter(None, events)), "event"),
         f"{results.study.outcome} outcome",
     ]
+    return list(filter(None, parts))
 
 
 def caveats(results: Results) -> Iterator[str]:
     if absent := results.document["absent"]:
         yield (
-            f"Absent from this round: {listed(absent, len(absent))}. "
+            f"Absent from this round: {sites_named(absent, len(absent))}. "
             "The results describe only the sites that took part."
         )
     if competing := [name for name, profile in results.roster.items() if profile.competing]:
         yield (
-            f"Competing events were declared as censoring at {listed(competing, len(competing))}. "
+            f"Competing events were declared as censoring at {sites_named(competing, len(competing))}. "
             "Risks are therefore those of patients who could not have the competing event, "
             "and overstate the share who will have the event itself."
         )
     if unchanged := results.document.get("unchanged_cohort"):
         yield (
-            f"{listed(unchanged)} answered from the patients of an earlier round, "
-            "because too few records had changed since then to release anew."
+            f"The figures of {sites_named(unchanged)} describe the patients of an earlier round, "
+            "because too few records have changed since then to release anew."
         )
 
 
@@ -67,7 +68,7 @@ def _releases(results: Results, analyses: Sequence[Section]) -> Section:
             total.update(traffic | {"masked": traffic["masked"] * traffic["messages"]})
         cell = str(results.roster[name].min_cell)
         rows.append([name, cell, f"{total['messages']:,}", f"{total['masked']:,}", size(total["bytes"])])
-    contents = [["Roll call", "Numbers of patients and of events, and the names of the features held."]]
+    contents = [["Roll call", ROLL_CALL]]
     contents += [[section.title, section.released] for section in analyses if section.released]
     blocks: list[Block] = [
         Text(

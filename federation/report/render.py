@@ -1,6 +1,7 @@
 """The report's files, as a pure function of results.json."""
 
 import base64
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -10,12 +11,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from federation.registry import ANALYSES
 from federation.report import provenance
 from federation.report.blocks import Block, Figure, Indented, Section, Sheet, Table
-from federation.report.canvas import WIDTH
+from federation.report.canvas import WIDTH, text_width
 from federation.report.results import Results
 from federation.report.sheets import write_csv
 
-MAX_COLUMNS = 8
-"""A wider table continues below, with its first column repeated."""
+PAGE, WORDS, NARROWEST, GAP = 63, 9.7, 5.7, 1
+"""The widths in report.css, in ems: the page, a column of words, a column of figures, and between them."""
 
 
 def render_report(results: Mapping[str, Any]) -> dict[str, bytes]:
@@ -78,10 +79,15 @@ def _blocks(section: Section, opening: Figure | None) -> list[Block]:
 
 
 def _column_groups(table: Table) -> list[list[int]]:
-    """The table's columns, in groups of about equal size that each fit the page."""
+    """The table's columns, in groups of about equal size that each fit the page and repeat the first."""
     others = range(1, len(table.header))
-    groups = max(1, -(-len(others) // (MAX_COLUMNS - 1)))
-    width = max(1, -(-len(others) // groups))
+
+    def ems(column: int) -> float:
+        widths = (text_width(row[column], 1) for row in table.rows[: table.limit])
+        return WORDS if column in table.words else GAP + max([NARROWEST, *widths])
+
+    groups = max(1, math.ceil(sum(map(ems, others)) / (PAGE - WORDS)))
+    width = max(1, math.ceil(len(others) / groups))
     return [[0, *others[start : start + width]] for start in range(0, max(len(others), 1), width)]
 
 

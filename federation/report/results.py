@@ -1,5 +1,6 @@
 """results.json, as the report reads it."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -17,7 +18,7 @@ class Results:
         self.study = Study.model_validate(document["study"])
         self.roster = {
             name: Profile(**{key: site[key] for key in Profile.model_fields if key in site})
-            for name, site in document["sites"].items()
+            for name, site in sorted(document["sites"].items(), key=lambda item: _natural(item[0]))
         }
 
     @property
@@ -32,7 +33,11 @@ class Results:
 
     def by_site(self, analysis: str, kind: type[M]) -> dict[str, M]:
         sites = self.document["sites"]
-        return {name: kind.model_validate(site[analysis]) for name, site in sites.items() if analysis in site}
+        return {
+            name: kind.model_validate(sites[name][analysis])
+            for name in self.roster
+            if analysis in sites[name]
+        }
 
     def largest(self, count: int, among: Mapping[str, object] | None = None) -> list[str]:
         """Up to `count` sites with the most patients, in their usual order."""
@@ -51,3 +56,8 @@ class Results:
 
     def duration(self, time: float) -> str:
         return f"{time:,.10g} {self.study.time_unit}"
+
+
+def _natural(name: str) -> str:
+    """A sorting key that puts "site 2" before "site 10"."""
+    return re.sub("[0-9]+", lambda number: number[0].zfill(12), name)

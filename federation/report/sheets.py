@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from functools import cache
 
 from federation.report.blocks import Sheet
 
@@ -13,8 +14,10 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 def write_csv(sheet: Sheet) -> bytes:
     """UTF-8 with a byte-order mark, without which Excel misreads accented names."""
     output = io.StringIO()
+    # A long table repeats a few thousand names.
+    as_text = cache(lambda cell: f"'{cell}" if _FORMULA.match(cell) else cell)
     csv.writer(output).writerows(
-        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
+        [as_text(cell) if isinstance(cell, str) else cell for cell in row]
         for rows in ([sheet.header], sheet.rows)
         for row in rows
     )

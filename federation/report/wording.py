@@ -40,5 +40,10 @@ def listed(names: Iterable[str], limit: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def sites_named(names: Iterable[str], limit: int = 6) -> str:
+    """Like `listed`, but a site that is known by a number does not read as a count."""
+    return listed((f"site {name}" if name.isdecimal() else name for name in names), limit)
+
+
 def size(count: int) -> str:
     return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"

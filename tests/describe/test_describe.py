@@ -100,7 +100,7 @@ def test_everybody_leaving_at_once(time, event, end):
 
 def test_a_description_that_contradicts_the_roll_call_is_refused():
     (site,) = members_of(simulated({"a": 50}))
-    profile, summary = (step.run(site, Nothing()).message for step in (align, summarise))
+    profile, summary = align.run(site, Nothing()).message.profile, summarise.run(site, Nothing()).message
     crowded = summary.model_copy(update={"life_table": LifeTable(step=1, events=[60], censored=[5])})
     with pytest.raises(ProtocolError, match="more patients"):
         _describe_site(site.study, "a", profile, crowded)

@@ -26,7 +26,7 @@ HOSTILE = {
         "stage": "{{ 7 * 7 }}\x07",
         "drug": "+drug" * 20,
     },
-    "levels": ["-1+1", "</td><b>bold</b>", "\t=1"],
+    "levels": ["-1+1", "</td><b>bold</b>", "=1+1"],
 }
 
 

@@ -89,8 +89,8 @@ def test_names_stay_text_in_spreadsheets(hostile):
 
 
 def test_negative_numbers_stay_numbers():
-    written = write_csv(Sheet("name", ["a", "b", "c"], [[-0.5, "-x", None]]))
-    assert written.decode("utf-8-sig").splitlines() == ["a,b,c", "-0.5,'-x,"]
+    written = write_csv(Sheet("name", ["a", "b", "c"], [[-0.5, " -x", None]]))
+    assert written.decode("utf-8-sig").splitlines() == ["a,b,c", "-0.5,' -x,"]
 
 
 def test_what_a_reader_must_know_stands_at_the_top(binary):
@@ -102,7 +102,7 @@ def test_what_a_reader_must_know_stands_at_the_top(binary):
     results["sites"]["small"]["competing"] = True
     top, rest = page_of(results).split("<nav")
     assert "Absent from this round: lyon." in top
-    assert "large answered from the patients of an earlier round" in top
+    assert "The figures of large describe the patients of an earlier round" in top
     assert "Competing events were declared as censoring at small." in top
     assert "c0ffee" in rest
     assert "Competing" not in page_of(binary)

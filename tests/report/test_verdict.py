@@ -28,7 +28,7 @@ def judge(**sites):
         ((0.001, 0.002), (-0.001, 0.003), "Federation did not help the forest on average."),
         ((0.02, 0.03), (0.01, 0.03), "cannot be told from this round"),
         ((0.1, 0.02), (0.0, 0.005), "helped the forest at a; on average, this round cannot tell"),
-        ((0.1, 0.02), (-0.1, 0.02), "cannot be told from this round"),
+        ((0.1, 0.02), (-0.1, 0.02), "helped the forest at a and harmed the forest at b"),
         ((0, 0), (0, 0), "it changed nothing"),
     ],
 )
@@ -37,7 +37,7 @@ def test_the_headline(a, b, headline):
 
 
 def test_harm_at_one_site_is_not_hidden_by_the_average():
-    headline, details = judge(**dict.fromkeys("abcdefgh", gain(0.06, 0.01)), z=gain(-0.05, 0.02))
+    headline, details = judge(**dict.fromkeys("abcdefgh", gain(0.06, 0.01)), z=gain(-0.05, 0.015))
     assert headline == "Federation helped the forest on average, but harmed it at z."
     assert "clearly worse at z" in details
 
@@ -52,6 +52,10 @@ def test_a_site_whose_models_rank_alike_does_not_take_all_the_weight():
         judge(**dict.fromkeys("abcde", gain(0.03, 0.02)), same=gain(0, 0))[0]
         == "Federation helped the forest."
     )
+
+
+def test_an_interval_of_no_width_is_not_called_clear():
+    assert "clearly" not in judge(a=gain(0, 0.1), tiny=gain(0.25, 0))[1]
 
 
 def test_a_single_site_keeps_its_own_wider_interval():
