@@ -4,15 +4,12 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from pydantic import ValidationError
-
 from federation.errors import InputError
 from federation.protocol.policy import Policy
 from federation.rules.analysis import ANALYSIS, federate
 from federation.rules.model import FILE_NAME, RuleClassifier, RuleSurvivalModel
 from federation.rules.settings import RulesSettings
 from federation.study.dictionary import Feature
-from federation.study.documents import explain
 from fedsurv._memory import SiteFrames, open_study
 
 
@@ -44,10 +41,7 @@ def fit_rules(
         settings: as under `analyses: {rules: ...}` in a study file: `max_rules`, `max_conditions`, `trees`,
             `cutoffs`, `epsilon`, `penalty`, `solver`, `local_steps` and `max_iterations`.
     """
-    try:
-        chosen = RulesSettings(**settings)
-    except ValidationError as error:
-        raise InputError("\n".join(explain(error, RulesSettings))) from None
+    chosen = RulesSettings.from_keywords(**settings)
     study = open_study(
         sites,
         ANALYSIS.steps,

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from federation.errors import ProtocolError
+from federation.protocol.envelopes import content_hash
 from federation.protocol.messages import Float64s, Int64s, Message
 from federation.protocol.site import Site
 from federation.protocol.steps import Release, step
@@ -98,7 +99,7 @@ def histograms(site: Site, request: Spend) -> Release[Histograms]:
         return Release(Histograms(), None)
     counts = np.concatenate([count_bins(feature, cohort.column(name)) for name, feature in counted.items()])
     # Two histograms under the same noise would give away their exact difference.
-    key = site.key("rules.histograms", cohort.fingerprint, str(epsilon))
+    key = site.key("rules.histograms", cohort.fingerprint, content_hash(counts.tobytes()), str(epsilon))
     noisy = counts + discrete_laplace(key, len(counted) / epsilon, len(counts))
     released = Histograms(features=tuple(counted), counts=noisy, epsilon=float(epsilon))
     return Release(released, None, epsilon=released.epsilon)

@@ -16,6 +16,8 @@ RATIO = 0.75
 MAX_PATH = 20
 PATIENCE = 3
 """The path ends this many penalties past the least held-out loss."""
+MIN_PATH = 6
+"""Rules vary less than linear terms and so enter later, after noise among those may have raised the loss."""
 ENTERING = 40
 SECANTS = 6
 TOLERANCE = 1e-3
@@ -164,7 +166,7 @@ class Newton:
             path.append(PathPoint(penalty=penalty, terms=terms, held_out_loss=held_out))
             if not position or until is not None or held_out < path[best].held_out_loss - 1e-5:
                 best, chosen = position, fits
-            elif position - best >= PATIENCE:
+            elif position - best >= PATIENCE and len(path) >= MIN_PATH:
                 break
         return path, path[best].penalty, chosen
 
