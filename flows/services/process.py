@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -35,7 +36,7 @@ class Process:
         self.name, self.command, self.environment = name, command, environment
         self.folder, self.log, self._ready = folder, log, ready
         self._child: psutil.Popen | None = None
-        self._family: set[psutil.Process] = set()
+        self.members: set[psutil.Process] = set()
         self._log_start = 0
 
     def start(self) -> None:
@@ -53,7 +54,7 @@ class Process:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-        self._family.add(self._child)
+        self.members.add(self._child)
 
     @property
     def is_running(self) -> bool:
@@ -75,13 +76,7 @@ class Process:
         wait_until_ready([self])
 
     def family(self) -> set[psutil.Process]:
-        """The process and its descendants, including those that were orphaned since an earlier call."""
-        living = set(filter(_is_alive, self._family))
-        for process in list(living):
-            with suppress(psutil.NoSuchProcess):
-                living.update(process.children(recursive=True))
-        self._family = living
-        return set(living)
+        return family([self])
 
     def kill(self) -> None:
         """End it at once, as a power cut would."""
@@ -97,8 +92,26 @@ def wait_until_ready(processes: Iterable[Process]) -> None:
         time.sleep(0.1)
 
 
+def family(processes: Iterable[Process]) -> set[psutil.Process]:
+    """The processes and their descendants, including those that were orphaned since an earlier call."""
+    children = defaultdict(list)
+    for other in psutil.process_iter():
+        with suppress(psutil.Error):
+            children[other.ppid()].append(other)
+    everyone: set[psutil.Process] = set()
+    for process in processes:
+        process.members = set(filter(_is_alive, process.members))
+        unvisited = list(process.members)
+        while unvisited:
+            found = children.pop(unvisited.pop().pid, [])
+            process.members.update(found)
+            unvisited += found
+        everyone |= process.members
+    return everyone
+
+
 def stop(processes: Iterable[Process]) -> None:
-    end({member for process in processes for member in process.family()})
+    end(family(processes))
 
 
 def end(processes: set[psutil.Process], patience: float = STOP_SECONDS) -> None:

@@ -11,7 +11,7 @@ from typing import Self
 import psutil
 
 from flows.services.private import write_private
-from flows.services.process import Process, end, stop
+from flows.services.process import Process, end, family, stop
 
 LONGEST_PAUSE = 30.0
 
@@ -59,7 +59,7 @@ class Supervisor:
         self._note_processes()
 
     def _note_processes(self) -> None:
-        members = {member for process in (*self.servers, *self.runners) for member in process.family()}
+        members = family((*self.servers, *self.runners))
         if members != self._recorded:
             self._recorded = members
             births = {member.pid: member.create_time() for member in members}

@@ -20,7 +20,7 @@ from flows.services.servers import free_port, is_free, minio_server, prefect_ser
 from flows.services.supervisor import Supervisor
 from storage.layout import segment
 
-WATCH_SECONDS = 0.5
+WATCH_SECONDS = 1
 
 
 def run_services(

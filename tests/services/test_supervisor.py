@@ -44,9 +44,9 @@ def test_the_dead_are_restarted_and_their_orphans_end_with_the_rest(shell, tmp_p
         end({member for member in process.family() if member.name() == "sh"}, patience=0)
         supervisor.restart_the_dead()
         process.wait_until_ready()
-        family = process.family()
-        assert len(family) == 3 and len(said) == 1
-    assert living(family) == []
+        members = process.family()
+        assert len(members) == 3 and len(said) == 1
+    assert living(members) == []
 
 
 def test_a_process_that_keeps_dying_is_restarted_ever_more_slowly(shell, tmp_path):

@@ -27,7 +27,7 @@ def seaweedfs(tmp_path_factory):
     def takes_writes():
         try:
             store.create_bucket()
-            store.put("ready", b"")
+            store.put("ready", bytes(100_000))
         except StoreError:
             return False
         return True
