@@ -31,7 +31,7 @@ def _refit(
     log_risks = {"kaplan_meier": np.zeros(len(Z))}
     coefficients = np.zeros(Z.shape[1])
     if "cox" in weights:
-        terms = fit.patients.releasable(design, fit.policy, members) & (np.ptp(Z[members], axis=0) > 0)
+        terms = (fit.patients.support(design, fit.policy, members) > 0) & (np.ptp(Z[members], axis=0) > 0)
         cox = Cox(Z[:, terms])
         cox(arm.events, members)
         coefficients[terms] = cox.coefficients.round(COEFFICIENT_DECIMALS)

@@ -13,8 +13,11 @@ from federation.survival.design import Design
 
 def diagnose(
     fit: LocalFit, design: Design, enrolled: int, event_mixtures: Sequence[Mapping[str, float]] = ()
-) -> Diagnostics:
-    """`design` is the target's. Only the target has `event_mixtures`, one for each arm."""
+) -> tuple[Diagnostics, int]:
+    """The diagnostics, and the smallest cell among them, the terms and the knots.
+
+    `design` is the target's. Only the target has `event_mixtures`, one for each arm.
+    """
     patients, policy = fit.patients, fit.policy
     without_treatment = policy.count(enrolled - len(patients))
     # The roster holds the number enrolled, so the arms' sizes would give a hidden remainder away.
@@ -24,7 +27,7 @@ def diagnose(
 
     Z = design.apply(patients.columns)
     values = patients.is_value(design)
-    in_both = values & np.all([patients.releasable(design, policy, rows) for rows in patients.arms], axis=0)
+    support = np.array([patients.support(design, policy, rows) for rows in (slice(None), *patients.arms)])
     control, treated = (
         np.stack([Z[rows].mean(axis=0), np.average(Z[rows], axis=0, weights=fit.weight[rows])])
         for rows in patients.arms
@@ -35,7 +38,7 @@ def diagnose(
         return [
             Balance(term=term_name(patients.features, design, term), before=before, after=after)
             for term, (before, after) in zip(
-                np.flatnonzero(terms), differences.T[terms].round(2), strict=True
+                np.flatnonzero(terms).tolist(), differences.T[terms].round(2), strict=True
             )
         ]
 
@@ -56,17 +59,26 @@ def diagnose(
         "treatment": fit.propensity.mixture,
     }
     is_source = not event_mixtures
-    return Diagnostics(
+    found = Diagnostics(
         control=arms[0],
         treated=arms[1],
         effective_size=size(fit.density_ratio),
         without_treatment=without_treatment,
         imputed={name: policy.count(count, out_of=len(patients)) for name, count in missing.items() if count},
         extreme_propensity=None if extreme is None else round(fit.extreme_share, 3),
-        arm_balance=balance(in_both, treated - control),
-        target_balance=balance(values & patients.releasable(design, policy), overall) if is_source else [],
+        arm_balance=balance(values & support[1:].all(axis=0), treated - control),
+        target_balance=balance(values & (support[0] > 0), overall) if is_source else [],
         ensemble={model: mixture for model, mixture in ensemble.items() if mixture},
     )
+    parts = [count for count in (extreme, *found.imputed.values()) if count]
+    cells = [
+        fit.smallest_cell,
+        without_treatment,
+        *support.flat,
+        *parts,
+        *(len(patients) - part for part in parts),
+    ]
+    return found, int(min(filter(None, cells)))
 
 
 def _mean_mixture(mixtures: Sequence[Mapping[str, float]]) -> dict[str, float]:

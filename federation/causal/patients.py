@@ -106,11 +106,12 @@ class Patients:
         """The terms that describe a confounder's value, not whether it is missing."""
         return design.column < len(self.features)
 
-    def releasable(
-        self, design: Design, policy: Policy, rows: np.ndarray | slice = slice(None)
-    ) -> np.ndarray:
-        """The terms whose mean over `rows` gives away no small cell, alone or by subtraction."""
-        safe = np.zeros(len(design.column), dtype=bool)
+    def support(self, design: Design, policy: Policy, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """For each term, the fewest patients that its mean over `rows` rests on.
+
+        Zero marks a term that must be withheld, since it gives a small cell away, alone or by subtraction.
+        """
+        support = np.zeros(len(design.column), dtype=np.int64)
         for column in set(design.column.tolist()):
             terms = np.flatnonzero(design.column == column)
             values = self.columns[rows, column]
@@ -118,21 +119,24 @@ class Patients:
             if len(values) < policy.min_cell:
                 continue
             if design.level[terms[0]] == NUMBER:
-                commonest = np.unique(values, return_counts=True)[1].max()
-                safe[terms] = not policy.is_small(len(values) - commonest)
+                unusual = len(values) - np.unique(values, return_counts=True)[1].max()
+                support[terms] = 0 if policy.is_small(unusual) else unusual or len(values)
                 continue
             counts = np.array([np.count_nonzero(values == level) for level in design.level[terms]])
             shown = (counts == 0) | (counts >= policy.min_cell)
             if policy.is_small(len(values) - counts[shown].sum()):
                 shown[np.argmin(np.where(shown & (counts > 0), counts, np.inf))] = False
                 shown &= counts > 0
-            safe[terms] = shown
-        return safe
+            rest = len(values) - counts[shown].sum()
+            support[terms] = shown * np.minimum(
+                np.where(counts > 0, counts, len(values)), rest or len(values)
+            )
+        return support
 
     def shared_design(self, policy: Policy) -> Design:
-        """The releasable terms, with means and deviations rounded to under a hundredth of a deviation."""
+        """The terms that may leave, with means and deviations rounded to under a hundredth of a deviation."""
         design = self.design
-        kept = self.releasable(design, policy) & (self.is_value(design) | (design.centre > 0))
+        kept = (self.support(design, policy) > 0) & (self.is_value(design) | (design.centre > 0))
         step = 10.0 ** np.floor(np.log10(design.scale[kept] / 100))
         return Design(
             column=design.column[kept],

@@ -50,9 +50,14 @@ def fit_propensity(patients: Patients, models: Models) -> Propensity:
 
 
 def _bends(Z: np.ndarray) -> np.ndarray:
-    """A bounded square of each term with over two values, for a chance that rises and falls again."""
-    varied = ((Z.min(axis=0) < Z) & (Z.max(axis=0) > Z)).any(axis=0)
-    return np.minimum(Z[:, varied] ** 2, 9.0) - 1
+    """The rank of each term with over two values, and its square: for skewed values and U shapes."""
+    bends = []
+    for term in Z.T:
+        values, index, counts = np.unique(term, return_inverse=True, return_counts=True)
+        if len(values) > 2:
+            rank = ((np.cumsum(counts) - counts / 2) / len(term) - 0.5)[index] * np.sqrt(12)
+            bends += [rank, rank**2 - 1]
+    return np.reshape(bends, (-1, len(Z))).T
 
 
 def _cross_fit(patients: Patients, Z: np.ndarray, penalty: float) -> np.ndarray:

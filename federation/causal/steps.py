@@ -57,8 +57,10 @@ def summarise_target(site: Site, request: Question) -> Release[TargetSummary]:
     to_released = np.block([[-fill, 0 * same], [-fill, same]])
     bridge = fit.bridge(raw.covariance[: fill.shape[1], : fill.shape[1]])
     moments = _mapped(raw, to_released, np.repeat([1.0, 0.0], len(same)), np.tile(bridge, (2, 2)))
-    diagnostics = diagnose(fit, anchor.design, len(site.cohort), mixtures)
-    return Release(TargetSummary(anchor=anchor, moments=moments, diagnostics=diagnostics), fit.smallest_cell)
+    diagnostics, smallest = diagnose(fit, anchor.design, len(site.cohort), mixtures)
+    if any(arm.trees is not None for arm in anchor.arms):
+        smallest = min(smallest, site.policy.min_cell)  # A tree's cut may rest on no more.
+    return Release(TargetSummary(anchor=anchor, moments=moments, diagnostics=diagnostics), smallest)
 
 
 @step("causal.source", stage="train", reusable=True)
@@ -86,14 +88,15 @@ def summarise_source(site: Site, request: SourceQuestion) -> Release[SourceReply
     raw = moments_of(map(risks, batches(len(patients))))
     fill, same = fit.fill, np.eye(2 * len(fit.grid))
     own, weighted = slice(fill.shape[1]), slice(fill.shape[1], 2 * fill.shape[1])
+    diagnostics, smallest = diagnose(fit, anchor.design, len(site.cohort))
     summary = SourceSummary(
         residual=_mapped(
             raw, np.hstack([0 * fill, -fill, same]), 0.0, fit.bridge(raw.covariance[weighted, weighted])
         ),
         own=_mapped(raw, np.hstack([-fill, 0 * fill, 0 * same]), 1.0, fit.bridge(raw.covariance[own, own])),
-        diagnostics=diagnose(fit, anchor.design, len(site.cohort)),
+        diagnostics=diagnostics,
     )
-    return Release(SourceReply(answer=summary), fit.smallest_cell)
+    return Release(SourceReply(answer=summary), smallest)
 
 
 def _mapped(raw: Moments, matrix: np.ndarray, offset: np.ndarray | float, bridge: np.ndarray) -> Moments:
