@@ -1,5 +1,6 @@
 """Runs a round from a command: on the study's services if they are running, and else embedded."""
 
+import gc
 import logging
 import os
 import time
@@ -61,11 +62,16 @@ def run_study(venue: Venue, resume: int | None = None, out: Path | None = None) 
 
 def _prepare(venue: Venue) -> None:
     """The slow imports, and what can be checked before any server is needed."""
+    # Nearly all that is made while loading stays for good, so looking for garbage in it is wasted time.
+    gc.disable()
     from federation.round import plan
 
     plan(venue.study)
-    for module in ("flows.round", "federation.report.render"):
-        import_module(module)
+    import_module("flows.round")
+    if venue.connection is None:
+        import_module("federation.report.drawing")
+    gc.freeze()
+    gc.enable()
     # The command reports progress and errors itself. Run logs still reach the server.
     for handler in logging.getLogger().handlers:
         if handler.name == "console":

@@ -24,7 +24,7 @@ from tasks.stages import StageTasks
 
 TAG = "fedsurv"
 SITE_VARIABLE = "FEDSURV_SITE_FILE"
-POLL_SECONDS = 0.5
+POLL_SECONDS = 1
 
 
 @dataclass(frozen=True)

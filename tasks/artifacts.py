@@ -6,14 +6,13 @@ from typing import Any
 
 from prefect.artifacts import create_image_artifact, create_table_artifact
 
+from federation.report.render import accuracy_image
 from tasks.summary import accuracy_rows, exchange_rows, overlap_rows
 
 MAX_ROWS = 200
 
 
 def publish_artifacts(results: dict[str, Any]) -> None:
-    from federation.report.render import accuracy_image
-
     # One key for each study lets the UI show an artifact's history over the rounds.
     study = re.sub("[^a-z0-9]", "-", results["study"]["name"].lower())
     tables = {

@@ -8,11 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from importlib import import_module
 from typing import Any, Literal
 
 from federation.errors import FedsurvError, InputError
 from federation.protocol.gate import VERSION
 from federation.protocol.sites import Sites
+from federation.report.render import render_report
 from federation.round import run_round
 from federation.study.dictionary import Study
 from federation.study.operation import StudyOperation
@@ -172,6 +174,8 @@ class Conductor:
         return call
 
     def _attempt(self, call: Call) -> dict[str, Any]:
+        # The report's plotting library loads while the sites are starting, when there is time to spare.
+        import_module("federation.report.drawing")
         keys, opening = self._keys(call), self.opening
         pool = ThreadPoolExecutor(STORE_THREADS)
         try:
@@ -194,8 +198,6 @@ class Conductor:
         return results
 
     def _store_results(self, keys: Keys, results: dict[str, Any]) -> None:
-        from federation.report.render import render_report
-
         text = json.dumps(results, indent=2, ensure_ascii=False, allow_nan=False)
         for name, data in {"results.json": text.encode(), **render_report(json.loads(text))}.items():
             self.exchange.put(keys.results + name, data)

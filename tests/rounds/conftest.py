@@ -7,12 +7,21 @@ from tests.rounds import toy
 from tests.rounds.studies import write_study
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: waits a minute or more on real services; run with `-m slow`")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and "slow" not in item.config.option.markexpr:
+        pytest.skip("run with `-m slow`")
+
+
 @pytest.fixture
 def new_trial(tmp_path, monkeypatch):
     """Makes studies of the toy analysis. All share one secret, so they give the same models."""
     monkeypatch.setenv("FEDSURV_SITE_SECRET", "the same at every site")
     monkeypatch.setitem(ANALYSES, "toy", toy.TOY)
-    monkeypatch.setattr("federation.report.render.render_report", lambda results: {"report.html": b"report"})
+    monkeypatch.setattr(conduct, "render_report", lambda results: {"report.html": b"report"})
     monkeypatch.setattr(conduct, "RESTART_PAUSES", (0, 0))
     monkeypatch.setattr(transport, "LINGER_SECONDS", 30)
     toy.hooks.clear()
@@ -25,11 +34,16 @@ def new_trial(tmp_path, monkeypatch):
     return make
 
 
+_undisturbed = []
+
+
 @pytest.fixture
 def undisturbed(new_trial):
-    """The estimate and models of a round in which nothing went wrong."""
-    trial = new_trial("undisturbed")
-    return trial.run()["toy"], trial.models()
+    """The estimate and models of a round in which nothing went wrong, which is run once."""
+    if not _undisturbed:
+        trial = new_trial("undisturbed")
+        _undisturbed.extend((trial.run()["toy"], trial.models()))
+    return tuple(_undisturbed)
 
 
 @pytest.fixture
