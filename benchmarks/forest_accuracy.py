@@ -1,4 +1,4 @@
-"""Accuracy on naturally split cohorts, late survival, crossing hazards, and one table against scikit-survival."""
+"""Naturally split cohorts, late survival, crossing hazards, and one table beside scikit-survival."""
 
 import numpy as np
 import pandas as pd

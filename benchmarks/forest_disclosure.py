@@ -75,7 +75,7 @@ class Population:
         ]
 
     def singled_out(self, trees: Trees, probes: np.ndarray, *groups: np.ndarray) -> list[float]:
-        """For each group, the share of probes whose cell holds exactly one of it, at the best of 1-8 trees."""
+        """For each group, the share of probes whose cell holds exactly one of it, at best over 1-8 trees."""
         values = np.hstack(
             [self.log_ratios(trees.take(np.array([tree]))) for tree in range(min(8, len(trees)))]
         )
@@ -130,7 +130,7 @@ def main() -> None:
         ("Simulated, 90% events", Population(simulate(3000, 8, event_share=0.9)), 100),
         ("Simulated, 60% events", Population(simulate(6000, 20)), 1000),
         ("ACTG 320, 8% events", Population(cohort("aids")), 200),
-        ("Simulated, 7% events", rare, 100),
+        ("Simulated, 7% events", rare, 150),
         ("Simulated, 7% events", rare, 300),
         ("Simulated, 7% events", rare, 2000),
         ("GBSG2, 3 periods (not the default)", Population(gbsg2.rows, (500, 1000)), 55),

@@ -1,7 +1,7 @@
 """Fitting, predicting, threads and memory, on simulated rows. Compilation is excluded.
 
-Times are CPU seconds on one thread for 100 trees, 20 features, 4 tried at a split and leaves of 5. A slow peer
-grows fewer trees and its time is scaled; its C is set beside ours with as many trees.
+Times are CPU seconds on one thread for 100 trees, 20 features, 4 tried at a split and leaves of 5.
+A slow peer grows fewer trees and its time is scaled; its C is set beside ours with as many trees.
 """
 
 import argparse

@@ -10,9 +10,9 @@ from federation.protocol.messages import Float64s, Message
 from federation.survival.baseline import smooth_baseline
 from federation.survival.likelihoods import CoxLikelihood, fit_ridge
 
-PRIOR_SLOPE, SLOPE_SD = 1.3, 0.4
+PRIOR_SLOPE, SLOPE_SD = 1.5, 0.5
 """Shrunken leaves, averaged, understate risk, so the slope is expected to lie above one."""
-TILT_SD = 0.3
+TILT_SD = 0.5
 """How far a site's own trees may plausibly deserve another weight than their share of the events."""
 LEAST_SLOPE = 0.1
 """A few unlucky events must not reverse a forest's ranking."""
@@ -21,6 +21,10 @@ SELF_RELIANT_EVENTS = 50
 """With fewer events a site borrows part of its baseline."""
 BORROWED_EVENTS = 5
 """The other sites' level of hazard counts as this many of the site's own events."""
+
+CENSORING_TOLERATED = 0.05
+"""The variance of the log hazard of censoring, as far as risk explains it, that starts to bias a curve."""
+RISK_CLASSES = 64
 
 
 class Baseline(Message):
@@ -87,11 +91,13 @@ class Calibrator:
 
     def _baseline(self, points: slice, event: np.ndarray, log_ratio: np.ndarray) -> np.ndarray:
         """The cumulative hazard from the first of some points of the grid, for the events among them."""
+        events = np.count_nonzero(self.weight * self.event)
         grid = self.grid[points]
         own = smooth_baseline(
             grid - grid[0], self.time - grid[0], event, log_ratio, self.weight, self.min_cell
         )
-        events = np.count_nonzero(self.weight * self.event)
+        if events >= SELF_RELIANT_EVENTS and not self.periods:
+            return self._toward_observed(own, log_ratio)
         if self.reference is None or events >= SELF_RELIANT_EVENTS:
             return own
         borrowed = self.reference[points] - self.reference[points][0]
@@ -99,6 +105,27 @@ class Calibrator:
         level = (self.weight @ event + BORROWED_EVENTS) / (expected + BORROWED_EVENTS)
         reliance = events / SELF_RELIANT_EVENTS if events >= self.min_cell else 0.0
         return reliance * own + (1 - reliance) * level * borrowed
+
+    def _toward_observed(self, breslow: np.ndarray, log_ratio: np.ndarray) -> np.ndarray:
+        """Move Breslow's baseline toward the one under which mean survival is the observed survival.
+
+        Breslow's overstates late survival where hazard ratios fade, as they usually do. Observed survival is
+        biased where censoring depends on risk, so it counts for less the more it does.
+        """
+        patients, edges = np.histogram(log_ratio, RISK_CLASSES, weights=self.weight)
+        risk, tried = (
+            np.exp((edges[:-1] + edges[1:]) / 2),
+            breslow[-1] * np.append(0, np.geomspace(1e-6, 100, 300)),
+        )
+        failed = -np.expm1(-np.outer(tried, risk)) @ patients / patients.sum()
+        observed = smooth_baseline(self.grid, self.time, self.event, None, self.weight, self.min_cell)
+        matched = np.interp(-np.expm1(-observed), failed, tried)
+
+        censoring = CoxLikelihood(self.time, ~self.event, self.weight)
+        (slope,) = fit_ridge(censoring, log_ratio[:, None], penalty=1.0, tolerance=1e-2)
+        dependence = slope**2 * np.cov(log_ratio, aweights=self.weight, ddof=0)
+        trust = np.exp(-dependence / CENSORING_TOLERATED)
+        return np.asarray(trust * matched + (1 - trust) * breslow)
 
 
 def _slopes(likelihood: CoxLikelihood, scores: np.ndarray, shares: np.ndarray) -> np.ndarray:

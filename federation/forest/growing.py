@@ -1,5 +1,6 @@
 """Grows a forest on one site's rows."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -16,8 +17,10 @@ from federation.trees.binning import MISSING
 from federation.trees.cuts import choose_bins
 from federation.trees.splitting import workspace
 
-ROWS_PER_BATCH = 50_000
-"""A kernel call grows as many trees as make up this many rows, so that small trees share its overhead."""
+ROWS_PER_BATCH = 250_000
+"""A kernel call grows trees on about this many rows in all: enough to hide its overhead, and few enough for an
+interruption to be felt at once."""
+ROWS_PER_THREAD = 25_000
 MAX_FEATURES_COPIED = 100
 """With more features, copying a node's rows side by side costs more than the cache misses that it saves."""
 
@@ -61,10 +64,9 @@ def grow_forest(
     batch = _Batch(X_binned, bins.is_category, records, weight, period_hazard, growth)
 
     seeds = rng.integers(2**64, size=growth.n_estimators, dtype=np.uint64)
-    size = max(1, ROWS_PER_BATCH // len(rows))
     totals = np.zeros((len(rows), len(period_hazard)), dtype=np.int32)
     pieces = []
-    for piece, out_of_bag in in_threads(batch.grow, np.split(seeds, range(size, len(seeds), size)), threads):
+    for piece, out_of_bag in in_threads(batch.grow, _batches(seeds, len(rows), threads), threads):
         pieces.append(piece)
         totals += out_of_bag
     feature, goes_right, left_share, log_ratio = map(np.concatenate, zip(*pieces, strict=True))
@@ -74,6 +76,13 @@ def grow_forest(
     with np.errstate(invalid="ignore"):
         means = totals[:, :-1] / (RATIO_STEPS * totals[:, -1:])
     return Grown(trees, np.where(present[:, None], means[record_of], np.nan), rows, weight)
+
+
+def _batches(seeds: np.ndarray, rows: int, threads: int) -> list[np.ndarray]:
+    """The seeds in equal batches, the same number for each thread that has enough to do."""
+    work = rows * len(seeds)
+    threads = max(1, min(threads, work // ROWS_PER_THREAD))
+    return np.array_split(seeds, min(len(seeds), threads * math.ceil(work / ROWS_PER_BATCH / threads)))
 
 
 def _distinct_records(

@@ -96,7 +96,7 @@ class _Chain:
         survey[WEIGHT, roots] = survey[REACH, roots] = 1
         subtree_ends = np.empty(len(is_split), dtype=np.int32)
         _survey(is_split, kept, survey, subtree_ends)
-        if not held.all():
+        if kept.any() and not held.all():
             kept &= survey[STRENGTH] > _strength_to_drop(survey, is_split, kept, max_detour)
 
         kept_before = np.zeros(len(kept) + 1, dtype=np.uint32)

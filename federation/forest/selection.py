@@ -13,6 +13,10 @@ from federation.forest.trees import Trees
 
 BLOCKING_FEATURES_SHOWN = 10
 
+FOREIGN_EVENTS = 100
+"""Hospitals differ, so another site's trees tell at most as much as this many of one's own events. As in a
+random-effects meta-analysis, a source with E events counts for 1 / (1 / E + 1 / FOREIGN_EVENTS)."""
+
 
 @dataclass(frozen=True)
 class Selected:
@@ -38,7 +42,7 @@ def select_trees(
 ) -> Selected:
     """`own` holds the site's own numbers of trees, patients and events.
 
-    A source's information is its events, times the share of its trees that are compatible. A constant update
+    A source's information follows its events, times the share of its trees that are compatible. A constant update
     weighs by the draw instead, as the paper does, so that each drawn tree counts once.
     """
     fits = [_fit(offer.trees, features, settings.overlap_needed) for offer in others.values()]
@@ -51,7 +55,8 @@ def select_trees(
         chances = patients if settings.weighting == "site_size" else np.ones(len(patients))
         information = used = _draw(available, chances, settings.n_estimators, rng)
     else:
-        information = events * (available / settings.n_estimators)
+        worth = np.append(1 / (1 / events[:-1] + 1 / FOREIGN_EVENTS), events[-1])
+        information = worth * available / settings.n_estimators
         limit = settings.max_received or 10 * settings.n_estimators
         used = np.append(_thin(available[:-1], information[:-1], limit), available[-1])
 

@@ -58,6 +58,10 @@ class Trees(Message):
         np.maximum.accumulate(lead, out=lead)
         return np.searchsorted(lead, np.arange(1, lead.max(initial=0) + 1, dtype=np.int32)) + 1
 
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.ends, prepend=0)
+
     @property
     def periods(self) -> int:
         return int(self.log_ratio.shape[1])
@@ -67,7 +71,7 @@ class Trees(Message):
 
     def with_splits(self) -> np.ndarray:
         """The positions of the trees that are more than a root."""
-        return np.flatnonzero(np.diff(self.ends, prepend=0) > 1)
+        return np.flatnonzero(self.sizes > 1)
 
     @cached_property
     def features_used(self) -> tuple[np.ndarray, np.ndarray]:
@@ -78,13 +82,14 @@ class Trees(Message):
 
     def take(self, chosen: np.ndarray) -> Self:
         """The trees at these positions, in their present order, without the features that none uses."""
-        nodes = np.repeat(np.isin(np.arange(len(self)), chosen), np.diff(self.ends, prepend=0))
+        nodes = np.repeat(np.bincount(chosen, minlength=len(self)) > 0, self.sizes)
         is_leaf, feature = self.feature == LEAF, self.feature[nodes]
         # LEAF indexes the spare last entry of both tables.
         used = np.zeros(len(self.bins) + 1, dtype=bool)
         used[feature] = True
         renumbered = np.append(np.cumsum(used[:-1]) - 1, LEAF).astype(np.int32)
-        return type(self)(
+        # Part of valid trees is valid, and checking again would be most of the filter's time.
+        return self.model_construct(
             bins=self.bins.only(used[:-1]),
             feature=renumbered[feature],
             goes_right=self.goes_right[nodes[~is_leaf]],

@@ -1,6 +1,7 @@
 """Features as bytes: the representation that every tree is grown on."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -51,8 +52,8 @@ class Bins(Message):
 
     def only(self, kept: np.ndarray) -> Self:
         """The features where `kept`, a boolean mask, is true."""
-        return type(self)(
-            features=tuple(self.features[position] for position in np.flatnonzero(kept)),
+        return self.model_construct(
+            features=tuple(compress(self.features, kept)),
             is_category=self.is_category[kept],
             counts=self.counts[kept],
             cuts=self.cuts[np.repeat(kept, self.counts)],
