@@ -19,6 +19,8 @@ FEW_ROWS = 16
 """Up to this length, pandas' cost per call outweighs its speed per cell."""
 MAX_SUGGESTIONS = 20
 
+_PLAIN = (float, int, np.floating, np.int64, np.int32)
+
 
 def fold(header: object) -> str:
     """Equal for headers that differ only in letter case and in what separates their words."""
@@ -239,7 +241,7 @@ class Table:
         found = {target: self._positions[name] for target, name in names.items() if name in self._positions}
         if len(self) == 1:
             row = self._cells[0].tolist()
-            targets = [target for target, source in found.items() if type(row[source]) in (float, int)]
+            targets = [target for target, source in found.items() if isinstance(row[source], _PLAIN)]
             X[0, targets] = [row[found[target]] for target in targets]
             return targets
         if len(self) > len(found) * 100:  # In a long table the copy would cost more than it saves.
