@@ -1,10 +1,10 @@
-"""Accuracy of the rule ensemble on test patients: python -m benchmarks.rules_accuracy [PART...]
+"""Accuracy of the rule ensemble on test patients: python -m benchmarks.rules_accuracy [--only PART]
 
 The parts are real, simulations and overlap. "Pooled" and "local" are the same ensemble at one site, with
 histograms free of noise. The imodels column needs `pip install imodels six`.
 """
 
-import sys
+import argparse
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
@@ -23,10 +23,7 @@ from benchmarks.rules_cohorts import dictionary, divide, pool, print_table, simu
 from fedsurv import Policy, fit_rules
 
 KINDS = ("linear", "non-linear")
-SEEDS = range(10)
 LAVISH = Policy(max_epsilon=1000, epsilon_budget=1000)
-LOCAL_SITES = 3
-"""The local figure is the mean of so many sites, spread from the first to the last."""
 
 DIVISIONS: dict[str, tuple[list[int], ...]] = {
     **{f"{count} sites": ([1] * count,) for count in (2, 5, 10, 20)},
@@ -73,8 +70,9 @@ def _simulated(kind: str, seed: int) -> dict[str, float]:
     for name, shares in DIVISIONS.items():
         sites = divide(training, *shares)
         found[name] = auc(fit_rules(sites, random_state=seed, features=features)["s00"])
-        some = np.unique(np.linspace(0, len(sites) - 1, LOCAL_SITES).round())
-        found[f"local {name}"] = auc(*(alone(sites[f"s{at:02.0f}"], seed, features=features) for at in some))
+        found[f"local {name}"] = auc(
+            *(alone(sites[end], seed, features=features) for end in (min(sites), max(sites)))
+        )
     for name, options in VARIANTS.items():
         found[name] = auc(
             fit_rules(divide(training, [1] * 5), random_state=seed, features=features, **options)["s00"]
@@ -82,20 +80,20 @@ def _simulated(kind: str, seed: int) -> dict[str, float]:
     return found
 
 
-def simulations() -> None:
-    means = {kind: pd.DataFrame([_simulated(kind, seed) for seed in SEEDS]).mean() for kind in KINDS}
+def simulations(seeds: int) -> None:
+    means = {kind: pd.DataFrame([_simulated(kind, seed) for seed in range(seeds)]).mean() for kind in KINDS}
 
     def cell(found: pd.Series, name: str) -> str:
         return f"{found[name]:.3f}" + (f" ({found[f'local {name}']:.3f})" if name in DIVISIONS else "")
 
     names = [name for name in means["linear"].index if not name.startswith("local")]
     rows = [{"Setting": name} | {kind: cell(means[kind], name) for kind in KINDS} for name in names]
-    print_table("Mean AUC, federated (local)", rows)
+    print_table("Mean AUC, federated (local: the mean of the first and the last site)", rows)
 
 
-def overlap() -> None:
+def overlap(seeds: int) -> None:
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for kind, seed in ((kind, seed) for kind in KINDS for seed in SEEDS[:8]):
+    for kind, seed in ((kind, seed) for kind in KINDS for seed in range(seeds)):
         rng = np.random.default_rng(seed)
         whole, (X, y) = divide(simulate(kind, 1000, rng), [1] * 5), simulate(kind, 5000, rng)
         lacks = dict(zip(whole, LACKING, strict=True))
@@ -119,9 +117,9 @@ def _auc_over_sites(scores: dict[str, Score], test: Federation) -> float:
     return roc_auc_score(pool(test)[1], np.concatenate([scores[name](X) for name, (X, _) in test.items()]))
 
 
-def real() -> None:
+def real(seeds: int) -> None:
     aucs, shares = defaultdict(list), []
-    for seed, (training, test) in enumerate(splits(trauma(), 30, seed=0)):
+    for seed, (training, test) in enumerate(splits(trauma(), 3 * seeds, seed=0)):
         federated = fit_rules(training, random_state=seed)
         shares.append(federated["hospital1"].importance_)
         local = {name: alone(rows, seed) for name, rows in training.items()}
@@ -136,7 +134,7 @@ def real() -> None:
     print_table("Trauma: mean importance", [pd.DataFrame(shares).fillna(0).mean().to_dict()])
 
     concordances = defaultdict(list)
-    for seed, (training, test) in enumerate(splits({"all": cohort("gbsg2")}, 20, seed=0)):
+    for seed, (training, test) in enumerate(splits({"all": cohort("gbsg2")}, 2 * seeds, seed=0)):
         sites = scatter(training["all"], 5, 0, np.random.default_rng(seed))
         models = {
             "Federated": fit_rules(sites, random_state=seed)["s00"],
@@ -151,5 +149,9 @@ def real() -> None:
 PARTS = {"real": real, "simulations": simulations, "overlap": overlap}
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        PARTS[part]()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS, action="append")
+    parser.add_argument("--seeds", type=int, default=10, help="trauma gets 3 splits a seed, and GBSG2 gets 2")
+    arguments = parser.parse_args()
+    for part in arguments.only or PARTS:
+        PARTS[part](arguments.seeds)

@@ -40,10 +40,10 @@ def nested_by_definition(rules: Rules) -> np.ndarray:
 
 
 def singled_out(Z: np.ndarray, nested: np.ndarray | bool) -> float:
-    """The share of patients in a group of 1 to 4 that is the difference of two rules, one inside the other."""
+    """The share of patients in a group of 1 to 4 that lies between two rules, one inside the other."""
     sizes = Z.sum(axis=0)
     gaps = sizes[:, None] - sizes
-    outer, inner = np.nonzero(nested & (Z.T @ Z == sizes) & (gaps > 0) & (gaps < MIN_CELL))
+    outer, inner = np.nonzero(nested & (sizes == Z.T @ Z) & (gaps > 0) & (gaps < MIN_CELL))
     return float((Z[:, outer] != Z[:, inner]).any(axis=1).mean())
 
 

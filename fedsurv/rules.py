@@ -51,12 +51,11 @@ def fit_rules(
         horizons=horizons,
         confirmed=confirmed,
     )
-    profiles = study.roster.values()
-    if not any(profile.patients for profile in profiles):
-        raise InputError("Every site has fewer patients than `min_cell`; add patients, or merge sites.")
-    if all(each.events == 0 for each in profiles):
+    if all(each.events == 0 for each in study.roster.values()):
         raise InputError("No patient at any site has the event, so there is nothing to learn; check `y`.")
     results, accuracy = federate(study.sites, study.roster, chosen, evaluate)
+    if not results.fitted_on:
+        raise InputError("The sites have too few patients for `min_cell`; add patients, or merge sites.")
     for note in results.notes:
         warnings.warn(note, stacklevel=2)
     models = study.models(FILE_NAME)

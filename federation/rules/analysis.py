@@ -30,8 +30,7 @@ def federate(
     sites: Sites, roster: Roster, settings: RulesSettings, evaluate: bool = True
 ) -> tuple[RulesOverall, dict[str, RulesAtSite]]:
     study, trips_before = sites.study, sites.round_trips
-    # A site too small to give its size adds nothing to any total, and still receives the model.
-    members = {name: profile for name, profile in roster.items() if profile.patients}
+    members = _members(roster)
     cutoffs, epsilons, notes = share_cutoffs(sites, members, settings)
 
     validated = solution = None
@@ -40,13 +39,16 @@ def federate(
         validated = cross_validate(sites, members, cutoffs, settings)
         solution = _solve(sites, members, validated, settings)
         ensemble, folds = validated.ensemble(FULL, solution.beta), validated.fold_ensembles()
-    accuracy = sites.ask(
-        assess,
-        Fitted(
-            ensemble=ensemble, folds=folds if evaluate else None, alone=len(members) == 1, settings=settings
-        ),
+    fitted = Fitted(
+        ensemble=ensemble, folds=folds if evaluate else None, members=tuple(members), settings=settings
     )
+    accuracy = sites.ask(assess, fitted)
 
+    if not validated:
+        notes.append("The study has too few patients for any model to be fitted.")
+    elif withheld := validated.withheld:
+        named = ", ".join(withheld[:10]) + (f" and {len(withheld) - 10} more" if len(withheld) > 10 else "")
+        notes.append(f"Left out, because the sites that hold them have too few events: {named}.")
     if solution and not solution.converged:
         notes.append("The final fit stopped before it converged; raise `max_iterations`.")
     overall = RulesOverall(
@@ -69,6 +71,16 @@ def federate(
         name: RulesAtSite(**dict(found), epsilon=epsilons.get(name, 0.0)) for name, found in accuracy.items()
     }
     return overall, by_site
+
+
+def _members(roster: Roster) -> Roster:
+    """The sites whose patients enter the totals. The others still receive the model.
+
+    They are those large enough to give their size, provided that together they can spare a fold.
+    """
+    members = {name: profile for name, profile in roster.items() if profile.patients}
+    patients = sum(profile.patients or 0 for profile in members.values())
+    return members if all(patients >= 2 * profile.min_cell for profile in members.values()) else {}
 
 
 def share_cutoffs(
@@ -96,9 +108,9 @@ def share_cutoffs(
 def _solve(sites: Sites, members: Roster, validated: CrossValidated, settings: RulesSettings) -> Solution:
     fit, penalty, newton = validated.fits[FULL], validated.penalty, validated.newton
     if settings.solver == "newton":
-        return newton.refine(fit, penalty, settings.max_iterations)
+        return newton.refine(fit, penalty, settings.iterations)
     drift = partial(sites.total, average_duals, only=members)
-    return dual_averaging(drift, fit, penalty, newton.patients, settings.local_steps, settings.max_iterations)
+    return dual_averaging(drift, fit, penalty, newton.patients, settings.local_steps, settings.iterations)
 
 
 ANALYSIS = Analysis(

@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from federation.evaluation.assess import assess_binary, assess_survival
+from federation.evaluation.assess import MIN_CASES, assess_binary, assess_survival
 from federation.evaluation.predictions import Predictions
 from federation.evaluation.results import Accuracy
 from federation.protocol.messages import Message
@@ -30,18 +30,18 @@ class Fitted(Message):
     ensemble: Ensemble
     folds: Annotated[tuple[Ensemble, ...], Field(min_length=FOLDS, max_length=FOLDS)] | None
     """Each grown and fitted without the patients of that fold. None asks for no evaluation."""
-    alone: bool
-    """Whether a single site made the ensemble, which is then its local one too."""
+    members: tuple[str, ...]
+    """The sites that made the ensemble. If there is just one, this is its local ensemble too."""
     settings: RulesSettings
 
 
 @step("rules.assess", stage="evaluate")
 def assess(site: Site, request: Fitted) -> Release[SiteAccuracy]:
     """What leaves the site: rounded accuracy of held-out predictions, local and federated."""
-    took_part = site.memory.pop(MEMORY, None) is not None
+    site.memory.pop(MEMORY, None)
     accuracy = Release(Accuracy(), None)
     if request.folds:
-        local = request.folds if request.alone and took_part else None
+        local = request.folds if request.members == (site.name,) else None
         accuracy = _compare(site, request.folds, local, request.settings)
     saved = _complete(site, request.ensemble)
     message = SiteAccuracy(**dict(accuracy.message), terms=len(saved.ensemble.terms))
@@ -67,7 +67,7 @@ def _compare(
 ) -> Release[Accuracy]:
     folds = site.folds(FOLDS)
     # With so few events no figure is released, and so nothing needs fitting.
-    if site.cohort.event.sum() < max(site.policy.min_cell, 2):
+    if site.cohort.event.sum() < max(site.policy.min_cell, MIN_CASES):
         assess_none = assess_binary if site.study.outcome == "binary" else assess_survival
         return assess_none(site, folds, local=None, federated=None)
     local = local or _fit_alone(site, settings)

@@ -155,15 +155,14 @@ def as_rules(
     A condition admits missing values only of a feature that `min_cell` of these patients lack.
     """
     positions = np.flatnonzero(held)
-    is_category, counts = bins.is_category[held], bins.counts[held].astype(np.uint64)
-    possible = (ONE << (counts + ~is_category)) - ONE
+    sizes = bins.counts[held].astype(np.int64) + ~bins.is_category[held]
+    possible = (ONE << sizes.astype(np.uint64)) - ONE
     possible[np.count_nonzero(X_binned == MISSING, axis=1) >= min_cell] |= MISSING_BIT
 
-    owners = np.repeat(np.arange(len(counts)), np.where(is_category, counts, 0).astype(np.int64))
-    levels = np.arange(len(owners)) - np.searchsorted(owners, owners)
+    # A 0/1 number is a rule in all but name, and must be among them to be screened against them.
+    owners = np.repeat(np.arange(len(sizes)), np.where(bins.is_category[held] | (sizes <= 3), sizes, 0))
+    levels = ONE << (np.arange(len(owners)) - np.searchsorted(owners, owners)).astype(np.uint64)
     features = np.vstack([features, np.repeat(owners[:, None], MAX_CONDITIONS, axis=1)])
-    admitted = np.vstack(
-        [admitted, np.repeat(ONE << levels.astype(np.uint64)[:, None], MAX_CONDITIONS, axis=1)]
-    )
+    admitted = np.vstack([admitted, np.repeat(levels[:, None], MAX_CONDITIONS, axis=1)])
     rules = Rules.canonical(np.append(positions, UNUSED)[features], admitted & possible[features])
     return Rules.union([rules])[0]

@@ -39,6 +39,11 @@ class Plan(Message):
     trees: NonNegativeInt = Field(le=5000)
     max_conditions: int = Field(ge=1, le=MAX_CONDITIONS)
 
+    @property
+    def margin(self) -> int:
+        """So many patients nearly always leave `min_cell` of them when a fold is held out."""
+        return 2 * self.min_cell - 1
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -62,7 +67,7 @@ class Prepared:
         alone = len(site.study.sites) == 1 or plan.patients <= len(cohort)
         return cls(plan, held, columns, X_binned, site.folds(FOLDS), alone)
 
-    def scaled(self, site: Site, feature: int) -> np.ndarray:
+    def scaled(self, site: Site, feature: int | np.integer) -> np.ndarray:
         """A number winsorised and mapped onto 0 to 1, which suits fixed point whatever its unit."""
         low, high = self.plan.cutoffs.low[feature], self.plan.cutoffs.high[feature]
         return (np.clip(site.cohort.X[:, self.columns[feature]], low, high) - low) / (high - low)
@@ -94,11 +99,13 @@ class Proposal(Message):
     """For each fit, grown without the fold that it leaves out."""
     linear: Bools
     """Which of the plan's features vary enough here to be linear terms."""
+    cases: NonNegativeInt
+    """The events, or the rarer binary outcome, rounded down to 0, 1, `min_cell` or the plan's margin."""
 
 
 @step("rules.propose", stage="train")
 def propose(site: Site, request: Plan) -> Release[Proposal]:
-    """What leaves the site: conditions on shared cut-offs, with no count, gain or leaf value."""
+    """What leaves the site: conditions on shared cut-offs, with no size, gain or leaf value."""
     prepared = Prepared.of(site, request)
     site.memory[MEMORY] = {Prepared: prepared}
     min_cell = max(request.min_cell, site.policy.min_cell)
@@ -107,7 +114,14 @@ def propose(site: Site, request: Plan) -> Release[Proposal]:
         linear[feature] = _varies(prepared.scaled(site, feature), prepared.folds, min_cell)
     rules = tuple(_grow(site, prepared, fit, min_cell) for fit in FITS)
     anything = linear.any() or any(len(grown) for grown in rules)
-    return Release(Proposal(rules=rules, linear=linear), min_cell if anything else None)
+    cases = _cases(site, site.cohort.event)
+    at_least = max(level for level in (0, 1, min_cell, max(min_cell, request.margin)) if level <= cases)
+    return Release(Proposal(rules=rules, linear=linear, cases=at_least), min_cell if anything else None)
+
+
+def _cases(site: Site, event: np.ndarray) -> int:
+    events = int(event.sum())
+    return min(events, len(event) - events) if site.study.outcome == "binary" else events
 
 
 def _varies(values: np.ndarray, folds: np.ndarray, min_cell: int) -> bool:
@@ -127,15 +141,14 @@ def _grow(site: Site, prepared: Prepared, fit: int, min_cell: int) -> Rules:
         rows = np.sort(np.concatenate([rng.permutation(group)[: MAX_BOOSTED // 2] for group in groups]))
     X_binned, bins = prepared.X_binned.take(rows, axis=1), plan.cutoffs.bins
     outcome, events = Outcome(site, rows=rows), int(event[rows].sum())
-    # Trees grown on a few events would be drawn around those patients.
-    cases = min(events, len(rows) - events) if outcome.binary else events
     trees = max(min(MIN_TREES, plan.trees), round(plan.trees * min(1, len(event) / plan.patients)))
     nodes = boost(
         X_binned,
         bins.is_category[prepared.held],
         outcome.likelihood,
         np.log((events + 0.5) / (len(rows) - events + 0.5)) if outcome.binary else 0.0,
-        trees=trees if cases >= min_cell and len(X_binned) else 0,
+        # Trees grown on a few events would be drawn around those patients.
+        trees=trees if _cases(site, event[rows]) >= min_cell and len(X_binned) else 0,
         depth=plan.max_conditions,
         min_leaf=max(MIN_LEAF, min_cell),
         rng=rng,

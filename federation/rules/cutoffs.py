@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from fractions import Fraction
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from federation.protocol.site import Site
 from federation.protocol.steps import Release, step
 from federation.rules.noise import discrete_laplace
 from federation.study.dictionary import Feature
+from federation.study.limits import MAX_FEATURES
 from federation.survival.baseline import round_step
 from federation.trees.binning import MAX_CUTS, Bins
 
@@ -42,6 +44,7 @@ def bounds(feature: Feature) -> tuple[float, float]:
     return feature.range or (0.0, float(len(feature.levels)))
 
 
+@lru_cache(maxsize=4 * MAX_FEATURES)
 def public_edges(feature: Feature, most: int) -> np.ndarray:
     """Fewer than `most` round numbers that divide the feature's range, from the dictionary alone."""
     low, high = bounds(feature)

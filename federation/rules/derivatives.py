@@ -86,32 +86,23 @@ class Fits:
             raise ProtocolError("The coordinator sent linear terms that do not fit its cut-offs.")
         linear = np.zeros((patients, len(basis.linear)))
         for term in np.flatnonzero(prepared.held[basis.linear]):
-            linear[:, term] = (prepared.scaled(site, basis.linear[term]) - basis.centre[term]) / basis.scale[
-                term
-            ]
+            values = prepared.scaled(site, basis.linear[term])
+            linear[:, term] = (values - basis.centre[term]) / basis.scale[term]
         linear[np.isnan(linear)] = 0.0
 
-        rng, each, smallest = site.rng("rules.fits"), [], patients
+        rng, plan, each, smallest = site.rng("rules.fits"), prepared.plan, [], []
         for fit, rules, shares in zip(FITS, basis.rules, basis.shares, strict=True):
             prepared.check(rules)
             covered, training = rules.cover(prepared.X_binned, prepared.held), prepared.folds != fit
-            weight = (
-                None
-                if fit == FULL
-                else training * rng.uniform(1 - WEIGHT_SPREAD, 1 + WEIGHT_SPREAD, patients)
-            )
-            each.append(
-                Fit(Terms(linear, covered, shares * rules.usable(prepared.held)), Outcome(site, weight))
-            )
-            trained_on = np.bitwise_count(covered & np.packbits(training, bitorder="little")[:, None]).sum(
-                0, dtype=np.int64
-            )
-            smallest = min(smallest, prepared.smallest_total(trained_on, int(training.sum())))
+            weight = training * (1 + WEIGHT_SPREAD * rng.uniform(-1, 1, patients) * (fit != FULL))
+            terms = Terms(linear, covered, shares * rules.usable(prepared.held))
+            each.append(Fit(terms, Outcome(site, weight)))
+            trained_on = np.bitwise_count(covered & np.packbits(training, bitorder="little")[:, None])
+            smallest.append(prepared.smallest_total(trained_on.sum(0, dtype=np.int64), int(training.sum())))
         # The sketch is drawn once: fresh ones could be averaged to sharpen the curvature.
-        rows = np.clip(2 * prepared.plan.patients, *SKETCH_ROWS) * min(1, patients / prepared.plan.patients)
-        sketch = Sketch.draw(patients, max(8, round(rows)), rng)
+        rows = np.clip(2 * plan.patients, *SKETCH_ROWS) * min(1, patients / plan.patients)
         return cls(
-            tuple(each), prepared.folds, sketch, smallest if prepared.alone else prepared.plan.min_cell
+            tuple(each), prepared.folds, Sketch.draw(patients, max(8, round(rows)), rng), min(smallest)
         )
 
 

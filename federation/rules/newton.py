@@ -105,7 +105,7 @@ class Descent:
             expected = hessian @ step
             if (
                 np.count_nonzero(step) == np.count_nonzero(whole_step)
-                and step @ change > 0.1 * step @ expected > 1e-14
+                and step @ change > 1e-4 * step @ expected > 1e-18
             ):
                 hessian += np.outer(change, change / (step @ change))
                 hessian -= np.outer(expected, expected / (step @ expected))

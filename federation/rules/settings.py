@@ -25,5 +25,9 @@ class RulesSettings(Settings):
     """Which of proximal Newton and Federated Dual Averaging makes the final fit."""
     local_steps: int = Field(default=1, ge=1, le=100)
     """Dual averaging's steps at a site per round trip. More than one drifts when sites differ."""
-    max_iterations: int = Field(default=5000, ge=1)
-    """The most round trips that the final fit may take."""
+    max_iterations: int | None = Field(default=None, ge=1)
+    """The most round trips that the final fit may take: by default 100 for Newton and 10,000 for FedDA."""
+
+    @property
+    def iterations(self) -> int:
+        return self.max_iterations or (100 if self.solver == "newton" else 10_000)

@@ -44,6 +44,8 @@ class CrossValidated:
     cutoffs: Cutoffs
     newton: Newton
     proposed: int
+    withheld: list[str]
+    """Features that only sites with too few events hold."""
     path: list[PathPoint]
     penalty: float
     fits: list[Descent]
@@ -92,24 +94,24 @@ def cross_validate(
         max_conditions=settings.max_conditions,
     )
     proposals = sites.ask(propose, plan, only=roster)
-    basis, proposed = _agree_on_terms(sites, roster, plan, proposals)
+    basis, proposed, withheld = _agree_on_terms(sites, roster, plan, proposals)
     newton = Newton(lambda points: sites.total(derive, points, only=roster), basis, patients)
     intercept = _log_odds(roster) if sites.study.outcome == "binary" else None
     path, penalty, fits = newton.follow_path(intercept, settings.max_rules, settings.penalty)
-    return CrossValidated(sites.study.features, cutoffs, newton, proposed, path, penalty, fits)
+    return CrossValidated(sites.study.features, cutoffs, newton, proposed, withheld, path, penalty, fits)
 
 
 def _log_odds(roster: Roster) -> float:
     """A starting point, from the counts that the sites did not suppress."""
-    counts = [(each.events, each.patients) for each in roster.values() if each.events is not None]
+    counts = [(each.events, each.patients or 0) for each in roster.values() if each.events is not None]
     events, patients = np.sum([(0.5, 1.0), *counts], axis=0)
     return float(np.log(events / (patients - events)))
 
 
 def _agree_on_terms(
     sites: Members, roster: Roster, plan: Plan, proposals: Mapping[str, Proposal]
-) -> tuple[Basis, int]:
-    """The terms of every fit, and how many distinct rules were proposed for the full one.
+) -> tuple[Basis, int, list[str]]:
+    """The terms of every fit, how many rules were proposed for the full one, and the withheld features.
 
     Each fit's rules are merged and screened apart from the others', which know its held-out outcomes.
     """
@@ -117,11 +119,18 @@ def _agree_on_terms(
     held = {name: np.isin(bins.features, profile.features) for name, profile in roster.items()}
     for name, proposal in proposals.items():
         _check(name, proposal, held[name], bins.is_category)
+    # With few events behind it, a feature's gradient would be little else than those patients' values.
+    allowed = (
+        np.sum([held[name] * proposal.cases for name, proposal in proposals.items()], axis=0) >= plan.margin
+    )
     ranked = [_rank([proposal.rules[fit] for proposal in proposals.values()]) for fit in FITS]
+    ranked = [rules[rules.usable(allowed)] for rules in ranked]
     most = int(np.clip(COVERAGE_BITS / max(sizes), *CANDIDATES))
     shortlists = [_simplest_first(rules[np.arange(min(most, len(rules)))]) for rules in ranked]
     distinct, positions = Rules.union(shortlists)
-    linear = np.any([proposal.linear for proposal in proposals.values()], axis=0) & ~bins.is_category
+    linear = (
+        np.any([proposal.linear for proposal in proposals.values()], axis=0) & ~bins.is_category & allowed
+    )
 
     counts = sites.total(count, Candidates(rules=distinct, linear=linear), only=roster)
     if (len(counts.covered), counts.moments.shape[1]) != (len(distinct), linear.sum()):
@@ -130,9 +139,7 @@ def _agree_on_terms(
     holders = np.sum(
         [size * distinct.usable(mask) for size, mask in zip(sizes, held.values(), strict=True)], axis=0
     )
-    # Twice the policy's figure, so that the patients between two rules stay enough when a fold is left out.
-    margin = 2 * plan.min_cell - 1
-    kept = [at[screen_twins(distinct[at], covered[at], holders[at], margin)] for at in positions]
+    kept = [at[screen_twins(distinct[at], covered[at], holders[at], plan.margin)] for at in positions]
 
     _, mean, square = counts.moments / np.maximum(counts.moments[0], 1)
     varies = square - mean**2 > 1e-9
@@ -143,7 +150,7 @@ def _agree_on_terms(
         rules=tuple(distinct[at] for at in kept),
         shares=tuple(covered[at] / holders[at] for at in kept),
     )
-    return basis, len(ranked[FULL])
+    return basis, len(ranked[FULL]), [bins.features[position] for position in np.flatnonzero(~allowed)]
 
 
 def _check(site: str, proposal: Proposal, held: np.ndarray, is_category: np.ndarray) -> None:

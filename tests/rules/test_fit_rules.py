@@ -192,6 +192,15 @@ def test_a_value_that_few_patients_have_is_no_term():
     assert len(model.rules_) > 10 and not {"rare", "kind"} & set(model.importance_.index)
 
 
+def test_a_feature_with_few_events_behind_it_is_left_out():
+    X, y = ward(400, 10)
+    y[300:] = np.arange(100) < 2
+    sites = {"a": (X[:300], y[:300]), "b": (X[300:].assign(private=y[300:] + X.age[300:] / 999), y[300:])}
+    with pytest.warns(UserWarning, match="too few events: private"):
+        model = fit_rules(sites, random_state=0, penalty=0.001, trees=10)["b"]
+    assert "GCS" in model.importance_ and "private" not in model.importance_
+
+
 def test_the_strictest_policy_sets_the_smallest_rule():
     model = fit_rules(
         divide(ward(400, 9), [1, 1]), random_state=0, policy=Policy(min_cell=40), penalty=0.001
@@ -206,7 +215,7 @@ def test_what_cannot_be_done_is_said():
         fit_rules({"a": (X, y)}, max_rule=3)
     with pytest.raises(InputError, match="No patient"):
         fit_rules({"a": (X, 0 * y)})
-    with pytest.raises(InputError, match="fewer patients"):
+    with pytest.raises(InputError, match="too few patients"):
         fit_rules({"a": (X[:3], [0, 1, 0]), "b": (X[3:6], [1, 1, 0])})
     with pytest.warns(UserWarning, match="allowed epsilon 1, not 10"):
         fit_rules({"a": (X, y)}, epsilon=10, trees=0)
