@@ -250,7 +250,7 @@ def _read_workbook(path: Path, reading: Reading, names: set[str]) -> pd.DataFram
                 private=f"its sheets are {listed(workbook.sheet_names, 12)}",
             )
         sheets = {
-            name: workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             for name in ([reading.sheet] if reading.sheet else workbook.sheet_names)
         }
     headers = {name: _best_row(rows, names) for name, rows in sheets.items()}
