@@ -8,22 +8,28 @@ import sys
 import uuid
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import uvicorn
 
 from flows.services.programs import cache_folder
 
+if TYPE_CHECKING:
+    from fastapi import FastAPI
 
-def serve(port: int) -> None:
+
+def load_app(*, ephemeral: bool) -> "FastAPI":
+    """Prefect's application, with its database in place. An ephemeral one has no UI and no scheduler."""
     # Nearly all that is made while loading stays for good, so looking for garbage in it is wasted time.
     gc.disable()
-    import uvicorn
     from prefect.server.api.server import create_app
     from prefect.settings import get_current_settings
 
     _create_database(get_current_settings().home / "prefect.db")
-    app = create_app(final=True)
+    app = create_app(ephemeral=ephemeral, final=True)
     gc.freeze()
     gc.enable()
-    uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning", timeout_graceful_shutdown=3)
+    return app
 
 
 def _create_database(database: Path) -> None:
@@ -46,4 +52,11 @@ def _create_database(database: Path) -> None:
 
 
 if __name__ == "__main__":
-    serve(int(sys.argv[1]))
+    port = int(sys.argv[1])
+    uvicorn.run(
+        load_app(ephemeral=False),
+        host="127.0.0.1",
+        port=port,
+        log_level="warning",
+        timeout_graceful_shutdown=3,
+    )
