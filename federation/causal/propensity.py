@@ -29,8 +29,8 @@ def fit_propensity(patients: Patients, models: Models) -> Propensity:
     if not Z.size:
         return Propensity(1 / np.where(treated, share, 1 - share), np.zeros(count, dtype=bool), {})
 
-    # The plain fit's small penalty only keeps it finite when a term separates the arms.
-    chances = {"logistic": _cross_fit(patients, Z, 0.1)}
+    # The plain fit's slight penalty only keeps one term, or very many together, from separating the arms.
+    chances = {"logistic": _cross_fit(patients, Z, max(0.1, Z.shape[1] ** 2 / count))}
     if models == "ensemble":
         chances["penalised"] = _cross_fit(patients, Z, 10.0 * Z.shape[1])
         if Z.shape[1] <= MAX_CURVED_TERMS and (bends := _bends(Z)).size:
