@@ -16,7 +16,7 @@ from federation.survival.curves import kaplan_meier
 from fedsurv._memory import open_study
 
 HORIZONS = {"Rotterdam, GBSG": (730, 1825), "TCGA": (730, 1825), "METABRIC": (60, 120)}
-SEEDS = 5
+SEEDS = 3
 
 
 def natural_splits() -> None:

@@ -3,6 +3,7 @@
 Membership: someone who knows a patient's whole record scores it by its likelihood under the site's trees
 against the population's marginal likelihood. AUC 0.5 means that nothing is learned. The calibrated variant
 subtracts the score under trees grown on other patients, which takes a sample of the same population.
+The crowding variant adds how much fuller the record's leaves are at the site than in such a sample.
 
 Singling out: the attacker intersects the leaves that an outsider's record falls in, and succeeds when exactly
 one of the site's patients lies there. The control is the same count among as many patients from elsewhere.
@@ -19,7 +20,7 @@ from federation.forest.routing import Router
 from federation.forest.settings import Growth
 from federation.forest.sharing import Offer
 from federation.forest.steps import Order, train
-from federation.forest.trees import Trees
+from federation.forest.trees import LEAF, SHARE_STEPS, Trees
 from federation.protocol.messages import encode
 from federation.protocol.policy import Policy
 from federation.study.frames import infer_features
@@ -27,7 +28,8 @@ from federation.study.inputs import Inputs
 from federation.survival.curves import nelson_aalen
 from fedsurv._memory import open_study
 
-REPEATS = 20
+PATIENTS_TESTED = 1200
+"""Each case is repeated on new sites until about this many patients were tested, and at least twice."""
 ROUNDS, ADDED = 10, 5
 
 
@@ -65,6 +67,22 @@ class Population:
         log_ratio = self.log_ratios(trees)
         return (self.observed * log_ratio - self.expected * np.expm1(log_ratio)).sum(axis=1)
 
+    def crowding(self, trees: Trees, reference: np.ndarray) -> np.ndarray:
+        """The mean log of a leaf's share of the site, as the splits tell it, over its share of `reference`."""
+        columns = np.array([list(self.features).index(name) for name in trees.bins.features])
+        X_binned, is_reference = trees.bins.apply(self.X, columns), np.isin(np.arange(len(self.X)), reference)
+        splits = zip(trees.goes_right, trees.left_share / SHARE_STEPS, strict=True)
+        score, pending = np.zeros(len(self.X)), []
+        for feature in trees.feature:
+            rows, share = pending.pop() if pending else (np.arange(len(self.X)), 1.0)
+            if feature == LEAF:
+                score[rows] += np.log(share * len(reference) / (is_reference[rows].sum() + 1))
+                continue
+            word, left_share = next(splits)
+            right = (word >> X_binned[feature, rows]) & 1 == 1
+            pending += [(rows[right], share * (1 - left_share)), (rows[~right], share * left_share)]
+        return score / len(trees)
+
     def auc(self, score: np.ndarray, members: np.ndarray, outsiders: np.ndarray) -> list[float]:
         """Among all patients, and among those with an event."""
         rows = np.concatenate([members, outsiders])
@@ -88,15 +106,16 @@ class Population:
 
 def one_round(population: Population, size: int) -> list[float]:
     figures = []
-    for seed in range(REPEATS):
+    for seed in range(max(2, PATIENTS_TESTED // size)):
         order = np.random.default_rng(seed).permutation(len(population.X))
         members, others, outsiders = np.split(order, [size, 2 * size])
         trees, shadow = population.trees(members, seed), population.trees(others, seed)
         if trees and shadow:
-            score = population.evidence(trees)
+            score, (reference, unseen) = population.evidence(trees), np.array_split(outsiders, 2)
             figures.append(
                 population.auc(score, members, outsiders)
                 + population.auc(score - population.evidence(shadow), members, outsiders)
+                + population.auc(score + population.crowding(trees, reference), members, unseen)
                 + population.singled_out(trees, outsiders, members, others)
             )
     return list(np.mean(figures, axis=0))
@@ -109,7 +128,7 @@ def ten_rounds(population: Population, size: int) -> list[float]:
         if grown - sizes[-1] >= Policy().min_change:
             sizes.append(grown)
     figures = []
-    for seed in range(REPEATS):
+    for seed in range(max(2, PATIENTS_TESTED // size)):
         order = np.random.default_rng(seed).permutation(len(population.X))
         releases = [population.trees(order[:patients], seed) for patients in sizes]
         if all(releases):
@@ -128,10 +147,11 @@ def main() -> None:
         ("GBSG2, 44% events", gbsg2, 200),
         ("WHAS500, 43% events", Population(cohort("whas500")), 50),
         ("Simulated, 90% events", Population(simulate(3000, 8, event_share=0.9)), 100),
-        ("Simulated, 60% events", Population(simulate(6000, 20)), 1000),
+        ("Simulated, 20 features", Population(simulate(3000, 20)), 300),
+        ("Simulated, 20 features", Population(simulate(6000, 20)), 1500),
+        ("Simulated, 500 features", Population(simulate(2000, 500)), 300),
         ("ACTG 320, 8% events", Population(cohort("aids")), 200),
-        ("Simulated, 7% events", rare, 150),
-        ("Simulated, 7% events", rare, 300),
+        ("Simulated, 7% events", rare, 200),
         ("Simulated, 7% events", rare, 2000),
         ("GBSG2, 3 periods (not the default)", Population(gbsg2.rows, (500, 1000)), 55),
     ]
@@ -139,7 +159,16 @@ def main() -> None:
         (
             "One round",
             one_round,
-            ["AUC", "With an event", "Calibrated", "With an event", "Singled out", "Control"],
+            [
+                "AUC",
+                "With an event",
+                "Calibrated",
+                "With an event",
+                "Crowding",
+                "With an event",
+                "Singled out",
+                "Control",
+            ],
         ),
         (
             f"{ROUNDS} rounds, adding {ADDED} patients each",

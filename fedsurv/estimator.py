@@ -94,6 +94,7 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
             growth,
             weight=weight,
             min_cell=min_cell,
+            private=True,
             threads=effective_n_jobs(self.n_jobs),
         )
 

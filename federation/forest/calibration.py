@@ -112,7 +112,8 @@ class Calibrator:
         Breslow's overstates late survival where hazard ratios fade, as they usually do. Observed survival is
         biased where censoring depends on risk, so it counts for less the more it does.
         """
-        patients, edges = np.histogram(log_ratio, RISK_CLASSES, weights=self.weight)
+        span = log_ratio.min() - 1e-6, log_ratio.max() + 1e-6
+        patients, edges = np.histogram(log_ratio, RISK_CLASSES, span, weights=self.weight)
         risk, tried = (
             np.exp((edges[:-1] + edges[1:]) / 2),
             breslow[-1] * np.append(0, np.geomspace(1e-6, 100, 300)),

@@ -18,8 +18,8 @@ from federation.trees.cuts import choose_bins
 from federation.trees.splitting import workspace
 
 ROWS_PER_BATCH = 250_000
-"""A kernel call grows trees on about this many rows in all: enough to hide its overhead, and few enough for an
-interruption to be felt at once."""
+"""A kernel call grows trees on about this many rows in all: enough to hide its overhead, and few enough for
+an interruption to be felt at once."""
 ROWS_PER_THREAD = 25_000
 MAX_FEATURES_COPIED = 100
 """With more features, copying a node's rows side by side costs more than the cache misses that it saves."""
@@ -46,18 +46,20 @@ def grow_forest(
     *,
     weight: np.ndarray | None = None,
     min_cell: int = 5,
+    private: bool = False,
     threads: int = 1,
 ) -> Grown:
     """Grow on at least one row of a matrix coded like `Cohort.X`. Row order and `threads` change nothing.
 
     Equal rows become one record with their weights added. So weight two equals a duplicated row, weight zero
     an absent one, and a leaf's size counts distinct patients. `min_cell` patients lie behind each cut.
+    Trees that stay `private` are always cut at quantiles.
     """
     weight = np.ones(len(time)) if weight is None else weight
     rows, record_of = _distinct_records(X, time, event, weight)
     present = record_of >= 0
     weight = np.bincount(record_of[present], weight[present])
-    bins = choose_bins(X, features, rows, min_cell)
+    bins = choose_bins(X, features, rows, min_cell, None if private else rng)
     X_binned = bins.apply(X).take(rows, axis=1)
     _hide_rare_missing(X_binned, min_cell)
     records, period_hazard = _outcomes(time[rows], event[rows], weight, growth.periods)
@@ -159,6 +161,7 @@ class _Batch:
             self.weight,
             self.period_hazard,
             seeds,
+            self._focus(seeds),
             growth.max_samples,
             growth.features_tried(features),
             min_leaf,
@@ -169,3 +172,9 @@ class _Batch:
         )
         filled = (splits + leaves, splits, splits, leaves)
         return tuple(array[:size].copy() for array, size in zip(trees, filled, strict=True)), out_of_bag
+
+    def _focus(self, seeds: np.ndarray) -> np.ndarray:
+        """The log-rank test is blind to curves that cross, so most trees split on one period's events."""
+        with_events = np.flatnonzero(np.diff(self.period_hazard) > 0) + 1
+        choices = np.append(0, with_events if len(with_events) > 1 else with_events[:0])
+        return np.asarray(choices[seeds % np.uint64(len(choices))])

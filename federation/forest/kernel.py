@@ -35,6 +35,7 @@ def grow_trees(
     weight: np.ndarray,
     period_hazard: np.ndarray,
     seeds: np.ndarray,
+    focus: np.ndarray,
     share_drawn: float,
     tried: int,
     min_leaf: int,
@@ -45,6 +46,7 @@ def grow_trees(
 ) -> tuple[int, int]:
     """Grow a tree for each seed into the arrays of `trees`; return the numbers of splits and of leaves.
 
+    A tree splits on the events of the period that is its `focus`, or at zero on all of them.
     `period_hazard` is the cohort's cumulative hazard at the periods' bounds. `out_of_bag[row]` gathers the
     leaf values of each period, and last their number, over the trees that did not draw the row. These are
     integers, so their total is the same however the trees are divided among threads.
@@ -52,8 +54,8 @@ def grow_trees(
     rows, left_out, spare, origin, stats, candidates, pending, histogram, order = scratch
     feature, goes_right, left_share, log_ratio = trees
     splits = leaves = 0
-    for state in seeds:
-        drawn = spared = 0
+    for tree in range(len(seeds)):
+        state, drawn, spared = seeds[tree], 0, 0
         for row in range(len(weight)):
             parts, kept = min(np.ceil(weight[row]), MAX_DRAWS), 0
             for _ in range(int(parts)):
@@ -76,7 +78,11 @@ def grow_trees(
                 _copy_rows(X_binned, records, origin, node, filled)
                 _copy_rows(X_binned, records, origin, left_out[first:last], filled + len(node))
                 stretch, filled = size, filled + size
-            if len(node) >= 2 * min_leaf and depth < max_depth and _log_rank_terms(records, node, stats):
+            if (
+                len(node) >= 2 * min_leaf
+                and depth < max_depth
+                and _log_rank_terms(records, node, focus[tree], stats)
+            ):
                 # Where the features tried cannot split the node, others are.
                 for begin in range(0, len(candidates), tried):
                     stop = min(begin + tried, len(candidates))
@@ -137,7 +143,7 @@ def _next_uniform(state: np.uint64) -> tuple[np.uint64, float]:
 
 
 @kernel
-def _log_rank_terms(records: np.ndarray, node: np.ndarray, stats: np.ndarray) -> bool:
+def _log_rank_terms(records: np.ndarray, node: np.ndarray, focus: int, stats: np.ndarray) -> bool:
     """Each row's expected events and residual under the node's Nelson-Aalen hazard. False if no event."""
     # Backward in time the risk set grows, and a time's hazard is known once all rows tied at it are in.
     at_risk, events, hazard, later = 1e-300, 0.0, 0.0, np.float32(-1.0)
@@ -145,7 +151,7 @@ def _log_rank_terms(records: np.ndarray, node: np.ndarray, stats: np.ndarray) ->
         i = np.uint64(len(node) - 1 - step)
         row = node[i]
         drawn = np.float64(records[row, DRAWN])
-        observed = drawn * min(records[row, PERIOD], np.float32(1))
+        observed = drawn * (records[row, PERIOD] == focus if focus else records[row, PERIOD] > 0)
         if records[row, TIME] != later:
             hazard += events / at_risk
             events, later = 0.0, records[row, TIME]

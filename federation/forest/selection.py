@@ -42,8 +42,8 @@ def select_trees(
 ) -> Selected:
     """`own` holds the site's own numbers of trees, patients and events.
 
-    A source's information follows its events, times the share of its trees that are compatible. A constant update
-    weighs by the draw instead, as the paper does, so that each drawn tree counts once.
+    A source's information follows its events, times the share of its trees that are compatible. A
+    constant update weighs by the draw instead, as the paper does, so that each drawn tree counts once.
     """
     fits = [_fit(offer.trees, features, settings.overlap_needed) for offer in others.values()]
     counted = [

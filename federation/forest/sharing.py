@@ -20,6 +20,8 @@ from federation.study.dictionary import Feature
 
 EVENTS_PER_CELL = 0.5
 """A leaf is large enough to expect this many times `min_cell` events."""
+CELLS_PER_FEATURE, FEWEST_LEAVES = 0.75, 6
+"""A leaf holds this many times `min_cell` per root of the features, while so many leaves still fit."""
 
 
 class Contribution(Message):
@@ -60,7 +62,12 @@ def coarse_counts(site: Site) -> tuple[int, int]:
 
 
 def leaf_size(site: Site, growth: Growth) -> int:
-    return max(growth.min_samples_leaf, safe_leaf(*coarse_counts(site), site.policy.min_cell))
+    """Each feature is another way to tell a patient apart, so leaves also grow with their number."""
+    (patients, events), min_cell = coarse_counts(site), site.policy.min_cell
+    for_features = min(
+        CELLS_PER_FEATURE * min_cell * math.sqrt(len(site.cohort.features)), patients / FEWEST_LEAVES
+    )
+    return max(growth.min_samples_leaf, safe_leaf(patients, events, min_cell), round(for_features))
 
 
 def grow_own(site: Site, growth: Growth, training: np.ndarray | None = None) -> Grown | None:

@@ -27,17 +27,19 @@ def test_the_slow_hazard_is_scikit_survivals():
 
 
 @pytest.mark.parametrize(("seed", "tied", "periods"), [(0, True, ()), (1, False, ()), (2, True, (0.2, 0.6))])
-def test_every_split_is_the_best_log_rank_split_and_every_leaf_its_hazard_ratio(seed, tied, periods):
+def test_every_split_is_the_best_log_rank_split_and_every_leaf_its_ratio(seed, tied, periods, monkeypatch):
+    monkeypatch.setattr(growing._Batch, "_focus", lambda self, seeds: np.array([2 if periods else 0]))
     X, features, time, event = data = mixed_rows(200, seed, tied)
     grown = grow(data, seed, n_estimators=1, max_features=None, periods=periods)
     binned, drawn = slow_bins(grown.trees.bins, X, features), np.flatnonzero(np.isnan(grown.out_of_bag[:, 0]))
     bounds = [-1, *periods, np.inf]
     accrued = np.diff([slow_hazard(time, event, np.minimum(time, bound)) for bound in bounds], axis=0)
+    counted = event & (time > periods[0]) & (time <= periods[1]) if periods else event
     for node, rows in unpack(grown.trees)[0].descend(binned, drawn):
-        expected = slow_hazard(time[rows], event[rows], time[rows])
+        expected = slow_hazard(time[rows], counted[rows], time[rows])
 
         def gain(right, rows=rows, expected=expected):
-            excess = (event[rows] - expected)[right].sum()
+            excess = (counted[rows] - expected)[right].sum()
             return sum(excess**2 / (expected[side].sum() + SPLIT_RIDGE) for side in (right, ~right))
 
         sides = [
