@@ -43,6 +43,9 @@ def embedded_server(meanwhile: Callable[[], None]) -> Iterator[None]:
         settings = {
             "PREFECT_SERVER_API_AUTH_STRING": f"fedsurv:{password}",
             "PREFECT_UI_ENABLED": "false",
+            # It has no automations, and records task runs without keeping the events that told of them.
+            "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
+            "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
         }
         server = subprocess.Popen(
             [sys.executable, "-m", "flows.embedded_server", str(listener.fileno())],

@@ -4,10 +4,13 @@ import gc
 import logging
 import os
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+import httpx
 
 from federation.errors import InputError
 from flows.embedded import embedded_server
@@ -91,6 +94,6 @@ def _drain(started: datetime) -> None:
         {"state": {"type": {"any_": ["RUNNING"]}}, "start_time": {"after_": started}}
     )
     give_up = time.monotonic() + DRAIN_SECONDS
-    with get_client(sync_client=True) as client:
+    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
         while client.read_task_runs(task_run_filter=unfinished, limit=1) and time.monotonic() < give_up:
             time.sleep(0.05)

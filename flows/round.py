@@ -38,9 +38,9 @@ def study_round(study: str, resume: int | None = None, out: str | None = None) -
             "This worker has no credentials for the study's store; start it with `fedsurv worker`."
         )
     plan(venue.study)
-    exchange, name = venue.exchange(), venue.study.name
+    exchange, name, process = venue.exchange(), venue.study.name, this_process(flow_run.id)
     number = resume or _earlier_round(exchange)
-    opening = exchange.opening(number) if number else open_round(exchange, venue.study)
+    opening = exchange.opening(number) if number else open_round(exchange, venue.study, process)
     if opening is None:
         raise InputError(f"Study {name} has no round {number}.")
     folder = choose_folder(venue.study_path, exchange, opening.round, Path(out) if out else None)
@@ -50,7 +50,7 @@ def study_round(study: str, resume: int | None = None, out: str | None = None) -
     crew = DeploymentCrew(venue) if venue.connection else ThreadCrew(venue)
     tasks = StageTasks(name, opening.round, "coordinator")
     try:
-        results = Conductor(venue.study, exchange, opening, crew, tasks, this_process(flow_run.id)).run()
+        results = Conductor(venue.study, exchange, opening, crew, tasks, process).run()
     except BaseException as error:
         crew.finish(None if isinstance(error, Exception) else INTERRUPT_SECONDS)
         raise

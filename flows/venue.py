@@ -13,7 +13,7 @@ from flows.services.home import state_folder
 from storage import FolderStore
 from tasks.exchange import OUTAGE_SECONDS, Exchange
 from tasks.history import has_died
-from tasks.notices import Call
+from tasks.notices import Process
 
 ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
@@ -39,9 +39,9 @@ class Venue:
         )
         return Exchange(store, self.study.name, patience)
 
-    def coordinator_gone(self, call: Call) -> bool:
-        died = has_died(call.coordinator)
-        return self.run_has_ended(call.coordinator.flow_run) if died is None else died
+    def coordinator_gone(self, process: Process) -> bool:
+        died = has_died(process)
+        return self.run_has_ended(process.flow_run) if died is None else died
 
     def run_has_ended(self, flow_run: str) -> bool:
         """False also while Prefect cannot be reached. An embedded run is never seen from elsewhere."""

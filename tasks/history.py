@@ -49,18 +49,19 @@ def has_died(process: Process) -> bool | None:
         return True
 
 
-def round_status(exchange: Exchange, round: int, coordinator_gone: Callable[[Call], bool]) -> RoundStatus:
+def round_status(exchange: Exchange, round: int, coordinator_gone: Callable[[Process], bool]) -> RoundStatus:
     opening = exchange.opening(round)
     if opening is None:
         raise InputError(f"Study {exchange.layout.study} has no round {round}; `fedsurv rounds` lists them.")
     attempts = exchange.attempts(round)
     if not attempts:
         sites = {name: SiteStatus(state="waiting", attempts=1) for name in opening.study["sites"]}
-        return RoundStatus(
-            round=round, state="failed", sites=sites, started=opening.started, error=INTERRUPTED
-        )
+        status = RoundStatus(round=round, state="running", sites=sites, started=opening.started)
+        if coordinator_gone(opening.coordinator):
+            status.state, status.error = "failed", INTERRUPTED
+        return status
     call, closing = attempts[-1]
-    if closing is None and coordinator_gone(call):
+    if closing is None and coordinator_gone(call.coordinator):
         # It may have closed the attempt just before it ended.
         closing = exchange.read(Closing, exchange.keys(round, call.attempt).closing) or Closing(
             state="failed", finished=opening.started, error=INTERRUPTED

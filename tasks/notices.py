@@ -12,6 +12,15 @@ from federation.protocol.messages import Message, UInt8s
 MAX_REASON = 8000
 
 
+class Process(Message):
+    """Where an attempt's coordinator runs, so that others can tell when it has died."""
+
+    flow_run: Annotated[str, Field(pattern="^[0-9a-f-]{36}$")]
+    host: str
+    pid: int
+    created: float
+
+
 class Opening(Message):
     """Writing it claims the round's number."""
 
@@ -21,15 +30,7 @@ class Opening(Message):
     study: dict[str, Any]
     """Everything in the study file that decides the results."""
     version: str
-
-
-class Process(Message):
-    """Where an attempt's coordinator runs, so that others can tell when it has died."""
-
-    flow_run: Annotated[str, Field(pattern="^[0-9a-f-]{36}$")]
-    host: str
-    pid: int
-    created: float
+    coordinator: Process
 
 
 class Fault(Message):

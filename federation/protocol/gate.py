@@ -62,7 +62,10 @@ class Gate:
             )
         step = self.steps.get(envelope.step)
         if step is None:
-            raise PolicyError(f"Site {self.site.name} does not allow the step {envelope.step!r}.")
+            raise PolicyError(
+                f"Site {self.site.name} does not allow the step {envelope.step!r}; "
+                "add its analysis to `analyses` at that site."
+            )
         message = decode(step.request, envelope.body.tobytes(), COORDINATOR)
         return Question(envelope, content_hash(data), step, message)
 

@@ -40,7 +40,7 @@ def _settings(study: Study) -> dict[str, Any]:
     return study.model_dump(mode="json", exclude=set(StudyOperation.model_fields))
 
 
-def open_round(exchange: Exchange, study: Study) -> Opening:
+def open_round(exchange: Exchange, study: Study, process: Process) -> Opening:
     """Claim the next number. Of two coordinators that try at once, the store lets one have it."""
     number = max(exchange.rounds(), default=0)
     while True:
@@ -51,6 +51,7 @@ def open_round(exchange: Exchange, study: Study) -> Opening:
             started=time.time(),
             study=_settings(study),
             version=VERSION,
+            coordinator=process,
         )
         with suppress(KeyTaken):
             exchange.post(exchange.opening_key(number), opening)
@@ -60,7 +61,8 @@ def open_round(exchange: Exchange, study: Study) -> Opening:
 def check_resumable(opening: Opening, study: Study) -> None:
     now = _settings(study)
     changed = [f"`{key}`" for key in now if now[key] != opening.study.get(key)]
-    changed += ["version of fedsurv"] * (opening.version != VERSION)
+    if opening.version != VERSION:
+        changed.append("version of fedsurv")
     if changed:
         raise InputError(
             f"Round {opening.round} began with another {', '.join(changed)}, and a round never changes. "

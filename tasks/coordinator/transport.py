@@ -15,7 +15,7 @@ import numpy as np
 from federation.errors import FedsurvError, ProtocolError
 from federation.protocol.envelopes import Reply, content_hash
 from federation.protocol.messages import decode
-from federation.protocol.secure_sum import Masked
+from federation.protocol.secure_sum import Masked, share_key
 from federation.protocol.sites import Letter
 from federation.protocol.steps import Stage
 from storage import DamagedObject, OversizedObject
@@ -88,7 +88,8 @@ class StoreTransport:
             return {}
         step = letters[0].step
         label = stage_label(step.analysis, step.stage)
-        progress.info(label)
+        if step is not share_key:
+            progress.info(label)
         for letter in filter(_is_shared, letters):
             self._exchange.put(self._keys.shared_request(letter.hash), letter.data)
         earlier = dict(zip(addressed, self._pool.map(self._send, addressed, addressed.values()), strict=True))
@@ -161,7 +162,9 @@ class StoreTransport:
                 break
             if waited >= next_check:
                 next_check = waited + 0.5
-                faults |= self._troubles(waiting, label, requests)
+                troubles = self._troubles(waiting, label, requests)
+                # A site may have replied since the last look, just before its time or its run ended.
+                faults |= {site: fault for site, fault in troubles.items() if not _look(site, looks[site])}
             if sum(fault.kind != "crashed" for fault in faults.values()) > self._dispensable:
                 stop = min(stop, waited + LINGER_SECONDS)
         if faults:
@@ -171,17 +174,18 @@ class StoreTransport:
     def _troubles(self, waiting: list[str], label: str, requests: Mapping[str, str]) -> dict[str, Fault]:
         exchange, keys = self._exchange, self._keys
         # A site posts its fault before its run ends, so asking in this order never misses the fault.
-        ended = self._crew.faults()
+        ended, overdue = self._crew.faults(), time.monotonic() > self._deadline
         if exchange.get(keys.closing) is not None:
             raise TakenOver(f"Another process has taken over round {keys.round}.")
         faults, held = {}, []
         for site in waiting:
             posted = _look(site, partial(exchange.read, Fault, keys.fault(site), f"Site {site}"))
             is_held = site in requests and exchange.get(keys.held(site, requests[site])) is not None
-            held += [site] * is_held
+            if is_held:
+                held.append(site)
             if fault := posted or ended.get(site):
                 faults[site] = fault
-            elif time.monotonic() > self._deadline:
+            elif overdue:
                 faults[site] = _overdue(site, is_held)
         if held:
             progress.info("%s: waiting for approval at %s (`fedsurv site preview`)", label, ", ".join(held))

@@ -33,6 +33,8 @@ def safe_fault(site: str, error: BaseException) -> Fault:
         reason = f"Site {site}: {error}"
     elif isinstance(error, FedsurvError | StoreError):
         reason = str(error)
+        if isinstance(error, FedsurvError) and error.private:
+            reason += " At the site, `fedsurv check` and errors.log show the rows."
     else:
         reason = f"Site {site} failed with {type(error).__name__}; the details are in its own errors.log."
     transient = isinstance(error, StoreUnavailable | MemoryError) or (

@@ -25,13 +25,20 @@ class Checkpoint:
         self._path, self._gate = path, gate
         self._unsaved = 0.0
         self._cost = 0.05
-        self._conditions = (VERSION, gate.site.cohort.fingerprint, gate.site.policy, gate.site.confirmed)
+        site = gate.site
+        self._conditions = (
+            VERSION,
+            site.cohort.fingerprint,
+            site.policy,
+            site.confirmed,
+            site.key("checkpoint"),
+        )
         # A missing, damaged or outdated pickle can raise nearly anything, and replaying is always safe.
         with suppress(Exception):
             conditions, done, memory, models = pickle.loads(path.read_bytes())
             if conditions == self._conditions:
                 self.done = done
-                gate.site.memory.update(memory)
+                site.memory.update(memory)
                 gate.models.update(models)
 
     def add(self, request_hash: str, seconds: float) -> None:

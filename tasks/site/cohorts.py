@@ -22,7 +22,9 @@ from federation.study.operation import SiteOperation
 from tasks.files import replacing, write_file
 from tasks.site.folder import RoundFolder, SiteFolder
 
-_NOT_MAPPING = {*SiteOperation.model_fields, "study", "data", "path", "policy", "confirmed"}
+FORMAT = 1
+
+_NOT_MAPPING = {*SiteOperation.model_fields, "study", "data", "policy", "confirmed"}
 _TYPES = {field.name: get_type_hints(Cohort)[field.name] for field in dataclasses.fields(Cohort)}
 _ARRAYS = [name for name, kind in _TYPES.items() if kind is np.ndarray]
 
@@ -56,7 +58,12 @@ class Snapshot:
             for name, kind in _TYPES.items()
             if name not in _ARRAYS
         }
-        header = {"format": 1, "basis": self.basis, "inputs": self.inputs.model_dump_json(), "cohort": fields}
+        header = {
+            "format": FORMAT,
+            "basis": self.basis,
+            "inputs": self.inputs.model_dump_json(),
+            "cohort": fields,
+        }
         arrays: dict[str, Any] = {name: getattr(self.cohort, name) for name in _ARRAYS}
         with replacing(path) as file:
             np.savez(file, header=np.frombuffer(json.dumps(header).encode(), dtype=np.uint8), **arrays)
@@ -65,6 +72,8 @@ class Snapshot:
     def load(cls, path: Path) -> "Snapshot":
         with np.load(path) as saved:
             header = json.loads(saved["header"].tobytes())
+            if header["format"] != FORMAT:
+                raise InputError("The site's private folder is from a newer fedsurv; install that release.")
             arrays = {name: saved[name] for name in _ARRAYS}
         fields = {name: TypeAdapter(_TYPES[name]).validate_python(v) for name, v in header["cohort"].items()}
         return cls(Cohort(**arrays, **fields), Inputs.model_validate_json(header["inputs"]), header["basis"])

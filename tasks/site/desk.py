@@ -3,10 +3,11 @@
 import shutil
 import time
 
-from federation.errors import ProtocolError
+from federation.errors import InputError, ProtocolError
 from federation.protocol.envelopes import content_hash
 from federation.protocol.gate import Draft, Gate, Question
 from federation.protocol.messages import Nothing
+from federation.protocol.secure_sum import share_key
 from federation.protocol.site import Site
 from federation.protocol.steps import Stage, Step
 from federation.round import allowed_steps
@@ -18,6 +19,16 @@ from tasks.site.cohorts import CohortChoice
 from tasks.site.folder import SiteFolder
 from tasks.site.hold import Hold
 from tasks.site.inbox import AttemptOver, Inbox
+
+PINNED = (
+    "The site's data file is read again only by a new round, and used once `min_change` patients differ "
+    "or the mapping does."
+)
+
+
+def _belongs(step: Step, analysis: str, stage: Stage) -> bool:
+    """Keys are shared in the middle of whichever stage first needs a sum."""
+    return step is share_key or (step.analysis, step.stage) == (analysis, stage)
 
 
 class Desk:
@@ -64,10 +75,7 @@ class Desk:
         """Answer requests for as long as they belong to this stage of this analysis: a fit asks dozens."""
         try:
             self._pending = self._pending or self._next_question()
-            while self._pending and (self._pending[1].step.analysis, self._pending[1].step.stage) == (
-                analysis,
-                stage,
-            ):
+            while self._pending and _belongs(self._pending[1].step, analysis, stage):
                 self._handle(*self._pending)
                 self._pending = None
                 self._pending = self._next_question()
@@ -76,6 +84,10 @@ class Desk:
             if not self._pending:
                 self._checkpoint.save()
             self._pending, self._interrupted = None, True
+        except InputError as error:
+            if not (self._round.pin.exists() or self._choice.unchanged):
+                raise
+            raise InputError(f"{error} {PINNED}", private=error.private) from error
 
     def finish(self) -> None:
         """Set the models aside for when the round completes, and say so."""
@@ -106,26 +118,32 @@ class Desk:
     def _handle(self, delivery: Delivery, question: Question) -> None:
         path = self._round.work / "replies" / question.hash
         kept = path.read_bytes() if path.exists() else None
+        if delivery.reply_hash and (kept is None or content_hash(kept) != delivery.reply_hash):
+            raise self._cannot_repeat(question)
+
         if kept is not None and (question.hash in self._checkpoint.done or question.step.reusable):
             reply, seconds = kept, 0.0
         else:
             started = time.monotonic()
             draft = self._gate.draft(question)
-            reply, seconds = kept or draft.reply, time.monotonic() - started
-            if kept is None and not delivery.reply_hash:
+            reply, seconds = draft.reply, time.monotonic() - started
+            if kept is None:
                 self._release(draft)
                 write_file(path, reply)
+            elif kept != reply:
+                raise self._cannot_repeat(question)
 
         if not delivery.reply_hash:
             if kept is not None:
                 self._gate.log_again(question, kept)
             self._exchange.put(self._keys.reply(self._name, question.hash), reply)
-        elif delivery.reply_hash != content_hash(reply):
-            raise ProtocolError(
-                f"Site {self._name} cannot repeat its earlier reply to {question.step.name}: its private "
-                "folder or secret has changed. Start a new round with `fedsurv run`."
-            )
         self._checkpoint.add(question.hash, seconds)
+
+    def _cannot_repeat(self, question: Question) -> ProtocolError:
+        return ProtocolError(
+            f"Site {self._name} cannot repeat its earlier reply to {question.step.name}: its private folder, "
+            "secret or policy has changed since. Start a new round with `fedsurv run`."
+        )
 
     def _release(self, draft: Draft) -> None:
         if (hold := self._hold) and not hold.allows(draft):

@@ -1,9 +1,14 @@
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from federation.registry import ANALYSES
+from federation.study.files import load_study
 from storage import FolderStore
 from tasks.coordinator import conduct, transport
 from tests.rounds import toy
+from tests.rounds.commands import until
 from tests.rounds.studies import write_study
 
 
@@ -32,6 +37,22 @@ def new_trial(tmp_path, monkeypatch):
         return toy.Trial(path, FolderStore(tmp_path / folder / "store"))
 
     return make
+
+
+@pytest.fixture
+def past_deadline(monkeypatch):
+    """Runs a round, and lets its deadline pass as soon as `ready` says so."""
+    skipped = []
+    monkeypatch.setattr(transport, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped)))
+
+    def run(trial, ready):
+        before = trial.exchange.rounds()
+        round = toy.in_thread(trial.run)
+        until(lambda: trial.exchange.rounds() != before and ready())
+        skipped.append(load_study(trial.path).deadline)
+        return round.result(120)
+
+    return run
 
 
 _undisturbed = []

@@ -162,15 +162,13 @@ def test_an_outage_of_the_store_is_waited_out(trial, undisturbed):
     assert_finished_like(trial, trial.run(), undisturbed, {})
 
 
-def test_a_site_offline_past_the_deadline_is_named(trial, undisturbed):
-    edit(trial.path, deadline=3)
+def test_a_site_offline_past_the_deadline_is_named(trial, undisturbed, past_deadline):
     trial.offline = {"south"}
     with pytest.raises(RoundFailed, match="south had not answered by the deadline"):
-        trial.run()
+        past_deadline(trial, lambda: trial.have_replied("east", "north"))
     assert trial.states()["south"] == ("absent", 1)
     assert "south" in trial.dismissed
     trial.offline = set()
-    edit(trial.path, deadline=600)
     assert_finished_like(trial, trial.retry(), undisturbed, {"south": 2})
 
 
@@ -187,14 +185,13 @@ def test_with_a_quorum_the_round_equals_one_of_the_remaining_sites(new_trial):
     assert sum(entry.epsilon for entry in trial.folder("east").records.entries()) == 1
 
 
-def test_a_quorum_goes_on_without_an_offline_site_but_not_without_two(new_trial):
-    trial = new_trial(quorum=2, deadline=5)
+def test_a_quorum_goes_on_without_an_offline_site_but_not_without_two(new_trial, past_deadline):
+    trial = new_trial(quorum=2)
     trial.offline = {"south"}
-    assert trial.run()["absent"] == ["south"]
+    assert past_deadline(trial, lambda: trial.have_replied("east", "north"))["absent"] == ["south"]
     trial.offline = {"north", "south"}
-    edit(trial.path, deadline=1)
-    with pytest.raises(RoundFailed, match=r"needs 2 sites, and lacks.* north, south"):
-        trial.run()
+    with pytest.raises(RoundFailed, match="needs 2 sites, and lacks north, south"):
+        past_deadline(trial, lambda: trial.have_replied("east"))
 
 
 class Exploit:
@@ -264,13 +261,16 @@ def test_a_site_with_another_dictionary_releases_nothing(trial, undisturbed):
     assert_finished_like(trial, trial.retry(), undisturbed, {"east": 2})
 
 
-def test_a_site_that_lost_its_secret_cannot_spoil_the_sums(trial, monkeypatch):
+@pytest.mark.parametrize("lost", ["folder", "secret"])
+def test_a_site_that_lost_its_state_cannot_spoil_the_sums(trial, monkeypatch, lost):
     toy.hooks["north", "residual"] = raising(ValueError(), on={2})
     with pytest.raises(RoundFailed):
         trial.run()
-    shutil.rmtree(trial.folder("north").path)
-    monkeypatch.setenv("FEDSURV_SITE_SECRET", "another secret than before")
-    with pytest.raises(RoundFailed, match="secret has changed"):
+    if lost == "folder":
+        shutil.rmtree(trial.folder("north").path)
+    else:
+        monkeypatch.setenv("FEDSURV_SITE_SECRET", "another secret than before")
+    with pytest.raises(RoundFailed, match="north cannot repeat"):
         trial.retry()
 
 

@@ -117,14 +117,12 @@ def test_nothing_is_logged_or_sent_before_approval(trial, undisturbed):
     assert round.result(60)["round"] == 2
 
 
-def test_a_release_approved_after_the_deadline_leaves_on_retry(trial, undisturbed):
+def test_a_release_approved_after_the_deadline_leaves_on_retry(trial, undisturbed, past_deadline):
     edit(site_file(trial.path, "east"), hold=True)
-    edit(trial.path, deadline=3)
     with pytest.raises(RoundFailed, match="steward's approval"):
-        trial.run()
+        past_deadline(trial, lambda: trial.have_replied(*SITES))
     assert trial.states()["east"] == ("held", 1)
     site_command(trial, "approve", site_command(trial, "preview").split()[1].rstrip(":"), "--rest-of-round")
-    edit(trial.path, deadline=600)
     assert (trial.retry()["toy"], trial.models()) == undisturbed
     assert trial.states()["east"] == ("completed", 1)
 

@@ -138,12 +138,10 @@ class Trial:
         self.stores, self.offline, self.dismissed = {}, set(), set()
 
     def run(self, resume=None):
-        study, crew = load_study(self.path), Crew(self)
-        opening = self.exchange.opening(resume) if resume else open_round(self.exchange, study)
+        study, crew, process = load_study(self.path), Crew(self), this_process(str(uuid.uuid4()))
+        opening = self.exchange.opening(resume) if resume else open_round(self.exchange, study, process)
         try:
-            return Conductor(
-                study, self.exchange, opening, crew, perform, this_process(str(uuid.uuid4()))
-            ).run()
+            return Conductor(study, self.exchange, opening, crew, perform, process).run()
         finally:
             assert not wait(crew.runs.values(), 60).not_done
 
@@ -162,6 +160,10 @@ class Trial:
     def models(self, name="toy.json"):
         paths = {site: self.folder(site).output / name for site in SITES}
         return {site: path.read_bytes() for site, path in paths.items() if path.exists()}
+
+    def have_replied(self, *sites):
+        keys = self.exchange.keys(self.exchange.rounds()[-1], 1)
+        return all(self.store.list(keys.outbox(site)) for site in sites)
 
     def released(self, site):
         return [entry.step for entry in self.folder(site).records.entries()]
