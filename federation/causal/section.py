@@ -40,7 +40,7 @@ def section(results: Results) -> Section:
             *_diagnostics(found),
             *map(Text, further),
         ],
-        methods=_methods(results, found),
+        methods={"Causal survival curves": _methods(results, found)},
         released="From the target, covariate means and a smooth outcome model; from each site, sums and "
         "cross-products on a coarse time grid, and diagnostics.",
         answer=_answer(results, found),

@@ -15,6 +15,8 @@ from federation.study.dictionary import Feature
 
 MAX_FEATURES, MAX_LEVELS, MAX_SITES = 50, 10, 20
 NOT_HELD = "n/c"
+NOTABLE = 0.05
+"""A count that may be inflated by this share of the patients is shown as an upper bound."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Entry:
     min_cell: int
     missing: int
     levels: Sequence[int]
+    absorbed: Sequence[int]
+    """The most patients of small levels that each level's count can include."""
     mean: float | None
     sd: float | None
 
@@ -33,13 +37,14 @@ class Entry:
         return self.patients - self.missing
 
     def level(self, position: int) -> str:
-        count, shown = self.levels[position], sum(self.levels)
-        # The released counts are the fairer denominator, unless many small levels have been dropped.
-        out_of = max(shown, self.recorded - 2 * self.min_cell)
-        # This count has absorbed the small ones, and a number would seem to give them away.
+        count, out_of = self.levels[position], sum(self.levels)
+        if not out_of:
+            return NO_FIGURE
+        # Such a count has absorbed the small ones, and a number would seem to give them away.
         if count == out_of and len(self.levels) > 1:
             return f"all but <{self.min_cell}" if len(self.levels) == 2 else "the rest"
-        return self.written(count, out_of)
+        inflated = self.absorbed[position] > max(self.min_cell, NOTABLE * out_of)
+        return f"{'≤' * (inflated and count > 0)}{self.written(count, out_of)}"
 
     def written(self, count: int, out_of: int) -> str:
         return f"{count:,} ({percent(min(count / out_of, 1))})" if count else f"<{self.min_cell}"
@@ -58,7 +63,7 @@ def characteristics_table(results: Results, sites: Mapping[str, SiteDescription]
         "Numbers are mean (SD), and categories n (% of those recorded). All are rounded, most coarsely at "
         f"small sites, and a count shown as small may be zero. {NOT_HELD}: not collected. "
         f"{NO_FIGURE}: too few values to describe. The first column adds up the sites that hold the feature; "
-        "it understates a level that is small at some of them."
+        "it understates a level that is small at some of them. Small levels are counted with the commonest."
     )
     if len(features) < len(results.study.features):
         note += f" Shown are the first {len(features)} features; the file holds all."
@@ -78,14 +83,16 @@ def characteristics_table(results: Results, sites: Mapping[str, SiteDescription]
 
 
 def _entries(profile: Profile, found: Characteristics, wanted: Mapping[str, Feature]) -> dict[str, Entry]:
-    patients, base = profile.patients or 0, profile.min_cell
-    return {
-        feature: Entry(
-            patients, base, found.missing[at], found.levels.get(feature, ()), found.mean[at], found.sd[at]
-        )
-        for at, feature in enumerate(profile.features)
-        if feature in wanted
-    }
+    entries, base = {}, profile.min_cell
+    for at, feature in enumerate(profile.features):
+        if feature in wanted:
+            levels = found.levels.get(feature, [])
+            commonest, hidden = max(levels, default=0), levels.count(0) * (base - 1)
+            absorbed = [hidden * (count == commonest > 0) for count in levels]
+            entries[feature] = Entry(
+                profile.patients or 0, base, found.missing[at], levels, absorbed, found.mean[at], found.sd[at]
+            )
+    return entries
 
 
 def _combined(entries: Sequence[Entry]) -> Entry:
@@ -101,6 +108,7 @@ def _combined(entries: Sequence[Entry]) -> Entry:
         min_cell=max(entry.min_cell for entry in entries),
         missing=sum(entry.missing for entry in entries),
         levels=np.sum([entry.levels for entry in entries], axis=0).tolist(),
+        absorbed=np.sum([entry.absorbed for entry in entries], axis=0).tolist(),
         mean=mean,
         sd=sd,
     )
@@ -118,10 +126,10 @@ def _rows(name: str, feature: Feature, overall: Entry, sites: Sequence[Entry | N
         return f"{fixed(entry.mean, digits)} ({fixed(entry.sd, digits)})"
 
     def row(label: str, total: int, write: Callable[[Entry], str], otherwise: str = "") -> list[str]:
-        # Small counts at several sites may add up to one that is not small.
+        # Small counts at several sites need not add up to a small one.
         return [
             label,
-            write(overall) if total else "few",
+            write(overall) if total else NO_FIGURE,
             *(write(site) if site else otherwise for site in sites),
         ]
 
@@ -153,7 +161,7 @@ def _sheet_rows(
             profile.features, found.missing, found.mean, found.sd, strict=True
         ):
             yield name, feature, None, None, missing or small, mean, sd, base
-            if feature in found.levels:
+            if any(found.levels.get(feature, ())):
                 for level, count in zip(features[feature].levels, found.levels[feature], strict=True):
                     yield name, feature, level, count or small, None, None, None, base
 

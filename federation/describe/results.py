@@ -35,7 +35,7 @@ class Characteristics(BaseModel):
     mean: list[float | None]
     sd: list[float | None]
     levels: dict[str, list[int]]
-    """For each category, the count of each level."""
+    """For each category, the count of each level. All are zero where the site has too few patients."""
 
 
 class SiteDescription(BaseModel):

@@ -1,9 +1,8 @@
 """Rounding that subtraction cannot undo.
 
 Counts rounded one by one can be recovered from an exact total: two cells shown as 0 and 15 that add up to
-19 can only be 2 and 17. Here the running total is rounded instead, after adding a secret offset below the
-base. Each count then moves up or down to a multiple of the base, without bias, and whatever is released
-could as well have come from the rounded table itself, which has no small cell.
+19 can only be 2 and 17. So a table's largest cell is worked out from the total and the other rounded cells,
+and says nothing new; and counts over time are rounded as running totals.
 """
 
 import numpy as np
@@ -16,31 +15,33 @@ FINEST_STEP = 0.01
 """In standard deviations. A large site's mean is given no more finely."""
 
 
+def round_nearest(counts: np.ndarray | int, base: int) -> np.ndarray:
+    return (np.asarray(counts) + base // 2) // base * base
+
+
 def round_running(counts: np.ndarray, base: int, offset: int) -> np.ndarray:
-    """Round along the last axis, so that every run of neighbouring cells is off by less than `base`."""
+    """Round along the last axis, so that every run of neighbouring cells is off by less than `base`.
+
+    An offset drawn evenly below `base` makes this unbiased, however thinly the counts are spread.
+    """
     return np.diff((np.cumsum(counts, axis=-1) + offset) // base * base, axis=-1, prepend=0)
 
 
-def round_tables(counts: np.ndarray, base: int, offset: int) -> np.ndarray:
-    """Round (tables, cells) counts, each row of which divides the same patients; cell 0 is "missing".
+def can_divide(patients: int, cells: int, base: int) -> bool:
+    """Whether some cell is sure to be large enough to hide the small ones, whatever the patients' values."""
+    return patients > cells * (base - 1)
 
-    A cell under `base` comes out as zero however often it is asked for. Its patients go to the largest
-    cell, except that whole multiples of `base` are dropped, so that many rare levels do not inflate it.
+
+def round_tables(counts: np.ndarray, base: int) -> np.ndarray:
+    """Round (tables, cells) counts, each row of which divides the same patients.
+
+    The patients of a cell under `base` go to the largest cell, so the release is exactly that of a table
+    in which the small cell is empty.
     """
-    rows = np.arange(len(counts))
-    largest = counts.argmax(axis=1)
-    hidden = counts < base
-    hidden[rows, largest] = False
-    rare = (counts * hidden).sum(axis=1)
-    # Dropping all that the hidden cells can hold would show that each of them is full.
-    dropped = np.minimum(rare, max(base - 2, 0) * hidden.sum(axis=1)) // base * base
-    kept = counts * ~hidden
-    kept[rows, largest] += rare - dropped
-
-    # In this order a count that two features share is rounded alike, and cannot be averaged out.
-    order = np.argsort(np.column_stack([np.full(len(kept), -1), kept[:, 1:]]), axis=1, kind="stable")
-    rounded = np.empty_like(kept)
-    np.put_along_axis(rounded, order, round_running(np.take_along_axis(kept, order, 1), base, offset), 1)
+    rounded = round_nearest(counts, base) * (counts >= base)
+    largest = np.arange(len(counts)), counts.argmax(axis=1)
+    rounded[largest] = 0
+    rounded[largest] = np.maximum(round_nearest((counts - rounded).sum(axis=1), base), base)
     return rounded
 
 

@@ -32,7 +32,7 @@ def section(results: Results) -> Section:
     return Section(
         "Participants",
         blocks,
-        methods=_methods(results),
+        methods={"Participants": _methods(results)},
         released="Rounded counts of exclusions, levels and missing values, and rounded means and standard "
         "deviations"
         + ("." if results.is_binary else "; rounded counts of events and censorings by interval."),
@@ -117,9 +117,9 @@ def _methods(results: Results) -> str:
     text = (
         f"Each of {counted(len(results.roster), 'site')} aligned its own records to a common dictionary of "
         f"{counted(len(results.study.features), 'feature')} and released only summaries. Counts were rounded "
-        f"up or down to multiples of the smallest cell allowed ({cell}), in a way that subtraction from "
+        f"to multiples of the smallest cell allowed ({cell}), in a way that subtraction from "
         "totals cannot undo. Means and standard deviations were computed after pulling in extreme outliers, "
-        f"and then rounded. A site with fewer than {MIN_CELLS} times the smallest cell was not described."
+        f"and then rounded. A site with fewer patients than {MIN_CELLS} such cells was not described."
     )
     if results.is_binary:
         return text

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from pydantic import NonNegativeInt, PositiveFloat, model_validator
 
-from federation.describe.rounding import round_moments, round_running, round_tables
+from federation.describe.rounding import can_divide, round_moments, round_nearest, round_running, round_tables
 from federation.protocol.messages import Float64s, Int32s, Message, Nothing
 from federation.protocol.site import Site
 from federation.protocol.steps import Release, step
@@ -46,7 +46,7 @@ class FeatureTables(Message):
 
     missing: Int32s
     levels: Int32s
-    """The counts of each category's levels, end to end."""
+    """The counts of each category's levels, end to end. All zero where the site has too few patients."""
     mean: Float64s
     sd: Float64s
     """Zero for a category, and for a number that is not described."""
@@ -66,21 +66,19 @@ def summarise(site: Site, request: Nothing) -> Release[Summary]:
     cohort, base = site.cohort, site.policy.min_cell
 
     def rounded(count: int) -> int | None:
-        return None if site.policy.is_small(count) else (count + base // 2) // base * base
+        return None if site.policy.is_small(count) else int(round_nearest(count, base))
 
-    # The offsets never change, so asking again, in this round or a later one, averages nothing out.
-    offset = int(site.rng("describe", "features").integers(base))
     described = len(cohort) >= MIN_CELLS * base
     summary = Summary(
         excluded={reason: rounded(count) for reason, count in cohort.excluded.items() if count},
         sparse=cohort.sparse,
-        features=_feature_tables(cohort, base, offset) if described else None,
+        features=_feature_tables(cohort, base) if described else None,
         life_table=_life_table(site) if described and site.study.outcome == "survival" else None,
     )
     return Release(summary, smallest_cell=base)
 
 
-def _feature_tables(cohort: Cohort, base: int, offset: int) -> FeatureTables:
+def _feature_tables(cohort: Cohort, base: int) -> FeatureTables:
     features = list(cohort.features.values())
     integer = np.array([feature.integer for feature in features])
     sizes = np.array([len(feature.levels) * feature.is_category for feature in features], dtype=np.int64)
@@ -90,17 +88,16 @@ def _feature_tables(cohort: Cohort, base: int, offset: int) -> FeatureTables:
 
     for size, columns in _blocks(sizes, max(1, BLOCK_VALUES // len(cohort))):
         X = cohort.X[:, columns]
-        cells = max(size, 1) + 1
-        cell = np.nan_to_num(X + 1).astype(np.int64) if size else ~np.isnan(X)
+        divided = size > 0 and can_divide(len(cohort), size + 1, base)
+        cells, cell = (size + 1, np.nan_to_num(X + 1).astype(np.int64)) if divided else (2, ~np.isnan(X))
         counts = np.bincount((cell + cells * np.arange(len(columns))).ravel("K"), None, cells * len(columns))
-        tables = round_tables(counts.reshape(-1, cells), base, offset)
+        tables = round_tables(counts.reshape(-1, cells), base)
         missing[columns] = tables[:, 0]
-        if size:
+        if divided:
             levels[starts[columns, None] + np.arange(size)] = tables[:, 1:]
-            continue
         # Deciding on the released count keeps the decision from saying more than that count does.
         ample = tables[:, 1] >= MIN_CELLS_FOR_MEAN * base
-        if ample.any():
+        if size == 0 and ample.any():
             shown = columns[ample]
             mean[shown], sd[shown] = round_moments(X[:, ample], tables[ample, 1], integer[shown], base)
     return FeatureTables(missing=missing, levels=levels, mean=mean, sd=sd)
@@ -121,6 +118,7 @@ def _blocks(sizes: np.ndarray, width: int) -> list[tuple[int, np.ndarray]]:
 def _life_table(site: Site) -> LifeTable | None:
     """The grid and its end follow from the rounded counts alone, and so give nothing more away."""
     time, base = site.cohort.time, site.policy.min_cell
+    # The offsets never change, so asking again, in this round or a later one, averages nothing out.
     rng = site.rng("describe", "life table")
     offsets = rng.integers(base, size=2)
     event = _without_small_side(site.cohort.event, base, rng)

@@ -25,7 +25,7 @@ def section(results: Results) -> Section:
     return Section(
         "Survival forest",
         [*blocks, Heading("Exchange of trees"), _exchange(sites)],
-        methods=f"{_methods(results, sites)} {assessment.methods()}",
+        methods={"Survival forest": _methods(results, sites), **assessment.methods()},
         released="Trees, which split at public thresholds and hold hazard ratios for groups of patients, but "
         "no patient's time; rounded counts and a coarse baseline hazard; counts of trees kept; "
         "accuracy summaries.",
@@ -120,5 +120,5 @@ def _methods(results: Results, sites: Mapping[str, SiteForest]) -> str:
         f"splitting{depth}, each tree on about {percent(settings.max_samples)} of its patients, "
         f"trying {tried} at a split. No shared leaf held fewer than {counted(leaf, 'patient')}.{periods} "
         f"The coordinator pooled the trees. Each site {compatibility}, {update}, and estimated its own "
-        "baseline hazard. Accuracy was cross-validated."
+        "baseline hazard."
     )

@@ -57,7 +57,7 @@ class Assessment:
         yield from self._not_estimated()
         yield from calibration_figure(self.analysis, self.model, self._calibrations(), self.results)
 
-    def methods(self) -> str:
+    def methods(self) -> dict[str, str]:
         metrics = (
             "the area under the ROC curve (AUC), accuracy, F1 and the Brier score"
             if self.results.is_binary
@@ -66,12 +66,14 @@ class Assessment:
         if horizons := [] if self.results.is_binary else self.results.study.horizons:
             times = listed(map(self.results.duration, horizons), 20)
             metrics += f", and by the censoring-weighted AUC and Brier score at {times}"
-        return (
-            f"Each site judged held-out predictions for its own patients by {metrics}. Local and federated "
-            "models were compared on the same patients. The intervals take the fitted models as given, and "
-            "are not adjusted for the number of sites. Differences were pooled with DerSimonian and Laird's "
-            "random-effects model. Calibration and decision curves were drawn from grouped risks."
+        text = (
+            f"Each site judged cross-validated predictions for its own patients by {metrics}. "
+            "Local and federated models were compared on the same patients. The intervals take the fitted "
+            "models as given, and are not adjusted for the number of sites. Differences were pooled with "
+            "DerSimonian and Laird's random-effects model. Calibration and decision curves were drawn "
+            "from grouped risks."
         )
+        return {"Validation": text}
 
     def _metrics(self, site: Accuracy) -> dict[str, Comparison]:
         named = {

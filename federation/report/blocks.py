@@ -1,7 +1,7 @@
 """What a part of the report is made of. Every string is plain text; the page escapes it."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from federation.report.canvas import Canvas
 
@@ -72,8 +72,8 @@ class Answer:
 class Section:
     title: str
     blocks: Sequence[Block]
-    methods: str = ""
-    """A paragraph for the methods section, drawn from the settings that the round used."""
+    methods: Mapping[str, str] = field(default_factory=dict)
+    """Paragraphs by heading, from the settings that the round used. One that analyses share stands once."""
     released: str = ""
     """What the analysis takes from each site."""
     answer: Answer | None = None

@@ -50,12 +50,13 @@ def caveats(results: Results) -> Iterator[str]:
 
 
 def sections(results: Results, analyses: Sequence[Section]) -> list[Section]:
-    methods = [
-        block
-        for section in analyses
-        if section.methods
-        for block in (Heading(section.title), Text(section.methods))
-    ]
+    # A paragraph that several analyses share follows the last of them.
+    backwards = {
+        title: text for section in analyses[::-1] for title, text in [*section.methods.items()][::-1]
+    }
+    methods: list[Block] = []
+    for title, text in reversed(backwards.items()):
+        methods += [Heading(title), Text(text)]
     return [_releases(results, analyses), Section("Methods", methods), _repeating(results)]
 
 

@@ -23,7 +23,7 @@ def section(results: Results) -> Section:
     return Section(
         "Rule ensemble",
         [*_rules(found, sites), Heading("Accuracy"), *assessment.blocks()],
-        methods=f"{_methods(results, found, sites)} {assessment.methods()}",
+        methods={"Rule ensemble": _methods(results, found, sites), **assessment.methods()},
         released=f"Conditions of candidate rules{histograms}; masked sums for the fit; accuracy summaries.",
         answer=assessment.answer(),
         caveats=caveats,

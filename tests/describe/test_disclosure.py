@@ -1,18 +1,18 @@
 """The subtractions that a reader could try, by listing every truth that fits what was released.
 
-The reader is granted the site's secret offset, which a real one would have to guess.
+The reader is granted the life table's secret offset, which a real one would have to guess.
 """
 
-from functools import cache
+from functools import cache, partial
 from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from federation.describe.rounding import round_moments, round_running, round_tables
+from federation.describe.rounding import can_divide, round_moments, round_nearest, round_running, round_tables
 from federation.describe.steps import summarise
 from federation.protocol.messages import Nothing, encode
 from federation.protocol.policy import Policy
@@ -20,11 +20,6 @@ from federation.study.dictionary import Feature
 from tests.report.studies import members_of, outcome, run, simulated
 
 BASE = Policy().min_cell
-offsets = st.integers(0, BASE - 1)
-
-
-def tables(cells, least=2 * BASE):
-    return st.lists(st.integers(0, 12), min_size=cells, max_size=cells).filter(lambda row: sum(row) >= least)
 
 
 @cache
@@ -34,59 +29,56 @@ def divisions(total, cells):
     return np.diff(cuts, prepend=-1, append=total + cells - 1) - 1
 
 
-def fitting(rounding, truth, offset):
-    candidates = divisions(sum(truth), len(truth))
-    released = rounding(np.array([truth]), BASE, offset)
-    return candidates[(rounding(candidates, BASE, offset) == released).all(axis=1)]
+def tabled(truths):
+    return round_tables(truths, BASE) if can_divide(truths[0].sum(), truths.shape[1], BASE) else 0 * truths
 
 
-def exposed(values):
-    """Whether a count is known exactly, and is small."""
-    return values.min() == values.max() and 0 < values.min() < BASE
+ROUNDINGS = [tabled, *(partial(round_running, base=BASE, offset=offset) for offset in range(BASE))]
 
 
-def sums_of(candidates):
-    return [candidates @ np.array(chosen) for chosen in product((0, 1), repeat=candidates.shape[1])]
+@cache
+def readings(rounding, total, cells):
+    """For each release that can occur, every table that gives it."""
+    truths = divisions(total, cells)
+    release = np.unique(rounding(truths) @ 100 ** np.arange(cells), return_inverse=True)[1]
+    return [truths[release == index] for index in range(release.max() + 1)]
+
+
+def exposes(candidates):
+    """Whether some cell, or sum of cells, is the same small count in all of these tables."""
+    sums = candidates @ np.array(list(product((0, 1), repeat=candidates.shape[1]))).T
+    least, most = sums.min(axis=0), sums.max(axis=0)
+    return ((least == most) & (least > 0) & (least < BASE)).any()
 
 
 def test_the_reader_defeats_ordinary_rounding():
-    def nearest(counts, base, offset):
-        return (counts + offset) // base * base
-
-    assert any(map(exposed, sums_of(fitting(nearest, [2, 17], 2))))
+    assert any(map(exposes, readings(partial(round_nearest, base=BASE), 19, 2)))
 
 
-@settings(max_examples=150)
-@given(
-    truth=tables(2) | tables(3) | tables(4),
-    offset=offsets,
-    rounding=st.sampled_from([round_tables, round_running]),
-)
-def test_no_cell_or_sum_of_cells_follows_from_the_exact_total(truth, offset, rounding):
-    assert not any(map(exposed, sums_of(fitting(rounding, truth, offset))))
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_no_cell_or_sum_of_cells_follows_from_the_exact_total(rounding):
+    for total, cells in product(range(10, 23), range(2, 6)):
+        assert not any(map(exposes, readings(rounding, total, cells)))
 
 
-@settings(max_examples=150)
-@given(
-    before=tables(3),
-    added=st.sampled_from(divisions(Policy().min_change, 3).tolist()),
-    offset=offsets,
-    rounding=st.sampled_from([round_tables, round_running]),
-)
-def test_two_rounds_do_not_expose_the_added_patients(before, added, offset, rounding):
-    first, second = (fitting(rounding, list(truth), offset) for truth in (before, np.add(before, added)))
-    differences = (second[:, None] - first).reshape(-1, 3)
-    assert not any(map(exposed, sums_of(differences[(differences >= 0).all(axis=1)])))
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_two_rounds_do_not_expose_the_added_patients(rounding):
+    for total, cells, more in product(range(10, 23), (2, 3), (0, 1)):
+        rounds = (readings(rounding, size, cells) for size in (total, total + Policy().min_change + more))
+        for first, second in product(*rounds):
+            differences = (second[:, None] - first).reshape(-1, cells)
+            possible = differences[(differences >= 0).all(axis=1)]
+            assert not (len(possible) and exposes(possible)), (first, second)
 
 
-@given(truth=tables(6), offset=offsets, base=st.integers(1, 5))
-def test_counts_are_multiples_and_small_cells_look_empty(truth, offset, base):
+@given(truth=st.lists(st.integers(0, 30), min_size=6, max_size=6), base=st.integers(1, 7))
+def test_counts_are_multiples_and_small_cells_look_empty(truth, base):
     truth = np.array(truth)
-    released = round_tables(truth[None], base, offset % base)[0]
+    released = round_tables(truth[None], base)[0]
     others = np.arange(6) != truth.argmax()
     assert (released % base == 0).all()
     assert ((released == 0) == (truth < base))[others].all()
-    assert (np.abs(released - truth) < base)[others].all()
+    assert (np.abs(released - truth) <= base / 2)[others & (truth >= base)].all()
 
 
 def release(X, y, **keys):
@@ -110,6 +102,11 @@ def test_a_rare_level_leaves_no_trace():
     assert len(releases) == 1
 
 
+def test_levels_are_withheld_where_every_one_might_be_small():
+    X = pd.DataFrame({"stage": ["I"] * 12 + ["II", "III", "IV", None] * 2})
+    assert list(release(X, np.arange(20) % 2).features.levels) == [0, 0, 0, 0]
+
+
 def test_a_count_shared_by_many_features_cannot_be_averaged():
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(61, 200))).add_prefix("gene")
     X.iloc[:7] = np.nan
@@ -119,9 +116,8 @@ def test_a_count_shared_by_many_features_cannot_be_averaged():
 def test_a_feature_and_its_opposite_say_no_more_than_one_of_them():
     treated = np.arange(43) < 12
     X = pd.DataFrame({"treated": np.where(treated, "yes", "no"), "untreated": np.where(treated, "no", "yes")})
-    for secret in range(10):
-        levels = release(X, np.arange(43) % 2, secret=bytes([secret])).features.levels
-        assert list(levels) == list(levels[::-1])
+    levels = release(X, np.arange(43) % 2).features.levels
+    assert list(levels) == list(levels[::-1])
 
 
 @pytest.mark.parametrize("usual", [False, True])

@@ -144,3 +144,9 @@ def test_the_page_stays_small_for_many_sites_and_features():
 def test_the_main_figure_comes_as_an_image(binary):
     assert accuracy_image(binary).startswith(b"\x89PNG")
     assert accuracy_image(run(simulated({"a": 30}))) is None
+
+
+def test_a_count_that_has_absorbed_many_rare_levels_is_shown_as_a_bound():
+    codes = ["common"] * 40 + ["usual"] * 30 + [f"rare{index // 3}" for index in range(30)]
+    page = page_of(run({"a": (pd.DataFrame({"code": codes}), np.arange(100) % 2)}))
+    assert "≤70 (70%)" in page and ">30 (30%)" in page
