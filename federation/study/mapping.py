@@ -1,9 +1,10 @@
 """How a site's own columns and codes correspond to the study's."""
 
+import codecs
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from federation.settings import Settings
 from federation.study.dictionary import Feature, Label
@@ -30,6 +31,14 @@ class Reading(Settings):
     date_order: Literal["day-first", "month-first"] | None = None
     missing: OneOrMore[Label] = ()
     """Codes that mean missing in every column."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known(cls, encoding: str | None) -> str | None:
+        try:
+            return encoding and codecs.lookup(encoding).name
+        except LookupError:
+            raise ValueError("no such encoding is known; try cp1252, latin-1 or utf-16") from None
 
     @model_validator(mode="after")
     def _distinct_marks(self) -> Self:

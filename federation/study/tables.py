@@ -1,31 +1,24 @@
 """From a file to a DataFrame whose index holds the row numbers that its owner sees."""
 
-import csv
-import io
-import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from itertools import islice
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.csv
 
 from federation.errors import InputError
-from federation.study.cells import MISSING_SPELLINGS, spelling
+from federation.study.cells import spelling
 from federation.study.columns import fold
-from federation.study.limits import MAX_COLUMNS, MAX_DATA_BYTES, MAX_ROWS, MAX_ROWS_ABOVE_HEADER
+from federation.study.delimited import read_delimited
+from federation.study.layout import EMPTY_FILE, check_size, empty_rows, find_header, is_blank
+from federation.study.limits import MAX_DATA_BYTES, MAX_ROWS
 from federation.study.mapping import Reading
 from federation.study.problems import counted, listed
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 STATISTICAL = {".sas7bdat": "sas7bdat", ".xpt": "xport", ".sav": "sav", ".zsav": "sav", ".dta": "dta"}
-DELIMITERS = ",;\t|"
-HEAD_CHARACTERS = 4 * 2**20
 
 
 def read_table(
@@ -48,16 +41,17 @@ def read_table(
         elif suffix in STATISTICAL:
             frame = _read_statistical(path, reading)
         else:
-            frame = _read_text(path, reading, names, set(map(fold, labels)))
-        _check_size(*frame.shape)
+            frame = read_delimited(path, reading, names, set(map(fold, labels)))
+        check_size(*frame.shape)
         frame = _name_columns(frame)
     except InputError as error:
         raise InputError(
             f"{where}: {error}", private=error.private and f"  {where}: {error.private}"
         ) from None
-    except FileNotFoundError:
-        raise InputError(f"{where}: there is no such file; correct its path.", private=f"  {path}") from None
-    except (UnicodeError, LookupError):
+    except (FileNotFoundError, PermissionError) as error:
+        cause = "there is no such file" if isinstance(error, FileNotFoundError) else "it may not be read"
+        raise InputError(f"{where}: {cause}; check its path.", private=f"  {path}") from None
+    except UnicodeError:
         raise InputError(
             f"{where}: it is not text in {reading.encoding or 'UTF-8'}; save it as CSV UTF-8, or declare its "
             "`encoding` under `reading` (`--encoding` in `fedsurv init`), such as cp1252."
@@ -79,12 +73,6 @@ def describe_file(file: str, site: str) -> str:
     return ", ".join(filter(None, (site and f"Site {site}", file)))
 
 
-def _check_size(rows: int, columns: int) -> None:
-    for count, limit, noun in ((rows, MAX_ROWS, "rows"), (columns, MAX_COLUMNS, "columns")):
-        if count > limit:
-            raise InputError(f"it has more than the limit of {limit:,} {noun}; export fewer.")
-
-
 def _name_columns(frame: pd.DataFrame) -> pd.DataFrame:
     headers = [spelling(name) for name in frame.columns]
     if repeated := [name for name, count in Counter(headers).items() if name and count > 1]:
@@ -94,150 +82,8 @@ def _name_columns(frame: pd.DataFrame) -> pd.DataFrame:
         )
     frame.columns = [name or f"Unnamed: {position}" for position, name in enumerate(headers)]
     unnamed = [frame.columns[position] for position, name in enumerate(headers) if not name]
-    empty = [name for name in unnamed if _blank(frame[name]).all()]
+    empty = [name for name in unnamed if is_blank(frame[name]).all()]
     return frame.drop(columns=empty) if empty else frame
-
-
-def _blank(column: pd.Series) -> np.ndarray:
-    blank = column.isna()
-    return (blank if column.dtype.kind != "O" else blank | (column.astype(str).str.strip() == "")).to_numpy()
-
-
-def _empty_rows(frame: pd.DataFrame) -> np.ndarray:
-    """Positions of the rows with nothing in them. Most tables are cleared by their first column."""
-    positions = np.arange(len(frame))
-    for column in range(frame.shape[1]):
-        if not len(positions):
-            break
-        positions = positions[_blank(frame.iloc[:, column].take(positions))]
-    return positions
-
-
-def _fit(row: Sequence[Any], names: set[str]) -> tuple[int, bool, int]:
-    """How much a row looks like the header: the higher the better."""
-    filled = [cell for cell in row if cell != ""]
-    found = names.intersection(
-        fold(cell) for cell in filled if not isinstance(cell, str) or not _is_decimal(cell)
-    )
-    return len(found), not str(filled[:1]).startswith("['#"), len(filled)
-
-
-def _is_decimal(cell: str) -> bool:
-    return "." in cell and cell.replace(".", "").lstrip("-").isdigit()
-
-
-def _best_row(
-    rows: Iterable[Sequence[Any]], names: set[str]
-) -> tuple[tuple[int, bool, int], int, Sequence[Any]]:
-    """The header's fit, position and cells."""
-    best: tuple[tuple[int, bool, int], int, Sequence[Any]] = ((0, False, 0), 0, [])
-    for position, row in enumerate(islice(rows, MAX_ROWS_ABOVE_HEADER + 1)):
-        _check_size(0, len(row))
-        if (fit := _fit(row, names)) > best[0]:
-            best = fit, position, row
-        if fit[0] == len(names) > 1 and fit[1]:
-            break
-    return best
-
-
-def _read_text(path: Path, reading: Reading, names: set[str], labels: set[str]) -> pd.DataFrame:
-    with pa.input_stream(path) as stream:
-        start = stream.read(HEAD_CHARACTERS)
-    encoding = reading.encoding or json.detect_encoding(start)
-    with io.TextIOWrapper(pa.input_stream(path), encoding) as text:
-        lines = text.read(HEAD_CHARACTERS).removeprefix("\N{BYTE ORDER MARK}").split("\n")
-    candidates = {}
-    for delimiter in DELIMITERS:
-        candidates[delimiter] = _best_row(_records(lines, delimiter), names)
-        if candidates[delimiter][0][0] == len(names) > 1:
-            break
-    delimiter = max(candidates, key=lambda delimiter: candidates[delimiter][0])
-    _, position, header = candidates[delimiter]
-    if not header:
-        raise InputError("it is empty; export it again, with a header row.")
-    records = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
-    next(islice(records, position, None))
-
-    decimal = _usual_decimal(delimiter, reading)
-    ragged: list[Any] = []
-
-    def read(text_columns: list[str], only: list[str] | None = None) -> pa.Table:
-        ragged.clear()
-        return pyarrow.csv.read_csv(
-            path,
-            pyarrow.csv.ReadOptions(
-                column_names=[str(column) for column in range(len(header))],
-                skip_rows=records.line_num,
-                encoding="utf8" if encoding in ("utf-8", "utf-8-sig") else encoding,
-                block_size=16 * 2**20,
-                use_threads=False,  # Otherwise Arrow does not number the rows that it skips.
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=lambda row: ragged.append(row) or "skip",  # type: ignore[func-returns-value]
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(text_columns, pa.string()),
-                include_columns=only,
-                null_values=MISSING_SPELLINGS,
-                true_values=[],
-                false_values=[],
-                decimal_point=decimal,
-            ),
-        )
-
-    if not any(line.strip() for line in lines[records.line_num :]):
-        return pd.DataFrame(columns=list(header))
-    try:
-        table = read([str(column) for column, name in enumerate(header) if fold(name) in labels])
-    except pa.ArrowInvalid as error:
-        raise (UnicodeError() if "UTF8" in str(error) else error) from None
-    if pa.binary() in table.schema.types:
-        raise UnicodeError
-    _check_size(table.num_rows, 0)
-    frame = table.to_pandas(self_destruct=True)
-    first = records.line_num + 1
-    frame.index = (
-        np.delete(np.arange(len(frame) + len(ragged)), [row.number - first for row in ragged]) + first
-    )
-    _refuse_broken_rows(frame, ragged, delimiter)
-    if len(empty := _empty_rows(frame)):
-        # A row of NAs is a patient of whom nothing is known, and Arrow has read it like an empty one.
-        empty = empty[_blank(read(["0"], only=["0"])["0"].take(empty).to_pandas())]
-        frame = frame.drop(index=frame.index[empty])
-    frame.columns = list(header)
-    frame.attrs["decimal"] = decimal
-    return frame
-
-
-def _records(lines: list[str], delimiter: str) -> Iterable[list[str]]:
-    try:
-        yield from csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
-    except csv.Error:  # With the wrong delimiter, a wide row is one overlong field.
-        return
-
-
-def _usual_decimal(delimiter: str, reading: Reading) -> str:
-    if reading.thousands:
-        return "," if reading.thousands == "." else "."
-    return "." if delimiter == "," else reading.decimal or ("," if delimiter == ";" else ".")
-
-
-def _refuse_broken_rows(frame: pd.DataFrame, ragged: list[Any], delimiter: str) -> None:
-    broken = [row.number for row in ragged if row.text.strip(f'{delimiter} \t"\x1a')[:1] not in ("", "#")]
-    last = frame.iloc[:, -1]
-    if isinstance(last.dtype, pd.StringDtype):
-        # An unclosed quote in the last column swallows the next rows and keeps the number of cells right.
-        swallowed = rf"[\r\n]([^\r\n{delimiter}]*[{delimiter}]){{{min(frame.shape[1] - 1, 500)}}}"
-        broken += frame.index[last.str.contains(swallowed.replace("(", "(?:", 1))].tolist()
-    if broken:
-        raise InputError(
-            f"the number of cells differs from the header's in {counted(len(broken), 'row')}; remove any "
-            "footer, and look for an unclosed quote or an unquoted delimiter in a cell.",
-            private=f"see row {listed(sorted(broken))}",
-        )
 
 
 def _read_workbook(path: Path, reading: Reading, names: set[str]) -> pd.DataFrame:
@@ -253,10 +99,10 @@ def _read_workbook(path: Path, reading: Reading, names: set[str]) -> pd.DataFram
             name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             for name in ([reading.sheet] if reading.sheet else workbook.sheet_names)
         }
-    headers = {name: _best_row(rows, names) for name, rows in sheets.items()}
-    sheet = max(headers, key=lambda name: headers[name][0])
+    headers = {name: find_header(rows, names) for name, rows in sheets.items()}
+    sheet = max(headers, key=lambda name: headers[name].fit)
     fit, position, header = headers[sheet]
-    rivals = [name for name in headers if headers[name][0][0] == fit[0] > 0]
+    rivals = [name for name in headers if headers[name].fit.names_found == fit.names_found > 0]
     if len(rivals) > 1:
         raise InputError(
             f"{len(rivals)} sheets have these columns; declare `sheet` under `reading` (`--sheet` in "
@@ -264,17 +110,17 @@ def _read_workbook(path: Path, reading: Reading, names: set[str]) -> pd.DataFram
             private=f"they are {listed(rivals, 12)}",
         )
     if not header:
-        raise InputError("it is empty; export it again, with a header row.")
+        raise InputError(EMPTY_FILE)
     rows = [[None if cell == "" else cell for cell in row] for row in sheets[sheet][position + 1 :]]
     frame = pd.DataFrame(rows, columns=list(header), index=np.arange(len(rows)) + position + 2)
-    return frame.drop(index=frame.index[_empty_rows(frame)])
+    return frame.drop(index=frame.index[empty_rows(frame)])
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
     import pyarrow.parquet
 
     with pyarrow.parquet.ParquetFile(path) as file:
-        _check_size(file.metadata.num_rows, file.metadata.num_columns)
+        check_size(file.metadata.num_rows, file.metadata.num_columns)
         # Without pandas' own metadata a saved index is a column like any other.
         frame = file.read().to_pandas(ignore_metadata=True)
     frame.index += 1

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from federation.study import cells, tables
+from federation.study import cells, layout, tables
 from federation.study.dictionary import Feature
 from federation.study.drafting import Request, draft_study
 from federation.study.inputs import Inputs
@@ -148,7 +148,7 @@ def test_a_broken_file_is_refused_without_quoting_it(study, tmp_path, content, c
 def test_limits(study, monkeypatch):
     for limit, value in (("MAX_ROWS", 79), ("MAX_COLUMNS", 7), ("MAX_DATA_BYTES", 100)):
         with monkeypatch.context() as patch:
-            patch.setattr(tables, limit, value)
+            patch.setattr(tables if "BYTES" in limit else layout, limit, value)
             assert "limit" in str(refusal(align, study))
 
 
@@ -161,6 +161,14 @@ def dated(table, form):
 @pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d%b%Y", "%B %d, %Y", "%Y%m%d"])
 def test_follow_up_as_two_dates(study, tmp_path, form):
     drafted = draft(tmp_path, {"north": dated(patients(), form)}, time=(), start="first", end="last")
+    assert_same_patients(align(drafted.study_path)[0], align(study)[0])
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet", "dta"])
+def test_follow_up_as_typed_dates(study, tmp_path, suffix):
+    table = dated(patients(), "%Y-%m-%d").astype({"first": "datetime64[s]", "last": "datetime64[s]"})
+    WRITERS[suffix](table, path := tmp_path / f"north.{suffix}")
+    drafted = draft_study([path], tmp_path / "study", Request(event="status", start="first", end="last"))
     assert_same_patients(align(drafted.study_path)[0], align(study)[0])
 
 

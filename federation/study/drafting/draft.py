@@ -63,7 +63,7 @@ def export_description(file: Path, out: Path, request: Request, min_cell: int) -
     content = {"format": description.format} | description.model_dump(mode="json", exclude_defaults=True)
     heading = (
         "# A description of one site's file, for `fedsurv init`. Ranges and times are rounded, and every\n"
-        f"# level named here is shared by at least {min_cell} patients. Read it before you send it.\n"
+        f"# level but 0, 1 and 2 is shared by at least {min_cell} patients. Read it before you send it.\n"
     )
     _write_new(
         {out: heading + yaml.safe_dump(content, sort_keys=False, allow_unicode=True, default_flow_style=None)}

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Literal, NamedTuple, Self
 
 from federation.study import cells
 from federation.study.dictionary import Feature
@@ -29,6 +29,12 @@ _SAME = (
 _NUMBER = r"(\d+(?:\.\d+)?)"
 
 
+class _Classes(NamedTuple):
+    levels: list[str]
+    cuts: tuple[float, ...]
+    include: Literal["upper", "lower"]
+
+
 @dataclass(frozen=True)
 class Member:
     column: str
@@ -43,8 +49,6 @@ class Variable:
     sources: dict[int, Source]
     """By the position of the file."""
     notes: list[str] = field(default_factory=list)
-    unmapped: dict[int, str] = field(default_factory=dict)
-    """Columns that hold this variable in codes that only the site can explain."""
 
     def anonymised(self, name: str) -> Self:
         levels = {level: f"level_{number}" for number, level in enumerate(self.feature.levels, start=1)}
@@ -55,7 +59,7 @@ class Variable:
             codes = {} if source.bins else levels | recoded
             sources[at] = source.model_copy(update=changes | {"codes": codes})
         feature = self.feature.model_copy(update={"levels": tuple(levels.values()), "unit": ""})
-        return type(self)(name, feature, sources, self.notes, self.unmapped)
+        return type(self)(name, feature, sources, self.notes)
 
 
 def harmonise(name: str, members: dict[int, Member], is_treatment: bool) -> Variable | None:
@@ -98,81 +102,83 @@ def _number(name: str, members: dict[int, Member]) -> Variable:
         coded = _category(name, zero_one, pool_rare=False)
         if coded and len(codings) == 2:
             for at in members.keys() - zero_one.keys():
-                _leave_unmapped(coded, at, members[at])
+                _leave_unmapped(coded, members[at])
             return coded
     return variable
 
 
 def _category(name: str, members: dict[int, Member], pool_rare: bool) -> Variable | None:
-    # Words say more than numeric codes, so the files with words set the levels.
-    order = sorted(members, key=lambda at: (members[at].sketch.number is not None, at))
-    known = Counter(members[order[0]].sketch.levels)
-    translations: dict[int, dict[str, str]] = {}
-    numeric, notes = [], []
-    for at in order[1:]:
+    notes: list[str] = []
+    levels, codes = _common_levels(members, notes)
+    for at in codes if pool_rare else ():
+        codes[at] |= _pool_rare_levels(members[at], levels, notes)
+    if not 2 <= len(levels) <= MAX_LEVELS:
+        return None
+    classes = _classes(levels)
+    feature = Feature(type="category", levels=tuple(classes.levels if classes else levels))
+    sources = {at: Source(column=members[at].column, codes=codes[at]) for at in codes}
+    variable = Variable(name, feature, sources, notes)
+    for at in sorted(members.keys() - codes.keys()):
         member = members[at]
-        own = member.sketch.levels
-        shared = set(map(cells.key, own)) & set(map(cells.key, known))
-        codes = _translate(own, list(known)) if len(shared) < len(own) else {}
-        if codes:
-            translations[at] = codes
-            pairs = listed([f"{code} as {level}" for code, level in codes.items()], 8)
-            notes.append(f"In {member.file}, `{member.column}` is recoded: {pairs}.")
-        elif member.sketch.number and not shared and not members[order[0]].sketch.number:
-            numeric.append(at)
+        # A few small numbers are more likely the classes' own codes than measurements.
+        if classes and not member.sketch.holds_only(*"012345"):
+            sources[at] = Source(column=member.column, bins=classes.cuts, bins_include=classes.include)
+            notes.append(f"In {member.file}, `{member.column}` is binned into {listed(feature.levels, 8)}.")
         else:
+            _leave_unmapped(variable, member)
+    return variable
+
+
+def _common_levels(
+    members: dict[int, Member], notes: list[str]
+) -> tuple[list[str], dict[int, dict[str, str]]]:
+    """The levels, and the recoding of each file. A file whose numbers fit no level has none."""
+    # Words say more than numeric codes, so the files with words set the levels.
+    first, *others = sorted(members, key=lambda at: (members[at].sketch.number is not None, at))
+    known = Counter(members[first].sketch.levels)
+    codes: dict[int, dict[str, str]] = {first: {}}
+    for at in others:
+        member, own = members[at], members[at].sketch.levels
+        shared = set(map(cells.key, own)) & set(map(cells.key, known))
+        if len(shared) < len(own) and (translation := _translate(own, list(known))):
+            codes[at] = translation
+            pairs = listed([f"{code} as {level}" for code, level in translation.items()], 8)
+            notes.append(f"In {member.file}, `{member.column}` is recoded: {pairs}.")
+        elif shared or not member.sketch.number or members[first].sketch.number:
+            codes[at] = {}
+            known.update(own)
             if own and not shared and not member.sketch.number:
                 notes.append(
                     f"`{member.column}` in {member.file} shares no level with the files before it. If some "
                     "mean the same, map them with `codes` in its site file."
                 )
-            known.update(own)
-    levels = list(merge_spellings(known))
-    coded = [at for at in order if at not in numeric]
-    public = set(map(cells.key, levels))
-    other = next((level for level in levels if cells.key(level) == OTHER), OTHER)
-    for at in coded if pool_rare else ():
-        sketch = members[at].sketch
-        rare = [code for code in sketch.rare if cells.key(code) not in public]
-        translations[at] = translations.get(at, {}) | {
-            code: _translate([code], levels).get(code, other) for code in rare
-        }
-        pooled = [code for code in rare if translations[at][code] == other]
-        if pooled:
-            notes.append(
-                f"In {members[at].file}, `{members[at].column}` has {counted(len(pooled), 'level')} too rare "
-                f"to be named in public, now recoded as `{other}`: {listed(pooled)}."
-            )
-        elif sketch.has_rare and not sketch.rare:
-            notes.append(
-                f"{members[at].file} withheld rare levels of `{members[at].column}`. `fedsurv check` at that "
-                f"site lists any that are undeclared, to be recoded there as `{other}`."
-            )
-        if (pooled or (sketch.has_rare and not sketch.rare)) and other not in levels:
-            levels.append(other)
-    if not 2 <= len(levels) <= MAX_LEVELS:
-        return None
-    classes = _classes(levels)
-    variable = Variable(
-        name,
-        Feature(type="category", levels=tuple(classes[0] if classes else levels)),
-        {at: Source(column=members[at].column, codes=translations.get(at, {})) for at in coded},
-        notes,
-    )
-    for at in numeric:
-        member = members[at]
-        if classes and not member.sketch.holds_only("0", "1", "2", "3", "4", "5"):
-            variable.sources[at] = Source(column=member.column, bins=classes[1], bins_include=classes[2])
-            variable.notes.append(
-                f"In {member.file}, `{member.column}` is binned into {listed(classes[0], 8)}."
-            )
-        else:
-            _leave_unmapped(variable, at, member)
-    return variable
+    return list(merge_spellings(known)), codes
 
 
-def _leave_unmapped(variable: Variable, at: int, member: Member) -> None:
-    variable.unmapped[at] = member.column
+def _pool_rare_levels(member: Member, levels: list[str], notes: list[str]) -> dict[str, str]:
+    """Codes for the values that may not be named in public. Adds `other` to `levels` if it is needed."""
+    public = {cells.key(level): level for level in levels}
+    other = public.get(OTHER, OTHER)
+    rare = [code for code in member.sketch.rare if cells.key(code) not in public]
+    codes = {code: _translate([code], levels).get(code, other) for code in rare}
+    pooled = [code for code in rare if codes[code] == other]
+    withheld = member.sketch.has_rare and not member.sketch.rare
+    if pooled:
+        notes.append(
+            f"In {member.file}, `{member.column}` has {counted(len(pooled), 'level')} too rare to be named "
+            f"in public, now recoded as `{other}`: {listed(pooled)}."
+        )
+    if withheld:
+        notes.append(
+            f"{member.file} withheld rare levels of `{member.column}`. `fedsurv check` at that site lists "
+            f"any that are undeclared, to be recoded there as `{other}`."
+        )
+    if (pooled or withheld) and other not in levels:
+        levels.append(other)
+    return codes
+
+
+def _leave_unmapped(variable: Variable, member: Member) -> None:
     variable.notes.append(
         f"`{member.column}` in {member.file} is not used yet: its numbers cannot be matched to the levels "
         f"{listed(variable.feature.levels)} without guessing. Give its `codes` or `bins` in the site file."
@@ -192,7 +198,7 @@ def _translate(codes: Sequence[str], levels: Sequence[str]) -> dict[str, str]:
     return translation if len(set(translation.values())) == len(codes) else {}
 
 
-def _classes(levels: Sequence[str]) -> tuple[list[str], tuple[float, ...], str] | None:
+def _classes(levels: Sequence[str]) -> _Classes | None:
     """For levels like <=20, 20-50 and >50: their order, their cuts, and which end a class includes."""
     lowest = [(m, level) for level in levels if (m := re.fullmatch(rf"(<=|≤|<) ?{_NUMBER}\D*", level))]
     highest = [level for level in levels if re.fullmatch(rf"(>=?|≥) ?{_NUMBER}\D*|{_NUMBER} ?\+", level)]
@@ -214,4 +220,4 @@ def _classes(levels: Sequence[str]) -> tuple[list[str], tuple[float, ...], str] 
     consistent = includes_upper or not re.match(">(?!=)", highest[0])
     if not adjoin or not consistent or sorted(set(cuts)) != cuts:
         return None
-    return ordered, tuple(cuts), "upper" if includes_upper else "lower"
+    return _Classes(ordered, tuple(cuts), "upper" if includes_upper else "lower")
