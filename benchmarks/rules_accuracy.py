@@ -1,7 +1,7 @@
 """Accuracy of the rule ensemble on test patients: python -m benchmarks.rules_accuracy [--only PART]
 
-The parts are real, simulations and overlap. "Pooled" and "local" are the same ensemble at one site, with
-histograms free of noise. The imodels column needs `pip install imodels six`.
+"Pooled" and "local" are the same ensemble at one site, with histograms free of noise.
+The figures for imodels need `pip install imodels six`.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.cohorts import Federation, Rows, cohort, scatter
-from benchmarks.rules_cohorts import dictionary, divide, pool, print_table, simulate, splits, trauma
+from benchmarks.rules_cohorts import dictionary, divide, pool, print_records, simulate, splits, trauma
 from fedsurv import Policy, fit_rules
 
 KINDS = ("linear", "non-linear")
@@ -88,7 +88,7 @@ def simulations(seeds: int) -> None:
 
     names = [name for name in means["linear"].index if not name.startswith("local")]
     rows = [{"Setting": name} | {kind: cell(means[kind], name) for kind in KINDS} for name in names]
-    print_table("Mean AUC, federated (local: the mean of the first and the last site)", rows)
+    print_records("Mean AUC, federated (local: the mean of the first and the last site)", rows)
 
 
 def overlap(seeds: int) -> None:
@@ -110,14 +110,14 @@ def overlap(seeds: int) -> None:
             for label, model in models.items():
                 found[label][kind].append(roc_auc_score(y, model.decision_function(X)))
     rows = [{"Model": label} | {kind: np.mean(aucs[kind]) for kind in KINDS} for label, aucs in found.items()]
-    print_table("Mean AUC when four of five sites each lack two features", rows)
+    print_records("Mean AUC when four of five sites each lack two features", rows)
 
 
 def _auc_over_sites(scores: dict[str, Score], test: Federation) -> float:
     return roc_auc_score(pool(test)[1], np.concatenate([scores[name](X) for name, (X, _) in test.items()]))
 
 
-def real(seeds: int) -> None:
+def on_trauma(seeds: int) -> None:
     aucs, shares = defaultdict(list), []
     for seed, (training, test) in enumerate(splits(trauma(), 3 * seeds, seed=0)):
         federated = fit_rules(training, random_state=seed)
@@ -130,9 +130,11 @@ def real(seeds: int) -> None:
             aucs[label].append(_auc_over_sites({name: models[name].decision_function for name in test}, test))
         for label, score in pooled.items():
             aucs[label].append(_auc_over_sites(dict.fromkeys(test, score), test))
-    print_table("Trauma: mean AUC", [{label: np.mean(values) for label, values in aucs.items()}])
-    print_table("Trauma: mean importance", [pd.DataFrame(shares).fillna(0).mean().to_dict()])
+    print_records("Trauma: mean AUC", [{label: np.mean(values) for label, values in aucs.items()}])
+    print_records("Trauma: mean importance", [pd.DataFrame(shares).fillna(0).mean().to_dict()])
 
+
+def on_gbsg2(seeds: int) -> None:
     concordances = defaultdict(list)
     for seed, (training, test) in enumerate(splits({"all": cohort("gbsg2")}, 2 * seeds, seed=0)):
         sites = scatter(training["all"], 5, 0, np.random.default_rng(seed))
@@ -143,10 +145,10 @@ def real(seeds: int) -> None:
         }
         for label, model in models.items():
             concordances[label].append(model.score(*test["all"]))
-    print_table("GBSG2 over five sites: mean C", [{label: np.mean(c) for label, c in concordances.items()}])
+    print_records("GBSG2 over five sites: mean C", [{label: np.mean(c) for label, c in concordances.items()}])
 
 
-PARTS = {"real": real, "simulations": simulations, "overlap": overlap}
+PARTS = {"trauma": on_trauma, "gbsg2": on_gbsg2, "simulations": simulations, "overlap": overlap}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

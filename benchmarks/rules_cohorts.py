@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.cohorts import DATA, Federation, Rows, take
+from benchmarks.tables import print_table
 from fedsurv import Feature
 
 
@@ -66,9 +67,8 @@ def splits(sites: Federation, count: int, seed: int) -> Iterator[tuple[Federatio
         yield training, test
 
 
-def print_table(title: str, rows: Sequence[dict[str, object]]) -> None:
-    cells = [
-        [f"{value:.3f}" if isinstance(value, float) else str(value) for value in row.values()] for row in rows
+def print_records(title: str, records: Sequence[dict[str, object]]) -> None:
+    rows = [
+        [f"{cell:.3f}" if isinstance(cell, float) else cell for cell in each.values()] for each in records
     ]
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *cells]
-    print(f"### {title}\n", *("| " + " | ".join(line) + " |" for line in lines), "", sep="\n", flush=True)
+    print_table(title, list(records[0]), rows)

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.cohorts import Federation, cohort, scatter
-from benchmarks.rules_cohorts import divide, pool, print_table, simulate, trauma
+from benchmarks.rules_cohorts import divide, pool, print_records, simulate, trauma
 from benchmarks.rules_solvers import validate
 from federation.rules import training
 from federation.rules.candidates import Prepared, recall
@@ -113,7 +113,7 @@ def main() -> None:
         "Cells, and all the totals together": totals,
         "Membership AUC from the final model": membership,
     }.items():
-        print_table(title, [measure(*study) for study in studies.items()])
+        print_records(title, [measure(*study) for study in studies.items()])
 
 
 if __name__ == "__main__":

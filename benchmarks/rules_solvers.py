@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from benchmarks.cohorts import Federation, cohort, scatter
-from benchmarks.rules_cohorts import divide, print_table, simulate, trauma
+from benchmarks.rules_cohorts import divide, print_records, simulate, trauma
 from federation.rules.analysis import ANALYSIS, share_cutoffs
 from federation.rules.derivatives import average_duals
 from federation.rules.ensemble import Condition, Ensemble, Linear, Rule
@@ -143,7 +143,7 @@ def main() -> None:
     rng = np.random.default_rng(0)
     studies = {kind: divide(simulate(kind, 1000, rng), [1] * 5) for kind in ("linear", "non-linear")}
     studies |= {"GBSG2": scatter(cohort("gbsg2"), 5, 0, rng), "trauma": trauma()}
-    print_table("Objective above the pooled optimum", [compare(*study) for study in studies.items()])
+    print_records("Objective above the pooled optimum", [compare(*study) for study in studies.items()])
 
 
 if __name__ == "__main__":

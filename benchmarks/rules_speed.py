@@ -13,7 +13,7 @@ from time import process_time
 
 import numpy as np
 
-from benchmarks.rules_cohorts import divide, print_table, simulate
+from benchmarks.rules_cohorts import divide, print_records, simulate
 from fedsurv import fit_rules
 
 USUAL = [(1000, 10, 5), (10_000, 20, 5)]
@@ -46,7 +46,7 @@ def measure(patients: int, features: int, count: int) -> dict[str, object]:
 def main() -> None:
     cases = USUAL + LARGE * ("--large" in sys.argv)
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
-        print_table("Rule ensemble, CPU seconds", list(processes.map(measure, *zip(*cases, strict=True))))
+        print_records("Rule ensemble, CPU seconds", list(processes.map(measure, *zip(*cases, strict=True))))
 
 
 if __name__ == "__main__":
