@@ -68,7 +68,7 @@ class Population:
         return (self.observed * log_ratio - self.expected * np.expm1(log_ratio)).sum(axis=1)
 
     def crowding(self, trees: Trees, reference: np.ndarray) -> np.ndarray:
-        """The mean log of a leaf's share of the site, as the splits tell it, over its share of `reference`."""
+        """The mean log of a leaf's share of the site, as the splits tell, over its share of `reference`."""
         columns = np.array([list(self.features).index(name) for name in trees.bins.features])
         X_binned, is_reference = trees.bins.apply(self.X, columns), np.isin(np.arange(len(self.X)), reference)
         splits = zip(trees.goes_right, trees.left_share / SHARE_STEPS, strict=True)

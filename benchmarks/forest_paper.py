@@ -1,10 +1,9 @@
 """The experiment of FederatedRSF (arXiv 2605.22954), beside its package on the same splits.
 
 Ten equal sites each lose 35% of the covariates. Harrell's C is taken on each site's held-out fold, over
-5 partitions x 5 folds. Tests pair the 50 sites of all partitions, each averaged over its folds.
+5 partitions (2 of Rotterdam) x 5 folds. Tests pair the sites of all partitions, each averaged over its folds.
 """
 
-import argparse
 from collections.abc import Iterator
 
 import numpy as np
@@ -74,15 +73,12 @@ def paired(difference: pd.Series) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--partitions", type=int, default=5)
-    partitions = parser.parse_args().partitions
     cohorts = {
-        "GBSG2": cohort("gbsg2"),
-        "WHAS500": cohort("whas500"),
-        "Rotterdam, every third patient": take(rotterdam_gbsg()["rotterdam"], np.arange(0, 2982, 3)),
+        "GBSG2": (cohort("gbsg2"), 5),
+        "WHAS500": (cohort("whas500"), 5),
+        "Rotterdam, every third patient": (take(rotterdam_gbsg()["rotterdam"], np.arange(0, 2982, 3)), 2),
     }
-    for title, (X, y) in cohorts.items():
+    for title, ((X, y), partitions) in cohorts.items():
         X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
         c = experiment((X, y), partitions)
         table = [[model, f"{c[model].mean():.3f}", *paired(c[model] - c[LOCAL])] for model in c]

@@ -13,9 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from federation.errors import InputError
 from federation.evaluation.concordance import harrell_c
+from federation.forest.blend import Member
 from federation.forest.calibration import Calibrator
 from federation.forest.growing import grow_forest
-from federation.forest.model import ForestModel, Member
+from federation.forest.model import ForestModel
 from federation.forest.settings import Growth
 from federation.protocol.policy import Policy
 from federation.study.columns import as_frame

@@ -12,43 +12,13 @@ from pydantic import model_validator
 from safetensors import SafetensorError
 
 from federation.errors import InputError, ProtocolError
+from federation.forest.blend import Blend, Member, reweighted
 from federation.forest.calibration import Baseline
-from federation.forest.routing import ROWS_PER_BLOCK, Router
-from federation.forest.threads import in_threads
-from federation.forest.trees import Trees
-from federation.protocol.messages import Float64s, Message, decode, encode
+from federation.protocol.messages import MAX_BYTES, Message, decode, encode
 from federation.study.inputs import Inputs
 from federation.survival.model import SurvivalModel
 
 MODEL_FORMAT = 1
-
-
-class Member(Message):
-    """One site's trees in a model."""
-
-    site: str
-    trees: Trees
-    weight: Float64s
-    """What multiplies the trees' mean log hazard ratio, in each period or in all."""
-
-
-class Blend:
-    """The weighted sum of some members, folded for the `features` of a site."""
-
-    def __init__(self, members: Sequence[Member], features: Sequence[str], periods: int) -> None:
-        self.periods = periods
-        self.parts = [(member.weight, Router.of(member.trees, features)) for member in members]
-
-    def log_ratios(self, X: np.ndarray, threads: int = 1) -> np.ndarray:
-        """(rows, periods) from a matrix coded like `Cohort.X`."""
-        blocks = np.split(X, range(ROWS_PER_BLOCK, len(X), ROWS_PER_BLOCK))
-        return np.concatenate(list(in_threads(self._block, blocks, threads)))
-
-    def _block(self, X: np.ndarray) -> np.ndarray:
-        X, total = np.asfortranarray(X), np.zeros((len(X), self.periods))
-        for weight, router in self.parts:
-            total += weight * router.predict(X)
-        return total
 
 
 class _Contents(Message):
@@ -121,7 +91,12 @@ class ForestModel(SurvivalModel):
     def save(self, path: str | Path) -> None:
         """Write an .npz file of plain arrays. Its `json` array describes the others."""
         contents = _Contents(inputs=self.inputs, members=self.members, baseline=self.baseline)
-        arrays: dict[str, Any] = dict(sorted(safetensors.numpy.load(encode(contents)).items()))
+        if len(data := encode(contents)) > MAX_BYTES:
+            raise InputError(
+                f"This forest is past the limit of {MAX_BYTES // 2**20} MB for a model file; "
+                "raise `min_samples_leaf` or lower `n_estimators`."
+            )
+        arrays: dict[str, Any] = dict(sorted(safetensors.numpy.load(data).items()))
         with Path(path).open("wb") as file:
             np.savez_compressed(file, format=MODEL_FORMAT, **arrays)
 
@@ -159,7 +134,3 @@ _UNREADABLE = (
     TypeError,
     ValueError,
 )
-
-
-def reweighted(members: Iterable[Member], scale: np.ndarray | float) -> list[Member]:
-    return [member.model_copy(update={"weight": member.weight * scale}) for member in members]

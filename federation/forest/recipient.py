@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from federation.forest.blend import Blend, Member, reweighted
 from federation.forest.calibration import Baseline, Calibrator
 from federation.forest.growing import Grown
-from federation.forest.model import Blend, ForestModel, Member, reweighted
+from federation.forest.model import ForestModel
 from federation.forest.reference import pooled_hazard
 from federation.forest.selection import select_trees
 from federation.forest.settings import ForestSettings

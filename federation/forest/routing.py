@@ -17,6 +17,7 @@ from federation.kernels import kernel
 from federation.trees.binning import Bins
 
 ROWS_PER_BLOCK = 4096
+CELLS_PER_BLOCK = 2**23
 
 MAX_DETOUR = 1.6
 """Following both branches costs time exponential in depth. Past this many times the splits that a patient
@@ -46,12 +47,23 @@ class Router:
         chains = tuple(_Chain.of(trees, held, values, max_detour) for values in trees.log_ratio.T)
         return cls(trees.bins.only(held), columns[held], chains)
 
+    @classmethod
+    def total(cls, routers: Sequence[Self], weights: np.ndarray) -> Self:
+        """The sum of routers at `weights`, (routers, periods), as one: a patient then costs one kernel call."""
+        chains = tuple(
+            _Chain.total([router.chains[period % len(router.chains)] for router in routers], by_router)
+            for period, by_router in enumerate(weights.T)
+        )
+        columns = np.concatenate([router.columns for router in routers])
+        return cls(Bins.side_by_side([router.bins for router in routers]), columns, chains)
+
     def predict(self, X: np.ndarray) -> np.ndarray:
         """(rows, periods) from a matrix coded like `Cohort.X`."""
         totals = np.zeros((len(self.chains), len(X)))
-        walking = np.empty((2, min(len(X), ROWS_PER_BLOCK)), dtype=np.uint32)
-        for first in range(0, len(X), ROWS_PER_BLOCK):
-            block = slice(first, first + ROWS_PER_BLOCK)
+        rows = min(ROWS_PER_BLOCK, 1 + CELLS_PER_BLOCK // (1 + len(self.columns)))
+        walking = np.empty((2, min(len(X), rows)), dtype=np.uint32)
+        for first in range(0, len(X), rows):
+            block = slice(first, first + rows)
             X_binned = self.bins.apply(X[block], self.columns)
             for chain, total in zip(self.chains, totals[:, block], strict=True):
                 total += chain.start
@@ -67,9 +79,9 @@ class Router:
                 )
         return totals.T
 
-    def influence(self) -> np.ndarray:
-        """For each of `columns`, a rough measure of how far its splits move predictions."""
-        return np.sum([chain.influence for chain in self.chains], axis=0)
+    def influence(self, width: int) -> np.ndarray:
+        """For each of a matrix's `width` columns, a rough measure of how far its splits move predictions."""
+        return np.bincount(self.columns, np.sum([chain.influence for chain in self.chains], axis=0), width)
 
 
 @dataclass(frozen=True)
@@ -84,6 +96,7 @@ class _Chain:
     ends: np.ndarray
     """The position after each tree's last split."""
     influence: np.ndarray
+    """For each feature, the variance of its splits' steps in an average tree."""
 
     @classmethod
     def of(cls, trees: Trees, held: np.ndarray, leaf_values: np.ndarray, max_detour: float) -> Self:
@@ -109,7 +122,21 @@ class _Chain:
         feature = (np.cumsum(held) - 1).astype(np.uint32)[trees.feature[kept]]
         influence = np.bincount(feature, -survey[REACH, kept] * step[:, 0] * step[:, 1], int(held.sum()))
         start = float(survey[MEAN, roots].sum(dtype=np.float64))
-        return cls(start, feature, trees.goes_right[kept[is_split]], onward, step, ends, influence)
+        return cls(
+            start, feature, trees.goes_right[kept[is_split]], onward, step, ends, influence * len(trees)
+        )
+
+    @classmethod
+    def total(cls, chains: Sequence[Self], weights: np.ndarray) -> Self:
+        parts, features, splits = [], 0, 0
+        for chain, weight in zip(chains, weights.tolist(), strict=True):
+            feature, onward, ends = chain.feature + features, chain.onward + splits, chain.ends + splits
+            parts.append(
+                (feature, chain.goes_right, onward, weight * chain.step, ends, weight * chain.influence)
+            )
+            features, splits = features + len(chain.influence), splits + len(chain.feature)
+        start = float(weights @ [chain.start for chain in chains])
+        return cls(start, *map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _strength_to_drop(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from federation.forest.model import Member
+from federation.forest.blend import Member
 from federation.forest.results import Receipt, Received
 from federation.forest.settings import ForestSettings
 from federation.forest.sharing import Contribution

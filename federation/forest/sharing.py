@@ -20,7 +20,7 @@ from federation.study.dictionary import Feature
 
 EVENTS_PER_CELL = 0.5
 """A leaf is large enough to expect this many times `min_cell` events."""
-CELLS_PER_FEATURE, FEWEST_LEAVES = 0.75, 6
+CELLS_PER_FEATURE, FEWEST_LEAVES = 0.65, 6
 """A leaf holds this many times `min_cell` per root of the features, while so many leaves still fit."""
 
 

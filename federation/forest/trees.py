@@ -80,7 +80,7 @@ class Trees(Message):
         pairs = np.unique(np.searchsorted(self.ends, splits, side="right") * width + self.feature[splits])
         return np.divmod(pairs, width)
 
-    def take(self, chosen: np.ndarray) -> Self:
+    def take(self, chosen: np.ndarray) -> "Trees":
         """The trees at these positions, in their present order, without the features that none uses."""
         nodes = np.repeat(np.bincount(chosen, minlength=len(self)) > 0, self.sizes)
         is_leaf, feature = self.feature == LEAF, self.feature[nodes]
@@ -89,7 +89,7 @@ class Trees(Message):
         used[feature] = True
         renumbered = np.append(np.cumsum(used[:-1]) - 1, LEAF).astype(np.int32)
         # Part of valid trees is valid, and checking again would be most of the filter's time.
-        return self.model_construct(
+        return Trees.model_construct(
             bins=self.bins.only(used[:-1]),
             feature=renumbered[feature],
             goes_right=self.goes_right[nodes[~is_leaf]],

@@ -11,8 +11,8 @@ from federation.evaluation.assess import assess_survival
 from federation.evaluation.concordance import time_stages
 from federation.evaluation.predictions import Predictions
 from federation.evaluation.scores import concordance_score
+from federation.forest.blend import Blend
 from federation.forest.calibration import Baseline
-from federation.forest.model import Blend
 from federation.forest.recipient import Recipient
 from federation.forest.results import Assessment
 from federation.forest.sharing import grow_own
@@ -93,12 +93,8 @@ def _importance(
     cohort, rng = site.cohort, site.rng("forest importance")
     chance = np.minimum(1, ROWS_PERMUTED / np.bincount(cohort.event)[cohort.event.astype(int)])
     rows = np.flatnonzero(rng.random(len(cohort)) < chance)
-    X, event, weight, folds = (
-        np.asfortranarray(cohort.X[rows]),
-        cohort.event[rows],
-        1 / chance[rows],
-        folds[rows],
-    )
+    X = np.asfortranarray(cohort.X[rows])
+    event, weight, folds = cohort.event[rows], 1 / chance[rows], folds[rows]
     stage = time_stages(cohort.time[rows], event)
 
     def concordance() -> float:
@@ -109,11 +105,7 @@ def _importance(
         score = concordance_score(stage, risk, weight * event, weight, folds)
         return score.value if score else 0.5
 
-    influence = np.zeros(len(cohort.features))
-    for blend, slopes in zip((models[0].own, recipient.blend), models[0].slopes, strict=True):
-        for share, router in blend.parts:
-            influence[router.columns] += np.mean(share * slopes) * router.influence()
-
+    influence = models[0].slopes.mean(axis=1) @ [models[0].own.influence(), recipient.blend.influence()]
     intact, names, losses = concordance(), list(cohort.features), {}
     for column in np.argsort(-influence, kind="stable")[:FEATURES_PERMUTED]:
         values = X[:, column].copy()

@@ -47,12 +47,22 @@ class Bins(Message):
             cuts=np.concatenate([np.empty(0), *cuts]),
         )
 
+    @staticmethod
+    def side_by_side(parts: Sequence["Bins"]) -> "Bins":
+        """For applying several sites' bins at once. Features may repeat, so it is no message to send."""
+        return Bins.model_construct(
+            features=tuple(name for part in parts for name in part.features),
+            is_category=np.concatenate([part.is_category for part in parts]),
+            counts=np.concatenate([part.counts for part in parts]),
+            cuts=np.concatenate([part.cuts for part in parts]),
+        )
+
     def __len__(self) -> int:
         return len(self.features)
 
-    def only(self, kept: np.ndarray) -> Self:
+    def only(self, kept: np.ndarray) -> "Bins":
         """The features where `kept`, a boolean mask, is true."""
-        return self.model_construct(
+        return Bins.model_construct(
             features=tuple(compress(self.features, kept)),
             is_category=self.is_category[kept],
             counts=self.counts[kept],

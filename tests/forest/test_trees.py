@@ -6,6 +6,7 @@ from sksurv.nonparametric import nelson_aalen_estimator
 
 from federation.errors import ProtocolError
 from federation.forest import growing
+from federation.forest.blend import Blend, Member
 from federation.forest.growing import grow_forest
 from federation.forest.kernel import CACHED_ROWS, SPLIT_RIDGE
 from federation.forest.routing import Router
@@ -101,6 +102,17 @@ def test_folded_trees_predict_what_following_both_branches_does(seed, rows, held
     X = mixed_rows(30, seed + 1)[0][:, ["abcd".index(name) for name in names]]
     folded = Router.of(trees, names, max_detour=np.inf).predict(X)
     np.testing.assert_allclose(folded, slow_predict(trees, X, names), atol=1e-5)
+
+
+def test_a_blend_is_the_weighted_sum_of_its_members():
+    data, names, weights = mixed_rows(120, 0), ["a", "b", "c"], np.array([[0.5, 2.0], [1.0, 0.1], [3.0, 1.0]])
+    forests = [
+        grow(data, seed, n_estimators=3, max_depth=2, periods=(0.3,) * (seed != 1)).trees for seed in range(3)
+    ]
+    members = [Member(site="s", trees=trees, weight=w) for trees, w in zip(forests, weights, strict=True)]
+    X = mixed_rows(5000, 1)[0][:, :3]
+    expected = sum(member.weight * slow_predict(member.trees, X, names) for member in members)
+    np.testing.assert_allclose(Blend(members, names, 2).log_ratios(X, threads=2), expected, atol=1e-5)
 
 
 def test_limiting_the_detour_drops_splits_but_hardly_moves_predictions():
