@@ -31,6 +31,21 @@ def quadratic_lasso(
     return beta
 
 
+def least_needed(hessian: np.ndarray, beta: np.ndarray, fixed: np.ndarray, count: int) -> list[int]:
+    """The `count` terms, none of them `fixed`, that backward elimination drops from an optimum `beta`."""
+    inverse, beta, fixed, dropped = np.linalg.inv(hessian), beta.copy(), fixed.copy(), []
+    for _ in range(count):
+        free = np.flatnonzero(~fixed)
+        # What the objective loses without a term, once the others have made up for it.
+        term = int(free[np.argmin(beta[free] ** 2 / inverse.diagonal()[free])])
+        column = inverse[term] / inverse[term, term]
+        beta -= column * beta[term]
+        inverse -= np.outer(column, inverse[term])
+        fixed[term] = True
+        dropped.append(term)
+    return dropped
+
+
 @kernel
 def _descend(
     hessian: np.ndarray, gradient: np.ndarray, penalties: np.ndarray, tolerance: float, beta: np.ndarray

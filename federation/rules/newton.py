@@ -8,7 +8,7 @@ import numpy as np
 
 from federation.errors import ProtocolError
 from federation.rules.derivatives import Basis, Derivatives, Point, Points, upper_triangle
-from federation.rules.lasso import quadratic_lasso, violations
+from federation.rules.lasso import least_needed, quadratic_lasso, violations
 from federation.rules.outcome import FITS, FOLDS, FULL
 from federation.rules.results import PathPoint
 
@@ -55,10 +55,10 @@ class Descent:
     def beta(self) -> np.ndarray:
         return self.best.point.beta
 
-    def penalties(self, penalty: float) -> np.ndarray:
+    def penalties(self, penalty: float, swap: bool = False) -> np.ndarray:
         """Infinite for a term that may not enter."""
         penalties = np.full(len(self.beta), penalty)
-        if np.count_nonzero(self.beta[1:]) >= self.max_terms:
+        if np.count_nonzero(self.beta[1:]) >= self.max_terms and not swap:
             penalties[self.beta == 0] = np.inf
         penalties[0] = 0.0 if self.has_intercept else np.inf
         return penalties
@@ -66,17 +66,23 @@ class Descent:
     def converged(self, penalty: float) -> bool:
         return violations(self.beta, self.best.gradient, self.penalties(penalty)).max() < TOLERANCE * penalty
 
-    def propose(self, penalty: float, next_penalty: float, tolerance: float) -> Point:
-        """A Newton step on the terms whose curvature is known, and the terms that the next one will need."""
+    def propose(self, penalty: float, on_path: bool) -> Point:
+        """A Newton step on the terms whose curvature is known, and the terms that the next one will need.
+
+        Along the path, a new term may take the place of an old one in a full table.
+        """
+        swap = on_path and self.stride == 1
+        tolerance, next_penalty = (3e-3, RATIO * penalty) if on_path else (TOLERANCE / 100, penalty)
         working, beta = self.best.point.working, self.beta.copy()
         start, gradient, hessian = beta[working], self.best.gradient[working], self._curvature()
-        penalties = self.penalties(penalty)[working]
+        penalties = self.penalties(penalty, swap)[working]
         solved = quadratic_lasso(hessian, gradient, start, penalties, tolerance * penalty)
-        room = self.max_terms - np.count_nonzero(start[1:])
-        new = 1 + np.flatnonzero(start[1:] == 0)
-        if np.count_nonzero(solved[new]) > room:
-            size = np.abs(solved[new]) * np.sqrt(hessian.diagonal()[new])
-            penalties[new[np.argsort(-size)[room:]]] = np.inf
+        fixed = (working == 0) | ((start != 0) & (not swap))
+        active = fixed | (solved != 0)
+        if (excess := np.count_nonzero(active) - 1 - self.max_terms) > 0:
+            dropped = least_needed(hessian[active][:, active], solved[active], fixed[active], excess)
+            active[np.flatnonzero(active)[dropped]] = False
+            penalties[~active] = np.inf
             solved = quadratic_lasso(hessian, gradient, start, penalties, tolerance * penalty)
         beta[working] = solved if self.stride == 1 else start + self.stride * (solved - start)
 
@@ -160,7 +166,7 @@ class Newton:
         path: list[PathPoint] = []
         best, chosen = 0, fits
         for position, penalty in enumerate(penalties):
-            observed, held_out = self.observe([fit.propose(penalty, RATIO * penalty, 3e-3) for fit in fits])
+            observed, held_out = self.observe([fit.propose(penalty, on_path=True) for fit in fits])
             fits = [fit.after(tried, penalty) for fit, tried in zip(fits, observed, strict=True)]
             terms = np.count_nonzero(fits[FULL].beta[1:])
             path.append(PathPoint(penalty=penalty, terms=terms, held_out_loss=held_out))
@@ -174,6 +180,6 @@ class Newton:
         for _ in range(max_iterations):
             if fit.converged(penalty) or fit.stride < 1e-6:
                 break
-            (tried,), _ = self.observe([fit.propose(penalty, penalty, TOLERANCE / 100)])
+            (tried,), _ = self.observe([fit.propose(penalty, on_path=False)])
             fit = fit.after(tried, penalty)
         return Solution(fit.beta, fit.best.objective(penalty), fit.converged(penalty))
