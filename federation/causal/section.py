@@ -203,7 +203,7 @@ def _methods(results: Results, found: CausalResults) -> str:
         "logistic regression)"
     )
     weights = (
-        "shared by all times and both arms"
+        "shared by all times and both arms (unlike the paper's)"
         if settings.weights == "shared"
         else "chosen for each time and arm"
     )

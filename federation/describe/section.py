@@ -117,8 +117,8 @@ def _methods(results: Results) -> str:
     text = (
         f"Each of {counted(len(results.roster), 'site')} aligned its own records to a common dictionary of "
         f"{counted(len(results.study.features), 'feature')} and released only summaries. Counts were rounded "
-        f"to multiples of the smallest cell allowed ({cell}), in a way that subtraction from "
-        "totals cannot undo. Means and standard deviations were computed after pulling in extreme outliers, "
+        f"to multiples of the smallest cell allowed ({cell}), so that no small count follows from "
+        "the totals. Means and standard deviations were computed after pulling in extreme outliers, "
         f"and then rounded. A site with fewer patients than {MIN_CELLS} such cells was not described."
     )
     if results.is_binary:

@@ -117,7 +117,8 @@ def _methods(results: Results, sites: Mapping[str, SiteForest]) -> str:
     )
     return (
         f"Each site grew a random survival forest of {counted(settings.n_estimators, 'tree')} by log-rank "
-        f"splitting{depth}, each tree on about {percent(settings.max_samples)} of its patients, "
+        f"splitting{depth}, each tree on about {percent(settings.max_samples)} of its patients "
+        "(more at a very small site), "
         f"trying {tried} at a split. No shared leaf held fewer than {counted(leaf, 'patient')}.{periods} "
         f"The coordinator pooled the trees. Each site {compatibility}, {update}, and estimated its own "
         "baseline hazard."

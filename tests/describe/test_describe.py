@@ -3,6 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sksurv.datasets import load_gbsg2
 from sksurv.nonparametric import kaplan_meier_estimator
 
@@ -106,3 +108,19 @@ def test_a_description_that_contradicts_the_roll_call_is_refused():
         _describe_site(site.study, "a", profile, crowded)
     with pytest.raises(ProtocolError, match="other features"):
         _describe_site(site.study, "a", profile.model_copy(update={"features": ("age",)}), summary)
+
+
+@settings(max_examples=100)
+@given(
+    rows=st.lists(st.tuples(st.booleans(), st.integers(0, 400)), min_size=2, max_size=90),
+    unit=st.sampled_from([1e-3, 0.1, 1, 1e4]),
+    min_cell=st.integers(1, 11),
+)
+def test_any_cohort_gives_a_proper_curve_or_none(rows, unit, min_cell):
+    event, time = np.array(rows).T
+    frames = {"a": (pd.DataFrame({"x": time}), outcome(event, time * unit))}
+    if curve := run(frames, policy=Policy(min_cell=min_cell))["describe"]["curve"]:
+        lower, survival, upper = (np.array(curve[key]) for key in ("lower", "survival", "upper"))
+        assert ((lower >= 0) & (lower <= survival) & (survival <= upper) & (upper <= 1)).all()
+        assert (np.diff(survival) <= 0).all() and (np.diff(curve["at_risk"]) <= 0).all()
+        assert (np.diff(curve["times"]) > 0).all()
