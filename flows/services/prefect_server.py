@@ -8,7 +8,7 @@ import sys
 import uuid
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import uvicorn
 
@@ -25,11 +25,29 @@ def load_app(*, ephemeral: bool) -> "FastAPI":
     from prefect.server.api.server import create_app
     from prefect.settings import get_current_settings
 
+    _make_transactions_queue()
     _create_database(get_current_settings().home / "prefect.db")
     app = create_app(ephemeral=ephemeral, final=True)
     gc.freeze()
     gc.enable()
     return app
+
+
+def _make_transactions_queue() -> None:
+    """Have each transaction take SQLite's write lock as it begins, where it can wait for its turn.
+
+    Prefect's take it at their first write, which fails outright if another has written since their first
+    read. The client then backs off for 2, 4, 8, ... seconds, and with sites polling that can last a minute.
+    """
+    from prefect.server.database.configurations import AioSqliteConfiguration
+    from prefect.server.database.dependencies import set_database_config
+    from prefect.settings import PREFECT_API_DATABASE_CONNECTION_URL
+
+    class Queueing(AioSqliteConfiguration):
+        def begin_transaction(self, session: Any, with_for_update: bool = False) -> Any:
+            return super().begin_transaction(session, with_for_update=True)
+
+    set_database_config(Queueing(connection_url=PREFECT_API_DATABASE_CONNECTION_URL.value()))
 
 
 def _create_database(database: Path) -> None:
