@@ -3,23 +3,17 @@
 That also happens when the process that started it is killed, so no server is ever left behind.
 """
 
-import gc
 import socket
 import sys
 import threading
 
 import uvicorn
 
+from flows.services.prefect_server import load_app
+
 
 def main(descriptor: int) -> None:
-    # Nearly all that is made while loading stays for good, so looking for garbage in it is wasted time.
-    gc.disable()
-    from prefect.server.api.server import create_app
-
-    app = create_app(ephemeral=True, final=True)
-    gc.freeze()
-    gc.enable()
-    config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1)
+    config = uvicorn.Config(load_app(ephemeral=True), log_level="error", timeout_graceful_shutdown=1)
     server = uvicorn.Server(config)
 
     def stop_with_parent() -> None:

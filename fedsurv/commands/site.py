@@ -109,7 +109,7 @@ def approve(
         raise InputError(f"No release {release} is waiting; `fedsurv site preview` shows those that are.")
     for hold, held in matching:
         hold.approve(held, rest_of_round=rest_of_round)
-        print(f"Approved {held.step} of round {held.round}{', and the rest of the round' * rest_of_round}.")
+        print(f"Approved {held.step} of round {held.round}{', and the rest' if rest_of_round else ''}.")
 
 
 def _waiting(site: Path) -> "list[tuple[Hold, HeldRelease]]":
@@ -129,5 +129,5 @@ def _abridged(value: Any) -> Any:
     if isinstance(value, list):
         items = [_abridged(item) for item in value[:SHOWN_VALUES]]
         items += [f"... ({len(value):,} in all)"] * (len(value) > SHOWN_VALUES)
-        return items if any(isinstance(item, dict | list) for item in value) else ", ".join(map(str, items))
+        return items if any(isinstance(item, dict) for item in items) else f"[{', '.join(map(str, items))}]"
     return value
