@@ -203,7 +203,7 @@ def _methods(results: Results, found: CausalResults) -> str:
         "logistic regression)"
     )
     weights = (
-        "shared by all times and both arms (unlike the paper's)"
+        "shared by all times (unlike the paper's)"
         if settings.weights == "shared"
         else "chosen for each time and arm"
     )
@@ -214,7 +214,7 @@ def _methods(results: Results, found: CausalResults) -> str:
         f"{listed(found.confounders, 30) or 'no confounders'}. Event, censoring and treatment models were "
         f"cross-fitted with {models}. Estimates from {counted(sources, 'source')} were carried over to the "
         "target by an exponential-tilt density ratio, and combined with the target's own by penalised "
-        f"weights, {weights}, which shrink toward zero as a source disagrees. The estimate assumes no "
+        f"weights, {weights}, which shrink toward zero as sources disagree. The estimate assumes no "
         "unmeasured confounding, a chance of either treatment for every patient, and censoring that is "
         "independent given the confounders. The intervals can be too narrow when a source differs mildly "
         "from the target."
