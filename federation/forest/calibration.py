@@ -81,9 +81,8 @@ class Calibrator:
                 slopes[:, period] = _slopes(likelihood, scores[:, :, period], information / information.sum())
             points = slice(bounds[period], bounds[period + 1] + 1)
             if len(self.grid[points]) > 1:
-                hazard[period, points] = self._baseline(
-                    points, event, slopes[:, period] @ scores[:, :, period]
-                )
+                log_ratio = slopes[:, period] @ scores[:, :, period]
+                hazard[period, points] = self._baseline(points, event, log_ratio)
         # Counted in whole cells, since the model file must not tell one patient's period.
         cells = np.bincount(period_of, self.weight * self.event, len(hazard)) // self.min_cell + 1
         hazard = np.maximum.accumulate(hazard, axis=1)
@@ -114,10 +113,8 @@ class Calibrator:
         """
         span = log_ratio.min() - 1e-6, log_ratio.max() + 1e-6
         patients, edges = np.histogram(log_ratio, RISK_CLASSES, span, weights=self.weight)
-        risk, tried = (
-            np.exp((edges[:-1] + edges[1:]) / 2),
-            breslow[-1] * np.append(0, np.geomspace(1e-6, 100, 300)),
-        )
+        risk = np.exp((edges[:-1] + edges[1:]) / 2)
+        tried = breslow[-1] * np.append(0, np.geomspace(1e-6, 100, 300))
         failed = -np.expm1(-np.outer(tried, risk)) @ patients / patients.sum()
         observed = smooth_baseline(self.grid, self.time, self.event, None, self.weight, self.min_cell)
         matched = np.interp(-np.expm1(-observed), failed, tried)

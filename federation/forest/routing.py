@@ -49,7 +49,7 @@ class Router:
 
     @classmethod
     def total(cls, routers: Sequence[Self], weights: np.ndarray) -> Self:
-        """The sum of routers at `weights`, (routers, periods), as one: a patient then costs one kernel call."""
+        """The sum of routers at `weights`, (routers, periods), as one: a patient then costs one call."""
         chains = tuple(
             _Chain.total([router.chains[period % len(router.chains)] for router in routers], by_router)
             for period, by_router in enumerate(weights.T)

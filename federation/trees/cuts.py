@@ -10,9 +10,7 @@ from federation.trees.binning import MAX_CUTS, Bins
 PATIENTS_PER_FEATURE = 200
 """Quantiles of many features, each of few patients, would together tell who is among those patients."""
 
-_OUTWARD = np.concatenate(
-    [np.arange(12), [13, 15, 17, 20, 25, 30, 40, 50, 70, 100, 150, 200, 300, 500, 1000]]
-)
+_OUTWARD = np.array([*range(12), 13, 15, 17, 20, 25, 30, 40, 50, 70, 100, 150, 200, 300, 500, 1000])
 _LATTICE = np.concatenate([-_OUTWARD[::-1] - 0.5, _OUTWARD + 0.5])
 """In steps from a centre: even where most patients are, and ever wider into the tails."""
 
@@ -82,6 +80,8 @@ def _lattice_cuts(ascending: np.ndarray, min_cell: int, secret: np.random.Genera
     scale[(recorded < 2 * min_cell) | (_recorded(distances) < min_cell)] = np.nan
     stretch, shift = secret.uniform(-0.5, 0.5, (2, *scale.shape))
     rough = scale / np.clip(np.sqrt(recorded) / 6, 1.5, 5) * 2**stretch
+    # A feature with two values needs a cut between them, however few its patients.
+    rough = np.where(scale == _at(distances, _recorded(distances) - 1), np.minimum(rough, scale / 1.6), rough)
     with np.errstate(all="ignore"):
         power = 10 ** np.floor(np.log10(rough))
         step = power * np.array([1, 2, 5, 10])[np.searchsorted([1.4, 3.2, 7.1], rough / power)]

@@ -171,4 +171,4 @@ def partition(column: np.ndarray, goes_right: np.uint64, rows: np.ndarray, spare
         right += side
     for moved in range(right):
         rows[left + np.uint64(moved)] = spare[moved]
-    return np.int64(left)
+    return np.int64(left)  # type: ignore[return-value]  # numba's `int` keeps a word unsigned

@@ -58,6 +58,16 @@ def test_mean_survival_follows_kaplan_meier(fitted, gbsg2):
         fitted.survival_at(X, 4000)
 
 
+def test_censoring_that_depends_on_risk_does_not_bias_the_curves():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 2))
+    time, censored = np.minimum(rng.exponential(np.exp(-X[:, 0]), (2, 3000)), 3)
+    forest = SurvivalForest(30, min_samples_leaf=30, random_state=0)
+    forest.fit(X, outcome(time < censored, np.minimum(time, censored)))
+    # Kaplan-Meier is 0.08 too high here.
+    assert forest.survival_at(X, 1).mean() == pytest.approx((time > 1).mean(), abs=0.025)
+
+
 def test_row_order_column_order_and_threads_change_nothing(fitted, gbsg2):
     X, y = gbsg2
     order = np.random.default_rng(0).permutation(len(y))

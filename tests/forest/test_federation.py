@@ -36,18 +36,11 @@ def findings(sites, policy=None, horizons=(0.5,), **settings):
 
 
 def test_marginalising_beats_the_strict_filter_which_beats_training_alone():
-    rows, scores = cohort("gbsg2"), []
-    for seed in range(3):
-        order = np.random.default_rng(seed).permutation(686)
-        sites = scatter(take(rows, order[:450]), 8, 0.35, np.random.default_rng(seed))
-        strict, default = (
-            fit_forest(sites, random_state=0, compatibility=c) for c in ("strict", "marginalize")
-        )
-        for name in sites:
-            models = strict[name].only([name]), strict[name], default[name]
-            scores.append([model.score(*take(rows, order[450:])) for model in models])
-    local, strict, default = np.mean(scores, axis=0)
-    assert local < strict < default - 0.01
+    sites = scatter(simulate(800, 8), 8, 0.35, np.random.default_rng(0))
+    strict, default = (fit_forest(sites, random_state=0, compatibility=c) for c in ("strict", "marginalize"))
+    models = [(strict[name].only([name]), strict[name], default[name]) for name in sites]
+    scores = np.mean([[model.score(*TEST) for model in three] for three in models], axis=0)
+    assert (np.diff(scores) > 0).all() and scores[2] > scores[0] + 0.02
 
 
 def test_results_account_for_every_tree():

@@ -110,6 +110,13 @@ def test_the_lattice_of_a_small_site_divides_any_shape(draw):
     assert np.bincount(binned).max() <= largest_tie + (45 if largest_tie < 135 else 0)
 
 
+def test_the_lattice_separates_any_two_values():
+    rng = np.random.default_rng(0)
+    X = (np.arange(30) % 2)[:, None] * rng.lognormal(size=300) + rng.normal(size=300)
+    X_binned = choose_bins(X, dict.fromkeys(map(str, range(300)), NUMBER), np.arange(30), 5, rng).apply(X)
+    assert (X_binned[:, 0] < X_binned[:, 1]).all()
+
+
 def test_shared_cuts_do_not_tell_who_is_in_a_small_site():
     """Members crowd the bins that are narrow for the population. At quantiles this scores about 0.8."""
     rng = np.random.default_rng(0)
