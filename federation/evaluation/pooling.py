@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 MIN_SE = 1e-4
-"""Standard errors are released to four decimals, so a smaller one is a rounded zero."""
+"""Standard errors are released to four decimals."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,9 @@ class Pooled:
 def pool(estimates: Sequence[float], standard_errors: Sequence[float]) -> Pooled:
     """DerSimonian and Laird's random-effects mean, with a 95% interval, from at least one site."""
     values = np.array(estimates)
-    variances = np.maximum(standard_errors, MIN_SE) ** 2
+    # A standard error of zero, as when two models rank alike, would take all the weight.
+    usual = np.median([se for se in standard_errors if se > 0] or [MIN_SE])
+    variances = np.array([se or usual for se in standard_errors]) ** 2
     weights = 1 / variances
     q = float(weights @ (values - np.average(values, weights=weights)) ** 2)
     excess = max(0.0, q - (len(values) - 1)) if len(values) > 1 else 0.0

@@ -8,6 +8,9 @@ import numpy as np
 from federation.evaluation.concordance import pair_counts
 from federation.evaluation.results import Candidate, Comparison
 
+MIN_PAIRED = 20
+"""Fewer patients, spread over the folds, form so few pairs that C is often exactly 0 or 1."""
+
 
 @dataclass(frozen=True)
 class Score:
@@ -41,7 +44,7 @@ def concordance_score(
     for fold in np.unique(folds):
         rows = np.flatnonzero(folds == fold)
         concordant[rows], pairs[rows] = pair_counts(stage[rows], risk[rows], as_case[rows], as_control[rows])
-    return ratio_score(concordant, pairs, degree=2)
+    return ratio_score(concordant, pairs, degree=2) if np.count_nonzero(pairs) >= MIN_PAIRED else None
 
 
 def compare(scores: Mapping[Candidate, Score | None], cases: int, digits: int = 4) -> Comparison:
@@ -61,8 +64,9 @@ def compare(scores: Mapping[Candidate, Score | None], cases: int, digits: int = 
             "upper": difference + margin,
         }
     missing = [name for name in ("local", "federated") if name not in found]
+    note = f"not estimable for the {' or '.join(missing)} model" if missing else ""
     return Comparison(
         **{name: round(figure, digits) for name, figure in figures.items()},
         se={name: round(float(np.linalg.norm(score.influence)), digits) for name, score in found.items()},
-        note=f"not estimable for the {' or '.join(missing)} model" if missing else "",
+        note="too few patients to compare" if scores and not found else note,
     )

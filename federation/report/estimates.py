@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from statistics import median
 
 from federation.evaluation.pooling import Pooled, pool
 from federation.evaluation.results import Candidate, Comparison
@@ -54,10 +53,8 @@ def mean_difference(items: Iterable[Comparison]) -> Mean | None:
 
 
 def _mean(estimates: Iterable[tuple[float | None, float | None]]) -> Mean | None:
-    """A standard error of zero, as when two models rank alike, would take all the weight if it were used."""
     known = [(value, se) for value, se in estimates if value is not None and se is not None]
     if not known:
         return None
-    usual = median([se for _, se in known if se > 0] or [0])
-    pooled = pool([value for value, _ in known], [se or usual for _, se in known])
+    pooled = pool([value for value, _ in known], [se for _, se in known])
     return Mean(pooled.estimate, pooled.lower, pooled.upper, pooled)

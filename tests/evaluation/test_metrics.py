@@ -130,3 +130,11 @@ def test_pooling_by_hand():
     assert (pooled.estimate, pooled.tau**2, pooled.i_squared) == pytest.approx((0.2, 0.03, 0.75))
     assert pooled.upper == pytest.approx(0.2 + 1.96 * np.sqrt(0.04 / 3), abs=1e-4)
     assert pool([0.1], [0.05]).tau == 0
+    assert pool([0.0, 0.2], [0.0, 0.1]).estimate == pytest.approx(0.1)
+
+
+def test_a_handful_of_pairs_gives_no_concordance():
+    site = one_site(*simulate(14))
+    assert site.cohort.event.sum() >= 5
+    found = assess(site, site.folds(5)).c_index
+    assert (found.federated, found.note) == (None, "too few patients to compare")
