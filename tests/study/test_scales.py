@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sksurv.util import Surv
 
+from benchmarks.causal_cohorts import PAPER, five_sites
 from benchmarks.intake_units import DIFFERENCES, MISTAKES, objections, share_stopped, simulate_site
 from federation.study.checking import check_study
 from federation.study.scales import UNKNOWN, measure_scales
@@ -19,6 +20,12 @@ def test_a_mistaken_unit_is_caught(mistake):
 @pytest.mark.parametrize("difference", DIFFERENCES)
 def test_an_honest_difference_passes(difference):
     assert share_stopped(100, 20, seed=1, **DIFFERENCES[difference]) == 0
+
+
+@pytest.mark.parametrize("scenario", PAPER)
+def test_the_causal_simulation_s_shifts_pass(scenario):
+    for seed in range(3):
+        assert len(open_study(five_sites(PAPER[scenario], seed), [], random_state=0).roster) == 5
 
 
 def test_many_tiny_sites_pass():
