@@ -119,7 +119,8 @@ class DeploymentCrew:
                 flow_run_name=run_name(study, summons.round, site),
                 timeout=0,
             )
-            summons.run = cast(FlowRun, run).id
+            # A slow server must not use up the site's time to join.
+            summons.run, summons.sent = cast(FlowRun, run).id, time.monotonic()
 
     def _look(self) -> None:
         with get_client(sync_client=True) as client:

@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -58,7 +58,8 @@ def embedded_server(meanwhile: Callable[[], None]) -> Iterator[None]:
             start_new_session=True,
         )
     os.environ.update(PREFECT_API_URL=url, PREFECT_API_AUTH_STRING=f"fedsurv:{password}")
-    try:
+    with ExitStack() as cleanup:
+        cleanup.callback(server.kill)
         try:
             meanwhile()
             # The socket already listens, so this one request waits until the server is up or has died.
@@ -67,8 +68,10 @@ def embedded_server(meanwhile: Callable[[], None]) -> Iterator[None]:
             raise FedsurvError(f"The embedded Prefect server did not start; see {log_path}.") from None
         finally:
             starting.release()
+        cleanup.callback(_let_finish, server)
         yield
-    finally:
-        with suppress(subprocess.TimeoutExpired):
-            server.communicate(timeout=STOP_SECONDS)
-        server.kill()
+
+
+def _let_finish(server: "subprocess.Popen[bytes]") -> None:
+    with suppress(subprocess.TimeoutExpired):
+        server.communicate(timeout=STOP_SECONDS)

@@ -46,6 +46,7 @@ def run_study(venue: Venue, resume: int | None = None, out: Path | None = None) 
         "out": str(out.absolute()) if out else None,
     }
     if venue.connection:
+        # Someone at a terminal should hear at once that the store is down, and not wait for it.
         venue.exchange(patience=0).rounds()
         connect(venue, state_folder(venue.study_path))
         _prepare(venue)

@@ -150,9 +150,8 @@ class StoreTransport:
         next_check, stop = 0.2, float("inf")
         for waited in polls():
             waiting = [site for site in looks if site not in found and site not in faults]
-            for site, seen in zip(
-                waiting, self._pool.map(_look, waiting, map(looks.get, waiting)), strict=True
-            ):
+            sights = self._pool.map(lambda site: _look(site, looks[site]), waiting)
+            for site, seen in zip(waiting, sights, strict=True):
                 if isinstance(seen, Fault):
                     faults[site] = seen
                 elif seen is not None:
