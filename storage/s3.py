@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -141,9 +142,11 @@ class S3Store(Store):
             raise StoreError(f"{self} failed on {key}: {error}") from error
 
 
+@cache
 def _client(
     endpoint: str, credentials: Credentials, region: str, ca_file: str | Path | None, *, direct: bool
 ) -> "S3Client":
+    """Shared between stores, since making one takes a tenth of a second or more."""
     import boto3
     import botocore.session
     from botocore.config import Config
