@@ -69,6 +69,9 @@ def init(
     target: Annotated[
         str | None, typer.Option(metavar="SITE", help="The site whose patients it is about.")
     ] = None,
+    treated: Annotated[
+        str | None, typer.Option(metavar="LEVEL", help="The treated level, if unclear.")
+    ] = None,
     anonymise: Annotated[
         bool, typer.Option("--anonymise", help="Keep feature and level names out of study.yaml.")
     ] = False,

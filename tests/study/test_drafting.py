@@ -182,6 +182,15 @@ def test_anonymised_names_stay_in_the_site_files(tmp_path):
     np.testing.assert_array_equal(inputs.only(["feature_5"]).matrix(patients())[:, 0], patients().smoker)
 
 
+def test_the_treated_level_is_not_guessed(tmp_path):
+    tables = {"north": patients().assign(arm=["new", "usual"] * 40)}
+    options = {"treatment": "arm", "target": "north", "features": "age"}
+    assert "`treated`" in problems(draft(tmp_path, tables, **options).study_path)
+    (tmp_path / "again").mkdir()
+    causal = draft(tmp_path / "again", tables, treated="new", **options).study.analyses["causal"]
+    assert (causal["treated"], causal["confounders"]) == ("new", ["age"])
+
+
 def test_awkward_names_stay_text(tmp_path):
     names = {"age": "a: [b] #c", "size": "size, in {mm}", "marker": "no", "smoker": "010"}
     table = patients().rename(columns=names).assign(centre=["St. Mary's/../x", "Zürich"] * 40)

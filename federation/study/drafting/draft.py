@@ -92,7 +92,9 @@ def draft_study(paths: Sequence[Path], out: Path, request: Request) -> Draft:
     horizons = horizons_within(limits[len(limits) // 4], unit) if is_survival else ()
 
     treatment = selection.treatment
-    treated = treated_level(treatment.feature) if treatment else None
+    treated = treated_level(treatment.feature, request.treated) if treatment else None
+    if treatment and request.treated and treated is None:
+        raise InputError(f"--treated must be {' or '.join(treatment.feature.levels)}.")
     position = selection.variables.index(treatment) if treatment else None
     if request.anonymise:
         selection.variables = [

@@ -24,6 +24,7 @@ class Request(Settings):
     features: OneOrMore[str] = ()
     """Column names, each entry holding one or several between commas. By default, every usable column."""
     treatment: str | None = None
+    treated: str | None = None
     target: str | None = None
     anonymise: bool = False
     reading: Reading = Reading()
@@ -32,8 +33,8 @@ class Request(Settings):
     def _consistent(self) -> Self:
         if bool(self.start) != bool(self.end):
             raise ValueError("--start and --end go together")
-        if self.target and not self.treatment:
-            raise ValueError("--target needs --treatment")
+        if (self.target or self.treated) and not self.treatment:
+            raise ValueError("--target and --treated need --treatment")
         return self
 
     def feature_names(self, is_column: Callable[[str], bool]) -> list[str]:
