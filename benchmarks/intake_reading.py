@@ -20,7 +20,7 @@ SHAPES = ((1_000, 8), (100_000, 20), (1_000_000, 20), (300, 5_000))
 def write_site(path: Path, rows: int, features: int) -> None:
     """Among the first twenty features, every fifth is a category."""
     rng = np.random.default_rng(0)
-    columns = {"id": np.char.add("P", np.arange(rows).astype(str))}
+    columns: dict[str, np.ndarray] = {"id": np.char.add("P", np.arange(rows).astype(str))}
     for feature in range(features):
         is_category = feature < 20 and feature % 5 == 0
         values = (

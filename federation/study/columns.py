@@ -38,6 +38,17 @@ def as_frame(X: Any, site: str) -> pd.DataFrame:
     return pd.DataFrame(array, columns=names, copy=False).infer_objects()
 
 
+def rescale(values: np.ndarray, multiply: float, add: float = 0.0) -> np.ndarray:
+    """Rounded to 13 digits, so that 2.3 cm is exactly 23 mm and falls on the same side of every cut."""
+    if multiply == 1 and add == 0:
+        return values
+    with np.errstate(all="ignore"):
+        converted = values * multiply + add
+        shift = 10.0 ** (12 - np.floor(np.log10(np.abs(converted))))
+        rounded = np.round(converted * shift) / shift
+    return np.where(np.isfinite(rounded), rounded, converted)
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     name: str

@@ -12,12 +12,11 @@ from pydantic import Field, model_validator
 
 from federation.settings import Settings
 from federation.study import cells
-from federation.study.columns import Column, Table, as_frame
+from federation.study.columns import Column, Table, as_frame, rescale
 from federation.study.dictionary import Feature
 from federation.study.mapping import Reading, Source
 from federation.study.problems import Problems, listed
 from federation.study.tables import describe_file, read_table
-from federation.study.units import rescale
 
 _TRUTHS = {"1": "true", "0": "false", "true": "1", "false": "0"}
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from federation.study import cells
-from federation.study.columns import Column, Table
+from federation.study.columns import Column, Table, rescale
 from federation.study.dates import read_dates
 from federation.study.mapping import Endpoint
 from federation.study.problems import listed
-from federation.study.units import factor, rescale
+from federation.study.units import factor
 
 SELF_EVIDENT = {"1": 1.0, "true": 1.0, "0": 0.0, "false": 0.0}
 NO_OUTCOME = "no outcome recorded"

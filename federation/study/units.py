@@ -1,7 +1,5 @@
 """The units that a site file can convert between by name. Any other takes `multiply`."""
 
-import numpy as np
-
 DAYS = {"hours": 1 / 24, "days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 FAMILIES = (DAYS, {"mm": 1.0, "cm": 10.0, "in": 25.4, "m": 1000.0}, {"g": 1.0, "lb": 453.59237, "kg": 1000.0})
 
@@ -15,14 +13,3 @@ def factor(source: str, target: str) -> float | None:
     """What turns a value in `source` into one in `target`, if both are known."""
     sizes = family(target)
     return 1.0 if source == target else sizes[source] / sizes[target] if source in sizes else None
-
-
-def rescale(values: np.ndarray, multiply: float, add: float = 0.0) -> np.ndarray:
-    """Rounded to 13 digits, so that 2.3 cm is exactly 23 mm and falls on the same side of every cut."""
-    if multiply == 1 and add == 0:
-        return values
-    with np.errstate(all="ignore"):
-        converted = values * multiply + add
-        shift = 10.0 ** (12 - np.floor(np.log10(np.abs(converted))))
-        rounded = np.round(converted * shift) / shift
-    return np.where(np.isfinite(rounded), rounded, converted)

@@ -1,6 +1,8 @@
 """What a site file can say, and what is refused."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -221,3 +223,8 @@ def test_the_reference_page_s_files_work_together(tmp_path):
         "size": 23,
     }
     assert (cohort.time.tolist(), sum(cohort.excluded.values())) == ([365.25], 1)
+
+
+def test_loading_the_yaml_files_imports_no_numerical_library():
+    script = "import sys, federation.study.files; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
