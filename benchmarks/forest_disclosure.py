@@ -5,6 +5,8 @@ against the population's marginal likelihood. AUC 0.5 means that nothing is lear
 subtracts the score under trees grown on other patients, which takes a sample of the same population.
 The crowding variant adds how much fuller the record's leaves are at the site than in such a sample.
 
+"Events" repeats the column before it among the patients with an event.
+
 Singling out: the attacker intersects the leaves that an outsider's record falls in, and succeeds when exactly
 one of the site's patients lies there. The control is the same count among as many patients from elsewhere.
 """
@@ -23,13 +25,14 @@ from federation.forest.steps import Order, train
 from federation.forest.trees import LEAF, SHARE_STEPS, Trees
 from federation.protocol.messages import encode
 from federation.protocol.policy import Policy
+from federation.study.cohort import hash_rows
 from federation.study.frames import infer_features
 from federation.study.inputs import Inputs
 from federation.survival.curves import nelson_aalen
 from fedsurv._memory import open_study
 
-PATIENTS_TESTED = 1200
-"""Each case is repeated on new sites until about this many patients were tested, and at least twice."""
+EVENTS_TESTED = 400
+"""Each case is repeated on new sites until about this many events were tested, and at least twice."""
 ROUNDS, ADDED = 10, 5
 
 
@@ -49,6 +52,9 @@ class Population:
         self.observed = (
             np.eye(len(bounds) - 1)[np.searchsorted(self.periods, y["time"])] * self.event[:, None]
         )
+
+    def repeats(self, size: int) -> int:
+        return max(2, round(EVENTS_TESTED / (size * self.event.mean())))
 
     def offer(self, members: np.ndarray, seed: int) -> Offer:
         """The reply that a site of these patients sends."""
@@ -97,7 +103,9 @@ class Population:
         values = np.hstack(
             [self.log_ratios(trees.take(np.array([tree]))) for tree in range(min(8, len(trees)))]
         )
-        cells = [np.unique(values[:, : depth + 1], axis=0, return_inverse=True)[1] for depth in range(8)]
+        cells = [
+            np.unique(hash_rows(list(values.T[: depth + 1])), return_inverse=True)[1] for depth in range(8)
+        ]
         return [
             max(np.mean(np.bincount(cell[group], minlength=len(cell))[cell[probes]] == 1) for cell in cells)
             for group in groups
@@ -106,7 +114,7 @@ class Population:
 
 def one_round(population: Population, size: int) -> list[float]:
     figures = []
-    for seed in range(max(2, PATIENTS_TESTED // size)):
+    for seed in range(population.repeats(size)):
         order = np.random.default_rng(seed).permutation(len(population.X))
         members, others, outsiders = np.split(order, [size, 2 * size])
         trees, shadow = population.trees(members, seed), population.trees(others, seed)
@@ -128,7 +136,7 @@ def ten_rounds(population: Population, size: int) -> list[float]:
         if grown - sizes[-1] >= Policy().min_change:
             sizes.append(grown)
     figures = []
-    for seed in range(max(2, PATIENTS_TESTED // size)):
+    for seed in range(population.repeats(size)):
         order = np.random.default_rng(seed).permutation(len(population.X))
         releases = [population.trees(order[:patients], seed) for patients in sizes]
         if all(releases):
@@ -146,41 +154,22 @@ def main() -> None:
         ("GBSG2, 44% events", gbsg2, 55),
         ("GBSG2, 44% events", gbsg2, 200),
         ("WHAS500, 43% events", Population(cohort("whas500")), 50),
-        ("Simulated, 90% events", Population(simulate(3000, 8, event_share=0.9)), 100),
-        ("Simulated, 20 features", Population(simulate(3000, 20)), 300),
-        ("Simulated, 20 features", Population(simulate(6000, 20)), 1500),
-        ("Simulated, 500 features", Population(simulate(2000, 500)), 300),
+        ("Simulated, 90% events", Population(simulate(1500, 8, event_share=0.9)), 100),
+        ("Simulated, 20 features", Population(simulate(1500, 20)), 300),
+        ("Simulated, 200 features", Population(simulate(1500, 200)), 300),
         ("ACTG 320, 8% events", Population(cohort("aids")), 200),
         ("Simulated, 7% events", rare, 200),
         ("Simulated, 7% events", rare, 2000),
         ("GBSG2, 3 periods (not the default)", Population(gbsg2.rows, (500, 1000)), 55),
     ]
-    tests = [
-        (
-            "One round",
-            one_round,
-            [
-                "AUC",
-                "With an event",
-                "Calibrated",
-                "With an event",
-                "Crowding",
-                "With an event",
-                "Singled out",
-                "Control",
-            ],
-        ),
-        (
-            f"{ROUNDS} rounds, adding {ADDED} patients each",
-            ten_rounds,
-            ["AUC", "With an event", "Added patients", "With an event"],
-        ),
-    ]
-    for title, test, columns in tests:
-        table = [
-            [name, size, *(f"{x:.3f}" for x in test(population, size))] for name, population, size in cases
-        ]
-        print_table(title, ["Cohort", "Patients", *columns], table)
+    columns = ["Plain", "Events", "Calibrated", "Events", "Crowding", "Events", "Singled out", "Control"]
+    table = [[name, size, *(f"{x:.2f}" for x in one_round(people, size))] for name, people, size in cases]
+    print_table("One round", ["Cohort", "Patients", *columns], table)
+
+    cases = [("GBSG2, 44% events", gbsg2, 55), ("Simulated, 7% events", rare, 200)]
+    columns = ["First patients", "Events", "Added patients", "Events"]
+    table = [[name, size, *(f"{x:.2f}" for x in ten_rounds(people, size))] for name, people, size in cases]
+    print_table(f"{ROUNDS} rounds, adding {ADDED} patients each", ["Cohort", "Patients", *columns], table)
     sizes = [[size, f"{len(encode(gbsg2.offer(np.arange(size), 0))) / 1e6:.3f}"] for size in (69, 686)]
     print_table("A GBSG2 site's release", ["Patients", "MB"], sizes)
 

@@ -18,8 +18,6 @@ from federation.protocol.messages import Message
 from federation.protocol.site import Site
 from federation.study.dictionary import Feature
 
-EVENTS_PER_CELL = 0.5
-"""A leaf is large enough to expect this many times `min_cell` events."""
 CELLS_PER_FEATURE, FEWEST_LEAVES = 0.65, 6
 """A leaf holds this many times `min_cell` per root of the features, while so many leaves still fit."""
 
@@ -48,11 +46,13 @@ class Offer(Message):
 def safe_leaf(patients: int, events: int, min_cell: int) -> int:
     """The smallest leaf that a site shares.
 
-    Where events are rare, one of them stands out in a leaf of `min_cell`, so leaves grow with their rarity.
-    They also grow slowly with the site, which keeps a release small and costs no accuracy.
+    A leaf expects half of `min_cell` events. The rarer they are, the more one stands out, so this rises
+    toward `min_cell`, as long as the site has room for a split. Leaves also grow slowly with the site, which
+    keeps a release small and costs no accuracy.
     """
-    for_events = EVENTS_PER_CELL * min_cell * patients / max(events, 1)
-    return max(min_cell, math.ceil(for_events), math.isqrt(patients) // 3)
+    share = max(events, 1) / max(patients, 1)
+    for_events = max(0.5 * min_cell / share, min((1 - 2 * share) * min_cell / share, 0.3 * patients))
+    return max(min_cell, math.ceil(for_events - 1e-9), math.isqrt(patients) // 3)
 
 
 def coarse_counts(site: Site) -> tuple[int, int]:
