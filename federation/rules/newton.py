@@ -79,7 +79,7 @@ class Descent:
         solved = quadratic_lasso(hessian, gradient, start, penalties, tolerance * penalty)
         fixed = (working == 0) | ((start != 0) & (not swap))
         active = fixed | (solved != 0)
-        if (excess := np.count_nonzero(active) - 1 - self.max_terms) > 0:
+        if (excess := int(active.sum()) - 1 - self.max_terms) > 0:
             dropped = least_needed(hessian[active][:, active], solved[active], fixed[active], excess)
             active[np.flatnonzero(active)[dropped]] = False
             penalties[~active] = np.inf
