@@ -81,9 +81,9 @@ def megabytes(process: Process) -> float:
 
 
 def measure(folder: Path, count: int) -> list[str]:
-    files = [folder / f"site{number}.csv" for number in range(count)]
+    files = [folder / f"hospital-{number + 1}.csv" for number in range(count)]
     deal(files, 0)
-    study = folder / "study" / "study.yaml"
+    study = folder / "gbsg2" / "study.yaml"
     seconds([*FEDSURV, "init", *files, "--event", "event", "--time", "days", "--out", study.parent])
     run = [*FEDSURV, "run", study]
     up = Process(
