@@ -7,6 +7,7 @@ import numpy as np
 from federation.survival.curves import nelson_aalen
 
 MAX_POINTS = 250
+EARLY_POINTS = 50
 
 
 def round_step(at_least: float) -> float:
@@ -16,10 +17,14 @@ def round_step(at_least: float) -> float:
 
 
 def time_grid(follow_up: float, include: Iterable[float] = ()) -> np.ndarray:
-    """100 to 250 evenly spaced round times from zero that cover `follow_up`, with `include` added."""
+    """Round times from zero that cover `follow_up`, with `include` added.
+
+    They lie closer at the start, which holds most of the events when follow-up has a long tail.
+    """
     step = round_step((follow_up or 1.0) / MAX_POINTS)
-    decimals = max(0, -int(np.floor(np.log10(step))))
-    grid = np.round(step * np.arange(np.ceil(follow_up / step) + 2), decimals)
+    decimals = max(0, 2 - int(np.floor(np.log10(step))))
+    early = np.outer([0.2, 0.04], np.arange(EARLY_POINTS))
+    grid = np.unique(np.round(step * np.append(early, np.arange(np.ceil(follow_up / step) + 2)), decimals))
     grid = grid[: max(2, int(np.searchsorted(grid, follow_up)) + 1)]
     return np.union1d(grid, [time for time in include if time <= grid[-1]])
 
@@ -49,6 +54,13 @@ def smooth_baseline(
     knots.append(min(len(grid) - 1, knots[-1] + _doubled_until(last_event - knots[-1])))
     hazard = nelson_aalen(time, event, weight, log_risk).at(grid[knots])
     hazard[0] = 0.0
+    # Few patients reach the end of the last stretch, so it takes the rate of the person-time that it has.
+    opens, closes = grid[knots[-2:]]
+    weight = np.ones(len(time)) if weight is None else weight
+    risk = weight if log_risk is None else weight * np.exp(log_risk)
+    exposure = risk @ (np.clip(time, opens, closes) - opens)
+    if len(knots) > 2 and exposure > 0:
+        hazard[-1] = hazard[-2] + weight @ (event & (time > opens)) / exposure * (closes - opens)
     return np.interp(grid, grid[knots], hazard)
 
 
