@@ -9,9 +9,9 @@ import numpy as np
 from federation.causal.grid import Grid
 from federation.causal.messages import Moments
 from federation.causal.results import Estimand, Series
+from federation.survival.curves import Z_95
 
 LEVEL = 0.95
-Z = 1.959963984540054
 BAND_DRAWS = 2000
 EDGE = 1e-9
 
@@ -79,10 +79,10 @@ def estimands(estimator: str, moments: Moments, grid: Grid, draws: np.ndarray | 
         gradient = quantity.gradient
         se = np.sqrt(np.maximum(np.sum(gradient @ moments.covariance * gradient, axis=1), 0))
         columns = {"times": grid.times, "estimate": quantity.estimate, "se": se}
-        columns["lower"], columns["upper"] = quantity.limits(Z * se)
+        columns["lower"], columns["upper"] = quantity.limits(Z_95 * se)
         if errors is not None and not quantity.name.startswith("rmst"):
             largest = np.abs((gradient / np.maximum(se, EDGE)[:, None]) @ errors).max(axis=0)
-            critical = max(Z, float(np.quantile(largest, LEVEL)))
+            critical = max(Z_95, float(np.quantile(largest, LEVEL)))
             columns["band_lower"], columns["band_upper"] = quantity.limits(critical * se)
         lists = {name: values[shown].tolist() for name, values in columns.items()}
         found.append(Series(estimator=estimator, estimand=quantity.name, **lists))

@@ -7,9 +7,7 @@ import numpy as np
 from federation.describe.results import SurvivalCurve
 from federation.describe.steps import LifeTable
 from federation.roster import Profile
-from federation.survival.curves import hazard
-
-Z = 1.959964
+from federation.survival.curves import Z_95, hazard
 
 
 def survival_curve(sites: Sequence[tuple[Profile, LifeTable]]) -> SurvivalCurve:
@@ -38,7 +36,7 @@ def survival_curve(sites: Sequence[tuple[Profile, LifeTable]]) -> SurvivalCurve:
     exposed = np.maximum(exposed, events + 1)
     survival = np.cumprod(1 - hazard(events, exposed))
     variance = np.cumsum(hazard(events, exposed * (exposed - events))) + rounding / (exposed - events) ** 2
-    spread = np.exp(np.minimum(Z * hazard(np.sqrt(variance), -np.log(survival)), 50))
+    spread = np.exp(np.minimum(Z_95 * hazard(np.sqrt(variance), -np.log(survival)), 50))
     base = min(profile.min_cell for profile, _ in sites)
     shown = np.rint(at_risk / base) * base
     # Follow-up often stops on a grid point, and the curve should not run on past it.

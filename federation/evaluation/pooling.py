@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from federation.survival.curves import Z_95
+
 MIN_SE = 1e-4
 """Standard errors are released to four decimals."""
 
@@ -31,7 +33,7 @@ def pool(estimates: Sequence[float], standard_errors: Sequence[float]) -> Pooled
     excess = max(0.0, q - (len(values) - 1)) if len(values) > 1 else 0.0
     between = excess / (weights.sum() - weights @ weights / weights.sum()) if excess else 0.0
     weights = 1 / (variances + between)
-    mean, margin = float(np.average(values, weights=weights)), float(1.959964 / np.sqrt(weights.sum()))
+    mean, margin = float(np.average(values, weights=weights)), float(Z_95 / np.sqrt(weights.sum()))
     return Pooled(
         mean, mean - margin, mean + margin, float(between**0.5), excess / q if excess else 0.0, len(values)
     )

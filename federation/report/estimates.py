@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from federation.evaluation.pooling import Pooled, pool
 from federation.evaluation.results import Candidate, Comparison
 from federation.report.wording import interval
-
-Z = 1.959964
+from federation.survival.curves import Z_95
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Mean(Estimate):
 
 def level(item: Comparison, candidate: Candidate) -> Estimate | None:
     """One candidate's score, which lies between 0 and 1."""
-    value, margin = getattr(item, candidate), Z * item.se.get(candidate, 0)
+    value, margin = getattr(item, candidate), Z_95 * item.se.get(candidate, 0)
     return None if value is None else Estimate(value, max(0, value - margin), min(1, value + margin))
 
 

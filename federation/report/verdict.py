@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from statistics import NormalDist
 
 from federation.evaluation.results import Accuracy, Comparison
-from federation.report.estimates import Estimate, Mean, Z, difference, mean_difference
+from federation.report.estimates import Estimate, Mean, difference, mean_difference
 from federation.report.wording import counted, fixed, sites_named
+from federation.survival.curves import Z_95
 
 NEGLIGIBLE = 0.01
 """A gain in C or AUC that is surely below this counts as no help, rather than as unknown."""
@@ -25,7 +26,7 @@ def verdict(sites: Mapping[str, Accuracy], model: str, metric: str) -> tuple[str
         alike = f"The federated model has the same {metric} as the local one wherever both were judged."
         return f"Federation did not help the {model}: it changed nothing.", [alike, *unjudged]
 
-    better, worse = _clear(gains, Z)
+    better, worse = _clear(gains, Z_95)
     where = f"Averaged over {len(gains)} sites" if len(gains) > 1 else f"At {sites_named(gains)}"
     change = f"{fixed(abs(overall.value))} {'higher' if overall.value > 0 else 'lower'} with federation than"
     same = "the same with federation as"
@@ -45,7 +46,7 @@ def verdict(sites: Mapping[str, Accuracy], model: str, metric: str) -> tuple[str
 
 def _clear(gains: Mapping[str, Estimate], z: float) -> tuple[list[str], list[str]]:
     """The sites that are better, and those that are worse. An interval of no width rests on too few pairs."""
-    margins = {name: (gain.upper - gain.lower) / 2 * z / Z or math.inf for name, gain in gains.items()}
+    margins = {name: (gain.upper - gain.lower) / 2 * z / Z_95 or math.inf for name, gain in gains.items()}
     return (
         [name for name, gain in gains.items() if gain.value > margins[name]],
         [name for name, gain in gains.items() if gain.value < -margins[name]],

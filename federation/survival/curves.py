@@ -5,6 +5,9 @@ from typing import Self
 
 import numpy as np
 
+Z_95 = 1.959963984540054
+"""Standard errors from an estimate to either end of its 95% interval."""
+
 
 @dataclass(frozen=True)
 class Curve:
