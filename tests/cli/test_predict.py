@@ -1,0 +1,76 @@
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import fedsurv
+from fedsurv.cli import app
+from tests.sites import simulate
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    X, y = simulate(200)
+    models = {
+        "forest.npz": fedsurv.fit_forest({"a": (X, y)}, random_state=0)["a"],
+        "rules.json": fedsurv.fit_rules({"a": (X, y)}, random_state=0)["a"],
+        "binary.json": fedsurv.fit_rules({"a": (X, y["event"])}, random_state=0)["a"],
+    }
+    for name, model in models.items():
+        model.save(folder / name)
+    X[["c", "a", "b"]].to_csv(folder / "new.csv", index=False)
+    return folder, X, models
+
+
+def predict(folder, model, *options):
+    arguments = ["predict", str(folder / model), str(folder / "new.csv"), *options]
+    return pd.read_csv(io.StringIO(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout))
+
+
+@pytest.mark.parametrize("name", ["forest.npz", "rules.json"])
+def test_the_command_prints_what_the_model_predicts(saved, name):
+    folder, X, models = saved
+    printed = predict(folder, name, "--at", "30, 90.5")
+    assert list(printed) == ["risk", "survival_at_30", "survival_at_90.5"]
+    curves = np.array([curve([30, 90.5]) for curve in models[name].predict_survival_function(X)])
+    assert printed.to_numpy() == pytest.approx(np.column_stack([models[name].predict(X), curves]), abs=1e-9)
+
+
+def test_a_binary_outcomes_risk_is_its_probability(saved):
+    folder, X, models = saved
+    expected = models["binary.json"].predict_proba(X)[:, 1]
+    assert predict(folder, "binary.json").risk.to_numpy() == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "cause"),
+    [
+        ("forest.npz", ["--at", "5000"], "follow-up"),
+        ("forest.npz", ["--at", "-1"], "follow-up"),
+        ("forest.npz", ["--at", "one year"], "numbers"),
+        ("binary.json", ["--at", "30"], "binary"),
+        ("new.csv", [], "damaged"),
+        ("absent.npz", [], "not a file"),
+    ],
+)
+def test_refusals(saved, model, options, cause):
+    with pytest.raises(fedsurv.InputError, match=cause):
+        predict(saved[0], model, *options)
+
+
+def imported_by(code):
+    listing = "; import sys; print(*{name.partition('.')[0] for name in sys.modules})"
+    done = subprocess.run([sys.executable, "-c", code + listing], capture_output=True, text=True, check=True)
+    return set(done.stdout.splitlines()[-1].split())
+
+
+def test_what_is_never_imported(saved):
+    assert not imported_by("import fedsurv.cli") & {"numpy", "pandas", "prefect"}
+    arguments = ["predict", str(saved[0] / "forest.npz"), str(saved[0] / "new.csv")]
+    code = f"from fedsurv import *; from fedsurv.cli import app; app({arguments}, standalone_mode=False)"
+    assert not imported_by(code) & {"prefect", "boto3", "matplotlib"}
