@@ -1,6 +1,5 @@
 """Runs a round from a command: on the study's services if they are running, and else embedded."""
 
-import gc
 import logging
 import os
 import time
@@ -14,6 +13,7 @@ import httpx
 
 from federation.errors import InputError
 from flows.embedded import embedded_server
+from flows.loading import loading
 from flows.services.environment import use_prefect
 from flows.services.health import wait_for_servers
 from flows.services.home import state_folder
@@ -66,16 +66,13 @@ def run_study(venue: Venue, resume: int | None = None, out: Path | None = None) 
 
 def _prepare(venue: Venue) -> None:
     """The slow imports, and what can be checked before any server is needed."""
-    # Nearly all that is made while loading stays for good, so looking for garbage in it is wasted time.
-    gc.disable()
-    from federation.round import plan
+    with loading():
+        from federation.round import plan
 
-    plan(venue.study)
-    import_module("flows.round")
-    if venue.connection is None:
-        import_module("federation.report.drawing")
-    gc.freeze()
-    gc.enable()
+        plan(venue.study)
+        import_module("flows.round")
+        if venue.connection is None:
+            import_module("federation.report.drawing")
     # The command reports progress and errors itself. Run logs still reach the server.
     for handler in logging.getLogger().handlers:
         if handler.name == "console":

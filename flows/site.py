@@ -16,6 +16,7 @@ from prefect.states import AwaitingRetry
 from prefect.types.entrypoint import EntrypointType
 
 from federation.errors import ProtocolError
+from flows.loading import loading
 from flows.venue import Venue
 from tasks.exchange import Exchange
 from tasks.notices import Call
@@ -53,7 +54,9 @@ def site_round(study: str, site: str, round: int, attempt: int) -> None:
 
 
 def take_part(round: int, attempt: int) -> None:
-    from tasks.site.attendance import Attendance, cleanly
+    # The runner imports this module too, and has no use for the statistics.
+    with loading():
+        from tasks.site.attendance import Attendance, cleanly
 
     if not all(type(number) is int and number > 0 for number in (round, attempt)):
         raise ProtocolError("A site's run needs whole numbers for `round` and `attempt`.")

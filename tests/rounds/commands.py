@@ -73,8 +73,8 @@ class Terminal:
 
     def close(self):
         for process in self.started:
-            process.kill()
-            process.communicate()
+            with process:
+                process.kill()
 
 
 def until(look):
