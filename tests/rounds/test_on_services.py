@@ -17,7 +17,6 @@ from tests.rounds.commands import (
     advance_to,
     assert_no_markers,
     environment,
-    held_at,
     models_in,
     models_in_memory,
     released,
@@ -203,7 +202,7 @@ def test_an_offline_site_with_and_without_a_quorum_and_retry_on_a_sites_run(netw
 
 
 @pytest.mark.slow
-def test_a_scheduled_round_runs_on_the_worker_and_can_be_cancelled(network):
+def test_a_scheduled_round_runs_on_the_worker(network):
     net = network("scheduled")
     edit(net.study, schedule="* * * * *")
     net.serve(*SITES, "worker")
@@ -213,14 +212,15 @@ def test_a_scheduled_round_runs_on_the_worker_and_can_be_cancelled(network):
     until(lambda: net.states("round 1") == ["COMPLETED"])
     assert net.models() == models_in_memory(net.study)
 
-    edit(site_file(net.study, "south"), hold=True)
+
+@pytest.mark.slow
+def test_cancel_in_the_ui_stops_a_round_that_runs_in_a_terminal(network):
+    net = network("cancelled")
     run = net.terminal.start("run", "study.yaml")
-    held_at(net.study, "south", run)
-    number = net.terminal.status()[0]
-    (coordinator,) = net.find("flow_runs", f"round {number}")
+    (coordinator,) = until(lambda: net.find("flow_runs", "round 1"))
     net.api.post(f"flow_runs/{coordinator['id']}/set_state", json={"state": {"type": "CANCELLING"}})
     assert "cancelled" in net.terminal.finish(run, code=1)
-    assert net.terminal.status()[:2] == (number, "failed")
+    assert net.terminal.status()[:2] == (1, "failed")
 
 
 @pytest.mark.slow
