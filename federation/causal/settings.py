@@ -12,18 +12,11 @@ TREES = 50
 
 Models = Literal["ensemble", "cox"]
 
-_EVIDENT = {
-    "1": ("0",),
-    "1.0": ("0.0",),
-    "true": ("false",),
-    "yes": ("no",),
-    "y": ("n",),
-    "treated": ("control", "untreated", "not treated", "placebo"),
-    "treatment": ("control", "placebo"),
-    "active": ("control", "placebo"),
-    "exposed": ("unexposed",),
+_CONTROLS = {
+    *("0", "0.0", "false", "no", "n", "none", "control", "placebo", "sham", "observation", "unexposed"),
+    *("untreated", "not treated", "no treatment", "standard", "standard care", "usual care"),
 }
-"""A level that plainly means treated, when the other level is one of these."""
+"""Levels that plainly mean the comparison, so that the other level is the treated one."""
 
 
 class CausalSettings(Settings):
@@ -55,7 +48,8 @@ def treated_level(treatment: Feature, declared: str | bool | None = None) -> int
     levels = [level.casefold() for level in levels_of(treatment)]
     if len(levels) != 2:
         return None
-    evident = next((code for code in (0, 1) if levels[1 - code] in _EVIDENT.get(levels[code], ())), None)
+    is_control = [level in _CONTROLS for level in levels]
+    evident = is_control.index(False) if sum(is_control) == 1 else None
     if declared is None or declared is True:
         return evident
     if declared is False:  # YAML reads a bare `no` so.

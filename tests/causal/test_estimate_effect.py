@@ -75,6 +75,13 @@ def test_the_treated_level_is_never_guessed(sites):
     # YAML reads a bare yes or no as a boolean.
     answer = fedsurv.Feature(type="category", levels=("yes", "no"))
     assert [treated_level(answer, declared) for declared in (True, False, "No", "maybe")] == [0, 1, 1, None]
+    pairs = ("aspirin", "Placebo"), ("none", "tamoxifen"), ("control", "placebo"), ("1", "2")
+    assert [treated_level(fedsurv.Feature(type="category", levels=pair)) for pair in pairs] == [
+        0,
+        1,
+        None,
+        None,
+    ]
 
 
 @pytest.mark.parametrize(
