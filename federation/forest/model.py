@@ -77,10 +77,10 @@ class ForestModel(SurvivalModel):
 
         A model holds no patients to recalibrate on, so it keeps the baseline and the total of the weights.
         """
-        names = {sites} if isinstance(sites, str) else set(sites)
+        names = {sites} if isinstance(sites, str) else set(map(str, sites))
         kept = [member for member in self.members if member.site in names]
         if not kept or len(kept) < len(names):
-            lacking = ", ".join(sorted(map(str, names - set(self.trees_)))) or "an empty list of sites"
+            lacking = ", ".join(sorted(names - set(self.trees_))) or "an empty list of sites"
             raise InputError(
                 f"Site {self.inputs.site}'s model has no trees from {lacking}; "
                 f"it has trees from {', '.join(self.trees_) or 'no site'}."
