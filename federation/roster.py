@@ -35,7 +35,8 @@ def align(site: Site, request: Nothing) -> Release[RollCall]:
     """What leaves the site: its numbers of patients and events, its features' names and rough scales."""
     cohort, policy = site.cohort, site.policy
     patients = policy.count(len(cohort))
-    events = None if patients is None else policy.count(int(cohort.event.sum()), out_of=patients)
+    withheld = patients is None or site.withholds_events
+    events = None if withheld else policy.count(int(cohort.event.sum()), out_of=patients)
     profile = Profile(
         patients=patients,
         events=events,

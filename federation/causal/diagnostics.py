@@ -69,6 +69,7 @@ def diagnose(
         arm_balance=balance(values & support[1:].all(axis=0), treated - control),
         target_balance=balance(values & (support[0] > 0), overall) if is_source else [],
         ensemble={model: mixture for model, mixture in ensemble.items() if mixture},
+        events_moved=patients.moved,
     )
     parts = [count for count in (extreme, *found.imputed.values()) if count]
     cells = [

@@ -1,5 +1,6 @@
 """The work that the target and a source both do on their own patients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,9 @@ from federation.causal.learners import Cox, Forest, kaplan_meier
 from federation.causal.messages import Question, block_diagonal
 from federation.causal.patients import ARMS, MIN_FOLLOWED, Patients, Unsupported
 from federation.causal.propensity import fit_propensity
+from federation.protocol.changes import Timeline
 from federation.protocol.policy import Policy
+from federation.protocol.site import Site
 
 MAX_EXTREME_SHARE = 1 / 3
 
@@ -115,3 +118,32 @@ class LocalFit:
         return ArmFit(
             knots, events, censoring, Residuals(events, censorings, censoring, self.propensity.weight)
         )
+
+
+def fit_locally(site: Site, question: Question, density_ratio: Callable[[Patients], np.ndarray]) -> LocalFit:
+    """A fit whose knots lie no event, or `min_cell` events, from those of the cohort's earlier questions.
+
+    Dropping the knots that lie closer could leave a curve without any. Instead the few events between are
+    moved across the new time, which then counts the same events as the earlier one.
+    """
+    patients, times = Patients.of(site, question), question.grid.extended
+    events = [rows[patients.event[rows]] for rows in patients.arms]
+    timelines = [
+        Timeline(site, f"causal {question.treatment} {level}", patients.time[rows])
+        for level, rows in zip((1 - question.treated, question.treated), events, strict=True)
+    ]
+    fit = LocalFit(patients, question, site.policy, density_ratio(patients))
+    knots = [times[arm.knots.positions] for arm in fit.arms]
+    if any(timeline.clashes(time) for timeline, own in zip(timelines, knots, strict=True) for time in own):
+        stand_ins = np.array([[(each.clashes(time) or [time])[0] for time in times] for each in timelines])
+        opens, closes = np.append(0.0, np.nextafter(times, np.inf)), np.append(times, np.inf)
+        moved = patients.time.copy()
+        for timeline, rows, counted_to in zip(timelines, events, stand_ins, strict=True):
+            cell = np.searchsorted(timeline.passed(counted_to), np.arange(len(rows)), side="right")
+            moved[rows] = np.clip(moved[rows], opens[cell], closes[cell])
+        patients = patients.with_times(moved)
+        fit = LocalFit(patients, question, site.policy, density_ratio(patients))
+        knots = [counted_to[arm.knots.positions] for counted_to, arm in zip(stand_ins, fit.arms, strict=True)]
+    for timeline, own in zip(timelines, knots, strict=True):
+        timeline.add(own)
+    return fit

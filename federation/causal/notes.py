@@ -33,6 +33,11 @@ def _cautions(found: Diagnostics, is_target: bool) -> Iterator[str]:
         yield f"patients who lack {names} stay in, with the mean and a flag in place of the value"
     if (share := found.extreme_propensity or 0) > WEAK_POSITIVITY:
         yield f"positivity is weak: {share:.0%} of patients had almost no chance of one arm"
+    if found.events_moved:
+        yield (
+            "an earlier round asked the same patients about other times, so a few events may count on the "
+            "other side of a time, lest the two rounds together date them"
+        )
     if not is_target:
         return
     if unbalanced := [f"`{item.term}`" for item in found.arm_balance if abs(item.after) > POOR_BALANCE]:

@@ -1,7 +1,7 @@
 """A site's patients as the causal analysis sees them, and the terms that describe their confounders."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -39,6 +39,8 @@ class Patients:
     folds: np.ndarray
     rng: np.random.Generator
     """From the site's secret."""
+    moved: bool = False
+    """Whether the times are not quite the cohort's."""
 
     @classmethod
     def of(cls, site: Site, question: Question) -> Self:
@@ -63,6 +65,11 @@ class Patients:
         return cls(
             features, X, treated, cohort.time[rows], event, site.folds(FOLDS, 2 * treated + event), rng
         )
+
+    def with_times(self, time: np.ndarray) -> Self:
+        order = np.lexsort((~self.event, time))
+        rows = {name: getattr(self, name)[order] for name in ("X", "treated", "event", "folds")}
+        return replace(self, time=time[order], moved=True, **rows)
 
     def __len__(self) -> int:
         return len(self.time)

@@ -71,6 +71,8 @@ class Diagnostics(Message):
     """This source minus the target, without and with the density ratio. Empty at the target."""
     ensemble: dict[str, dict[str, float]]
     """For the "event", "censoring" and "treatment" models fitted here, each learner's weight."""
+    events_moved: bool
+    """Whether a few events may count on the other side of a time, to agree with an earlier round."""
 
 
 class Contribution(Message):

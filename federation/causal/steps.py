@@ -9,7 +9,7 @@ from federation.causal.anchor import fit_anchor, predict
 from federation.causal.diagnostics import diagnose
 from federation.causal.hazards import cross_fit
 from federation.causal.influence import batches, moments_of
-from federation.causal.local import LocalFit
+from federation.causal.local import LocalFit, fit_locally
 from federation.causal.messages import (
     Anchor,
     LeftOut,
@@ -35,10 +35,10 @@ def summarise_target(site: Site, request: Question) -> Release[TargetSummary]:
     """What leaves the site: its confounders' rounded means, an outcome model with a coarse baseline, the
     means and covariances of its doubly robust values at its knots, and diagnostics."""
     try:
-        patients = Patients.of(site, request)
-        fit = LocalFit(patients, request, site.policy, np.ones(len(patients)))
+        fit = fit_locally(site, request, lambda patients: np.ones(len(patients)))
     except Unsupported as reason:
         raise InputError(f"Site {site.name} cannot be the target: {reason}.") from None
+    patients = fit.patients
     outcomes = [cross_fit(arm.events, fit.learners(), patients.folds) for arm in fit.arms]
     mixtures = [outcome.mixture for outcome in outcomes]
     anchor = fit_anchor(fit, mixtures)
@@ -69,11 +69,11 @@ def summarise_source(site: Site, request: SourceQuestion) -> Release[SourceReply
     model, with and without weighting to the target, and diagnostics. Or only why it is left out."""
     question, anchor = request.question, request.anchor
     try:
-        patients = Patients.of(site, question)
-        fit = LocalFit(patients, question, site.policy, _density_ratio(patients, anchor))
+        fit = fit_locally(site, question, lambda patients: _density_ratio(patients, anchor))
         _require_weight_in_both_arms(fit)
     except Unsupported as reason:
         return Release(SourceReply(answer=LeftOut(reason=str(reason))), smallest_cell=None)
+    patients = fit.patients
     shared = predict(anchor, patients, fit.times)
 
     def risks(batch: slice) -> np.ndarray:

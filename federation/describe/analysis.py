@@ -39,7 +39,7 @@ def _describe_site(study: Study, name: str, profile: Profile, summary: Summary) 
         excluded=summary.excluded,
         sparse=[feature for feature in summary.sparse if feature in study.features],
         characteristics=_characteristics(study, name, profile, features) if features else None,
-        # Without a count of events the table is disguised, and serves only the overall curve.
+        # Without a count of events the table may be disguised, and serves only the overall curve.
         curve=survival_curve([(profile, table)]) if table and profile.events is not None else None,
     )
 

@@ -60,7 +60,10 @@ def _flow(results: Results, sites: Sites) -> Iterator[Block]:
     header = ["Site", "Rows excluded", "Patients", "Events", "With event"]
     note = "Patients and events are exact; the other counts are rounded."
     if any(profile.events is None for profile in results.roster.values()):
-        note += " Events are withheld where very few patients had the event, or very few did not."
+        note += (
+            " Events are withheld where very few patients had the event, or very few did not, among all of a"
+            " site's patients or among those who differ from an earlier round."
+        )
     yield flow_diagram(results, sites)
     yield Table("participants", "Participants by site", header, rows, note, words=(0, 1))
 
@@ -80,7 +83,7 @@ def _survival(results: Results, sites: Sites, description: Description) -> Itera
     if disguised := [name for name in description.curve_sites if name not in curves]:
         note += (
             f" It includes {counted(len(disguised), 'site')} whose events are withheld; "
-            "there the few patients with the rarer outcome are placed at random."
+            "where only a few patients had the rarer outcome, they are placed at random."
         )
     named = [("All sites", description.curve), *curves.items()]
     sheet = Sheet(

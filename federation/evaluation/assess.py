@@ -1,5 +1,6 @@
 """A site's assessment of held-out predictions. Only rounded summaries of many patients leave the site."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +11,15 @@ from federation.evaluation.cox_baseline import cross_validate_cox
 from federation.evaluation.predictions import Predictions
 from federation.evaluation.results import Accuracy, AtHorizon, Candidate, Comparison
 from federation.evaluation.scores import compare, concordance_score, mean_score, ratio_score
+from federation.protocol.changes import Timeline
 from federation.protocol.site import Site
 from federation.protocol.steps import Release
 from federation.survival.curves import Curve, censoring_survival, kaplan_meier
 
 MIN_CASES = 5
 """Fewer give no usable estimate, whatever the policy allows."""
+CLOSE = 0.2
+"""Between horizons that differ by less than this share, predictions move too little to hide an event."""
 
 _SHOWN: tuple[Candidate, ...] = ("local", "federated")
 
@@ -50,13 +54,33 @@ def assess_survival(
         candidates={name: held_out for name, held_out in given.items() if held_out is not None},
         uncensored=censoring_survival(cohort.time, cohort.event),
         floor=floor,
+        calibrated=Timeline(site, "calibration", cohort.time[cohort.event]),
     )
+    too_close = _too_close(site)
+    none = Comparison(note=f"fewer than {site.policy.min_cell} events from a close horizon")
+    last = max(horizons, default=np.inf)
     accuracy = Accuracy(
         c_index=judge.concordance(cohort.event.astype(float)),
-        uno_c=judge.concordance(judge.case_weights(max(horizons, default=np.inf)) ** 2),
-        horizons=judge.at_horizons(horizons),
+        uno_c=none if last in too_close else judge.concordance(judge.case_weights(last) ** 2),
+        horizons=tuple(
+            AtHorizon(time=time, auc=none, brier=none)
+            if time in too_close
+            else judge.at_horizon(time, column)
+            for column, time in enumerate(horizons)
+        ),
     )
     return Release(accuracy, floor)
+
+
+def _too_close(site: Site) -> set[float]:
+    """The horizons whose scores, beside those of another in this or an earlier round, would date an event."""
+    scored, withheld = Timeline(site, "scores", site.cohort.time[site.cohort.event]), set()
+    for horizon in site.study.horizons:
+        if any(math.isclose(horizon, other, rel_tol=CLOSE) for other in scored.clashes(horizon)):
+            withheld.add(horizon)
+        else:
+            scored.add([horizon])
+    return withheld
 
 
 @dataclass(frozen=True)
@@ -67,6 +91,7 @@ class _SurvivalJudge:
     candidates: dict[Candidate, Predictions]
     uncensored: Curve
     floor: int
+    calibrated: Timeline
 
     def case_weights(self, horizon: float) -> np.ndarray:
         """Inverse probability of being uncensored for the events up to the horizon, else zero."""
@@ -83,17 +108,7 @@ class _SurvivalJudge:
         }
         return compare(scores, cases)
 
-    def at_horizons(self, horizons: tuple[float, ...]) -> tuple[AtHorizon, ...]:
-        assessed, cases_shown = {}, 0
-        for column in np.argsort(horizons):
-            cases = int(self.event[self.time <= horizons[column]].sum())
-            # Observed risks at two horizons would give away the few events between them.
-            calibrated = not 0 < cases - cases_shown < self.floor
-            assessed[column] = self._at_horizon(horizons[column], column, calibrated)
-            cases_shown = cases if assessed[column].calibration else cases_shown
-        return tuple(assessed[column] for column in sorted(assessed))
-
-    def _at_horizon(self, horizon: float, column: int, calibrated: bool) -> AtHorizon:
+    def at_horizon(self, horizon: float, column: int) -> AtHorizon:
         as_case = self.case_weights(horizon)
         # Follow-up often stops at the horizon itself; whoever is censored just then has survived it.
         case, control = as_case > 0, (self.time > horizon) | (~self.event & (self.time == horizon))
@@ -115,7 +130,10 @@ class _SurvivalJudge:
         def observed(rows: np.ndarray) -> float:
             return float(1 - kaplan_meier(self.time[rows], self.event[rows]).at(horizon))
 
-        shown = [name for name in _SHOWN if calibrated and name in risks]
+        # Observed risks at any two horizons would give away the few events between them.
+        shown = [] if self.calibrated.clashes(horizon) else [name for name in _SHOWN if name in risks]
+        if shown:
+            self.calibrated.add([horizon])
         calibration = {name: calibrate(risks[name], case, control, observed, self.floor) for name in shown}
         return AtHorizon(
             time=horizon, auc=compare(auc, cases), brier=compare(brier, cases), calibration=calibration

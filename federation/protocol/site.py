@@ -25,6 +25,8 @@ class Site:
     secret: bytes
     confirmed: frozenset[str] = frozenset()
     """Features, or "time", whose scale the site has confirmed although it differs from the others'."""
+    withholds_events: bool = False
+    """Whether its number of events, less that of an earlier round, would be a small cell."""
     records: Records = field(default_factory=Records)
     memory: dict[str, Any] = field(default_factory=dict)
     """What a step leaves for later steps of the round. Replaying the round's requests rebuilds it."""

@@ -1,0 +1,105 @@
+"""The difference between two releases is itself a cell, and may not be a small one.
+
+Two releases can differ in their patients (`Footprint`), or in the times that they describe (`Timeline`).
+"""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from federation.protocol.policy import Policy
+from federation.protocol.site import Site
+from federation.study.cohort import Cohort
+
+ONE_IN = 10
+"""Once one in this many of its patients differ, a site waits no longer for events: they may never come."""
+
+
+def unmatched(hashes: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Marks the rows left over when equal hashes are paired one to one with those of `among`."""
+    order = np.argsort(hashes, kind="stable")
+    mine, theirs = hashes[order], np.sort(among)
+    repeat = np.arange(len(mine)) - np.searchsorted(mine, mine)
+    partners = np.searchsorted(theirs, mine, side="right") - np.searchsorted(theirs, mine)
+    left_over = np.empty(len(mine), dtype=bool)
+    left_over[order] = repeat >= partners
+    return left_over
+
+
+def patients_differing(first: np.ndarray, second: np.ndarray) -> int:
+    """A corrected record is one row gone and one row new, so the larger side counts, not their sum."""
+    return int(max(unmatched(first, second).sum(), unmatched(second, first).sum()))
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a site remembers of a cohort: the row hashes of its patients with and without the event."""
+
+    events: np.ndarray
+    others: np.ndarray
+    counted: bool = True
+    """Whether its number of events is released."""
+
+    @classmethod
+    def of(cls, cohort: Cohort, released: Iterable[Self], policy: Policy) -> Self:
+        """A cohort's, at a site that has `released` from those before."""
+        new = cls(cohort.row_hashes[cohort.event], cohort.row_hashes[~cohort.event])
+        exposed = any(new._tells_outcomes(earlier, policy) for earlier in released if earlier.counted)
+        return replace(new, counted=not exposed)
+
+    def may_follow(self, earlier: Self, policy: Policy) -> bool:
+        """Whether a site that has released from `earlier` may release from this cohort."""
+        now, before = (np.concatenate([each.events, each.others]) for each in (self, earlier))
+        differing = patients_differing(now, before)
+        if 0 < differing < policy.min_change:
+            return False
+        return differing >= len(before) // ONE_IN or not self._tells_outcomes(earlier, policy)
+
+    def _tells_outcomes(self, earlier: Self, policy: Policy) -> bool:
+        """Whether subtracting the two cohorts' counts would show that nearly all who differ fared alike."""
+        counts = len(self.events), len(self.others)
+        # Where all of a site's patients fared alike, its count says so without any subtraction.
+        if not policy.min_change or counts == (len(earlier.events), len(earlier.others)) or 0 in counts:
+            return False
+        sides = (self.events, earlier.events), (self.others, earlier.others)
+        # Here an empty cell tells most of all, and is as small as one patient.
+        return any(policy.is_small(patients_differing(*side) or 1) for side in sides)
+
+
+class Timeline:
+    """The times up to which a series of figures has summed over the cohort's events, in any round.
+
+    Figures at two times differ by the events between them, so those must be none or at least `min_cell`.
+    """
+
+    def __init__(self, site: Site, series: str, event_times: np.ndarray) -> None:
+        """`event_times` ascend."""
+        self._records, self._policy, self._event_times = site.records, site.policy, event_times
+        self._key = site.key("timeline", series, site.cohort.fingerprint).hex()
+        self._shown = self._stored() if site.policy.min_change else set()
+
+    def passed(self, times: Iterable[float]) -> np.ndarray:
+        """The number of events up to and at each time."""
+        return np.searchsorted(self._event_times, list(times), side="right")
+
+    def clashes(self, time: float) -> list[float]:
+        """The other times already shown that under `min_cell` events separate from this, nearest first."""
+        if time in self._shown:
+            return []
+        shown = np.array(sorted(self._shown))
+        gaps = np.abs(self.passed(shown) - self.passed([time]))
+        # No event counts as a few, or withholding a figure would itself tell that there was one.
+        few = np.maximum(gaps, 1) < self._policy.min_cell
+        return list(shown[few][np.argsort(gaps[few], kind="stable")].tolist())
+
+    def add(self, times: Iterable[float]) -> None:
+        """They count from now, even if the release is never sent, which can only withhold too much."""
+        self._shown.update(map(float, times))
+        with self._records.lock():
+            self._records.store(self._key, json.dumps(sorted(self._stored() | self._shown)).encode())
+
+    def _stored(self) -> set[float]:
+        return set(json.loads(self._records.recall(self._key) or "[]"))

@@ -1,0 +1,114 @@
+"""Neither two cohorts nor two times may differ by a small cell."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.causal_cohorts import Hard
+from benchmarks.causal_pooled import as_site
+from benchmarks.cohorts import outcome
+from federation.causal.messages import Question
+from federation.causal.steps import summarise_target
+from federation.evaluation.assess import assess_survival
+from federation.evaluation.predictions import Predictions
+from federation.protocol.changes import Footprint
+from federation.protocol.policy import Policy
+from federation.protocol.records import Records
+from federation.study.cohort import Cohort
+
+EVENT_DAYS = [2, 3, 4, 9, 12, 17, 21, 24, 26, 28, 33, 40, 45, 50, 58, 70]
+
+
+def footprint(events, others, released=(), first_day=1.0):
+    time = first_day + np.r_[np.arange(events), np.arange(others)]
+    return Footprint.of(Cohort.build({}, {}, np.arange(len(time)) < events, time), released, Policy())
+
+
+@pytest.mark.parametrize(
+    ("events", "others", "released", "counted"),
+    [
+        (9, 10, False, True),
+        (5, 15, True, True),
+        (0, 20, False, False),
+        (4, 90, False, False),
+        (40, 1, False, False),
+        (1, 99, True, False),
+        (0, 100, True, False),
+        (-50, -50, True, True),
+    ],
+)
+def test_a_change_needs_patients_of_both_outcomes_or_a_tenth_of_the_site(events, others, released, counted):
+    first = footprint(100, 900)
+    second = footprint(100 + events, 900 + others, [first])
+    assert (second.may_follow(first, Policy()), second.counted) == (released, counted)
+
+
+def test_a_withheld_count_is_released_once_it_differs_enough_from_those_that_were():
+    released = [footprint(14, 186)]
+    for events, others in [(16, 204), (18, 230), (20, 260)]:
+        released.append(footprint(events, others, released))
+    assert [each.counted for each in released] == [True, False, False, True]
+
+
+def test_a_corrected_column_is_released_with_its_counts():
+    first = footprint(100, 900)
+    corrected = footprint(101, 899, [first], first_day=0.5)
+    assert corrected.may_follow(first, Policy()) and corrected.counted
+
+
+def trial_site(extra_event):
+    """Two equal arms, in which one patient has the event on this day."""
+    time = np.tile([*EVENT_DAYS, extra_event, *[100] * 40], 2).astype(float)
+    return as_site((pd.DataFrame({"drug": np.repeat([0, 1], 57)}), outcome(time < 100, time)), seed=0)
+
+
+def target(site, times, confounders=()):
+    question = Question(treatment="drug", treated=1, confounders=confounders, times=times, models="cox")
+    summary = summarise_target.run(site, question).message
+    cells = question.grid.cells(question.grid.requested)
+    return summary.moments.mean[cells], np.sqrt(summary.moments.covariance[cells, cells]), summary.diagnostics
+
+
+@pytest.mark.parametrize("days", [(30, 31), (31, 30)])
+@pytest.mark.parametrize(("min_change", "hidden"), [(20, True), (0, False)])
+def test_two_causal_rounds_do_not_show_an_event_between_their_times(days, min_change, hidden):
+    site = replace(trial_site(extra_event=31), policy=Policy(min_change=min_change))
+    (first, _, before), (second, _, after) = (target(site, (day,)) for day in days)
+    assert np.abs(first - second) == pytest.approx(0 if hidden else 1 / 57, abs=1e-9)
+    assert (before.events_moved, after.events_moved) == (False, hidden)
+
+
+def test_later_causal_questions_are_answered_nearly_as_the_first_and_the_first_as_before():
+    site = as_site(Hard().simulate(600, np.random.default_rng(0)), seed=0)
+    for times in [(1.0, 2.0), (0.7, 1.5, 2.2), (0.5,), (1.0, 2.0)]:
+        fresh, se, _ = target(replace(site, records=Records()), times, ("x1", "x2"))
+        answer, _, _ = target(site, times, ("x1", "x2"))
+        assert (np.abs(answer - fresh) < se).all()
+    assert (answer == fresh).all()
+
+
+def at_horizons(site, *horizons):
+    site = replace(site, study=site.study.model_copy(update={"horizons": horizons}))
+    risk = np.arange(len(site.cohort)) % 7 / 7
+    held_out = Predictions(risk, np.exp(-np.outer(1 + risk, horizons) / 300))
+    return assess_survival(site, np.zeros(len(risk), dtype=int), local=held_out, federated=held_out).message
+
+
+@pytest.mark.parametrize("extra_event", [31, 80])
+def test_a_close_horizon_is_withheld_whether_or_not_an_event_lies_between(extra_event):
+    site = trial_site(extra_event)
+    first, second = at_horizons(site, 30.0), at_horizons(site, 31.0)
+    assert first.horizons[0].calibration and first.uno_c.local
+    assert (second.horizons[0].brier.local, second.horizons[0].calibration) == (None, {})
+    assert second.uno_c.local is None
+    assert at_horizons(site, 30.0) == first
+    assert at_horizons(trial_site(extra_event), 30.0, 31.0).horizons == first.horizons + second.horizons
+
+
+def test_a_distant_horizon_with_few_events_between_loses_only_its_calibration():
+    site = trial_site(extra_event=1)
+    at_horizons(site, 60.0)
+    (late,) = at_horizons(site, 90.0).horizons
+    assert late.brier.local and not late.calibration
