@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
+from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.protocol.steps import Step
 from federation.report.blocks import Section
@@ -35,5 +36,7 @@ class Analysis(Generic[S]):
     """The coordinator's side."""
     problems: Callable[[Study, S], list[str]] = lambda study, settings: []
     """Why the study cannot run this analysis, found before any site is asked."""
+    check_site: Callable[[Site, S], None] = lambda site, settings: None
+    """Raises the InputError with which this site's data would stop the round, for `fedsurv check`."""
     section: Callable[[Results], Section] | None = None
     """Its part of the report, from results.json."""

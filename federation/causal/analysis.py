@@ -1,6 +1,6 @@
 """The coordinator's side of the causal analysis."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, cast
 
 import numpy as np
@@ -15,7 +15,7 @@ from federation.causal.patients import not_recorded
 from federation.causal.results import CausalResults, Contribution, Series
 from federation.causal.section import section
 from federation.causal.settings import CausalSettings, levels_of, problems, treated_level
-from federation.causal.steps import summarise_source, summarise_target
+from federation.causal.steps import fit_target, summarise_source, summarise_target
 from federation.causal.weights import (
     Evidence,
     density_ratio_weights,
@@ -23,13 +23,17 @@ from federation.causal.weights import (
     per_time_weights,
 )
 from federation.errors import InputError, ProtocolError
+from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.roster import Roster
+from federation.study.dictionary import Study
 
 
 def estimate(sites: Sites, roster: Roster, settings: CausalSettings) -> CausalResults:
     """Two exchanges: the target describes its patients and their outcomes, then each source compares."""
-    question = _question(sites, roster, settings)
+    if settings.target not in roster:
+        raise InputError(f"Site {settings.target} is the causal target, so no round can go on without it.")
+    question = _question(sites.study, roster[settings.target].features, settings)
     target = sites.ask(summarise_target, question, only=[settings.target])[settings.target]
     cells = 2 * len(question.grid)
     _require_size(settings.target, target.moments, 2 * cells)
@@ -77,16 +81,20 @@ def estimate(sites: Sites, roster: Roster, settings: CausalSettings) -> CausalRe
     return sites.perform("aggregate", "combine causal estimates", combine)
 
 
-def _question(sites: Sites, roster: Roster, settings: CausalSettings) -> Question:
-    if settings.target not in roster:
-        raise InputError(f"Site {settings.target} is the causal target, so no round can go on without it.")
-    others = tuple(name for name in roster[settings.target].features if name != settings.treatment)
-    treated = treated_level(sites.study.features[settings.treatment], settings.treated)
+def check_site(site: Site, settings: CausalSettings) -> None:
+    """Only the target can stop a round: a source that cannot take part is left out."""
+    if site.name == settings.target:
+        fit_target(site, _question(site.study, site.cohort.features, settings))
+
+
+def _question(study: Study, held_by_target: Iterable[str], settings: CausalSettings) -> Question:
+    others = tuple(name for name in held_by_target if name != settings.treatment)
+    treated = treated_level(study.features[settings.treatment], settings.treated)
     return Question(
         treatment=settings.treatment,
         treated=cast(Literal[0, 1], treated),
         confounders=others if settings.confounders is None else settings.confounders,
-        times=settings.times or tuple(sorted(set(sites.study.horizons))),
+        times=settings.times or tuple(sorted(set(study.horizons))),
         models=settings.models,
     )
 
@@ -146,5 +154,6 @@ ANALYSIS = Analysis(
     steps=(summarise_target, summarise_source),
     run=lambda sites, roster, settings: Findings(estimate(sites, roster, settings)),
     problems=problems,
+    check_site=check_site,
     section=section,
 )

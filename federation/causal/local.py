@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -49,10 +50,14 @@ class LocalFit:
                 "treatment; keep to patients who could have had either, and to confounders measured before it"
             )
         self.weight = density_ratio * self.propensity.weight
-        knots = [self._knots(arm) for arm in (0, 1)]
-        self.times = self.grid.extended[: max(each.positions[-1] for each in knots) + 1]
+        self.knots = [self._knots(arm) for arm in (0, 1)]
+        self.times = self.grid.extended[: max(each.positions[-1] for each in self.knots) + 1]
         """The grid, and the later times that its knots need."""
-        self.arms = [self._fit(arm, knots[arm]) for arm in (0, 1)]
+
+    @cached_property
+    def arms(self) -> list[ArmFit]:
+        """The costly part, which refuses nothing."""
+        return [self._fit(arm, self.knots[arm]) for arm in (0, 1)]
 
     def learners(self) -> dict[str, Learner]:
         Z = self.patients.Z
@@ -133,7 +138,7 @@ def fit_locally(site: Site, question: Question, density_ratio: Callable[[Patient
         for level, rows in zip((1 - question.treated, question.treated), events, strict=True)
     ]
     fit = LocalFit(patients, question, site.policy, density_ratio(patients))
-    knots = [times[arm.knots.positions] for arm in fit.arms]
+    knots = [times[own.positions] for own in fit.knots]
     if any(timeline.clashes(time) for timeline, own in zip(timelines, knots, strict=True) for time in own):
         stand_ins = np.array([[(each.clashes(time) or [time])[0] for time in times] for each in timelines])
         opens, closes = np.append(0.0, np.nextafter(times, np.inf)), np.append(times, np.inf)

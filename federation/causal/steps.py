@@ -30,14 +30,18 @@ MAX_IMBALANCE = 0.1
 MIN_VARIANCE_RATIO = 0.1
 
 
+def fit_target(site: Site, question: Question) -> LocalFit:
+    try:
+        return fit_locally(site, question, lambda patients: np.ones(len(patients)))
+    except Unsupported as reason:
+        raise InputError(f"Site {site.name} cannot be the target: {reason}.") from None
+
+
 @step("causal.target", stage="train", reusable=True)
 def summarise_target(site: Site, request: Question) -> Release[TargetSummary]:
     """What leaves the site: its confounders' rounded means, an outcome model with a coarse baseline, the
     means and covariances of its doubly robust values at its knots, and diagnostics."""
-    try:
-        fit = fit_locally(site, request, lambda patients: np.ones(len(patients)))
-    except Unsupported as reason:
-        raise InputError(f"Site {site.name} cannot be the target: {reason}.") from None
+    fit = fit_target(site, request)
     patients = fit.patients
     outcomes = [cross_fit(arm.events, fit.learners(), patients.folds) for arm in fit.arms]
     mixtures = [outcome.mixture for outcome in outcomes]
