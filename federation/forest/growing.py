@@ -47,13 +47,15 @@ def grow_forest(
     weight: np.ndarray | None = None,
     min_cell: int = 5,
     private: bool = False,
+    events_to_search: int = 0,
     threads: int = 1,
 ) -> Grown:
     """Grow on at least one row of a matrix coded like `Cohort.X`. Row order and `threads` change nothing.
 
     Equal rows become one record with their weights added. So weight two equals a duplicated row, weight zero
     an absent one, and a leaf's size counts distinct patients. `min_cell` patients lie behind each cut.
-    Trees that stay `private` are always cut at quantiles.
+    Trees that stay `private` are always cut at quantiles. A node with fewer than `events_to_search` events
+    tries one random threshold for each number, in place of all.
     """
     weight = np.ones(len(time)) if weight is None else weight
     rows, record_of = _distinct_records(X, time, event, weight)
@@ -63,7 +65,7 @@ def grow_forest(
     X_binned = bins.apply(X).take(rows, axis=1)
     _hide_rare_missing(X_binned, min_cell)
     records, period_hazard = _outcomes(time[rows], event[rows], weight, growth.periods)
-    batch = _Batch(X_binned, bins.is_category, records, weight, period_hazard, growth)
+    batch = _Batch(X_binned, bins.is_category, records, weight, period_hazard, growth, events_to_search)
 
     seeds = rng.integers(2**64, size=growth.n_estimators, dtype=np.uint64)
     totals = np.zeros((len(rows), len(period_hazard)), dtype=np.int32)
@@ -132,6 +134,7 @@ class _Batch:
     weight: np.ndarray
     period_hazard: np.ndarray
     growth: Growth
+    events_to_search: int
 
     def grow(self, seeds: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
         growth, (features, rows), periods = self.growth, self.X_binned.shape, len(self.period_hazard) - 1
@@ -166,6 +169,7 @@ class _Batch:
             growth.features_tried(features),
             min_leaf,
             min(growth.max_depth or rows, rows),
+            float(self.events_to_search),
             scratch,
             trees,
             out_of_bag,

@@ -9,7 +9,7 @@ import numpy as np
 
 from federation.forest.trees import LEAF, MAX_LOG_RATIO, RATIO_STEPS, SHARE_STEPS
 from federation.kernels import kernel
-from federation.trees.splitting import COUNT, EXPECTED, RESIDUAL, best_split, partition
+from federation.trees.splitting import ANY_CUT, COUNT, EXPECTED, RESIDUAL, best_split, partition
 
 TIME, PERIOD, HAZARD, DRAWN = range(4)
 """The columns of `records`: the rank of a row's time; the period of its event from 1, or 0 if censored;
@@ -40,6 +40,7 @@ def grow_trees(
     tried: int,
     min_leaf: int,
     max_depth: int,
+    events_to_search: float,
     scratch: tuple,
     trees: tuple,
     out_of_bag: np.ndarray,
@@ -47,6 +48,7 @@ def grow_trees(
     """Grow a tree for each seed into the arrays of `trees`; return the numbers of splits and of leaves.
 
     A tree splits on the events of the period that is its `focus`, or at zero on all of them.
+    A node with fewer than `events_to_search` of those tries one random threshold for each number.
     `period_hazard` is the cohort's cumulative hazard at the periods' bounds. `out_of_bag[row]` gathers the
     leaf values of each period, and last their number, over the trees that did not draw the row. These are
     integers, so their total is the same however the trees are divided among threads.
@@ -78,11 +80,12 @@ def grow_trees(
                 _copy_rows(X_binned, records, origin, node, filled)
                 _copy_rows(X_binned, records, origin, left_out[first:last], filled + len(node))
                 stretch, filled = size, filled + size
-            if (
-                len(node) >= 2 * min_leaf
-                and depth < max_depth
-                and _log_rank_terms(records, node, focus[tree], stats)
-            ):
+            may_split = len(node) >= 2 * min_leaf and depth < max_depth
+            events = _log_rank_terms(records, node, focus[tree], stats) if may_split else 0.0
+            if events:
+                quantile = ANY_CUT
+                if events < events_to_search:
+                    state, quantile = _next_uniform(state)
                 # Where the features tried cannot split the node, others are.
                 for begin in range(0, len(candidates), tried):
                     stop = min(begin + tried, len(candidates))
@@ -98,6 +101,7 @@ def grow_trees(
                         stats,
                         float(min_leaf),
                         SPLIT_RIDGE,
+                        quantile,
                         histogram,
                         order,
                     )
@@ -143,8 +147,8 @@ def _next_uniform(state: np.uint64) -> tuple[np.uint64, float]:
 
 
 @kernel
-def _log_rank_terms(records: np.ndarray, node: np.ndarray, focus: int, stats: np.ndarray) -> bool:
-    """Each row's expected events and residual under the node's Nelson-Aalen hazard. False if no event."""
+def _log_rank_terms(records: np.ndarray, node: np.ndarray, focus: int, stats: np.ndarray) -> float:
+    """Each row's expected events and residual under the node's Nelson-Aalen hazard; return its events."""
     # Backward in time the risk set grows, and a time's hazard is known once all rows tied at it are in.
     at_risk, events, hazard, later = 1e-300, 0.0, 0.0, np.float32(-1.0)
     for step in range(len(node)):
@@ -159,11 +163,13 @@ def _log_rank_terms(records: np.ndarray, node: np.ndarray, focus: int, stats: np
         at_risk += drawn
         stats[i, RESIDUAL], stats[i, EXPECTED], stats[i, COUNT], stats[i, 3] = observed, drawn, 1.0, hazard
     hazard += events / at_risk
+    total = 0.0
     for j in range(len(node)):
+        total += stats[j, RESIDUAL]
         expected = stats[j, EXPECTED] * (hazard - stats[j, 3])
         stats[j, RESIDUAL] -= expected
         stats[j, EXPECTED] = expected
-    return hazard > 0
+    return total
 
 
 @kernel

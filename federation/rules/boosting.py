@@ -8,6 +8,7 @@ from federation.rules.settings import MAX_CONDITIONS
 from federation.survival.likelihoods import Likelihood
 from federation.trees.binning import MISSING, Bins
 from federation.trees.splitting import (
+    ANY_CUT,
     COUNT,
     EXPECTED,
     MISSING_BIT,
@@ -109,7 +110,16 @@ def _grow_trees(
                 child[node], split_on[node], goes_right[node] = node, 0, 0
                 if not full and level[node] < depth and len(members) >= 2 * min_leaf:
                     gain[node], split_on[node], goes_right[node] = best_split(
-                        X_binned, is_category, offered, members, in_node, min_leaf, 1.0, histogram, order
+                        X_binned,
+                        is_category,
+                        offered,
+                        members,
+                        in_node,
+                        min_leaf,
+                        1.0,
+                        ANY_CUT,
+                        histogram,
+                        order,
                     )
             searched, best = nodes, 0
             for node in range(nodes):

@@ -21,6 +21,9 @@ RESIDUAL, EXPECTED, COUNT = range(3)
 ONE = np.uint64(1)
 MISSING_BIT = ONE << np.uint64(MISSING)
 
+ANY_CUT = -1.0
+"""The `quantile` that lets `best_split` try every threshold."""
+
 FREE_LEVELS = 5
 GAIN_PER_LEVEL = 0.6
 """By chance alone, the best subset of k levels gains about 0.6 k. Past the few levels at which that equals
@@ -59,6 +62,7 @@ def best_split(
     stats: np.ndarray,
     min_leaf: float,
     ridge: float,
+    quantile: float,
     histogram: np.ndarray,
     order: np.ndarray,
 ) -> tuple[float, int, np.uint64]:
@@ -67,6 +71,7 @@ def best_split(
     `stats[i]`, four float64 wide, describes `rows[i]`. With R and E the sums of its first two columns, a
     side scores R^2 / (E + ridge), and the gain is what the two sides score above the whole node. Each side
     holds a COUNT of at least `min_leaf`. The feature is -1 when no split gains anything.
+    Unless it is ANY_CUT, a number is cut only at that `quantile` of the range that `min_leaf` allows.
 
     Low values go left. A threshold lies midway across bins that are empty in this node, and levels or
     missing values that the node has not seen follow the larger side.
@@ -91,6 +96,9 @@ def best_split(
         by_risk, floor = is_category[feature], unsplit
         if by_risk:
             floor += GAIN_PER_LEVEL * max(0, _sort_by_risk(histogram, seen, order) - FREE_LEVELS)
+        allowed = seen
+        if quantile >= 0 and not by_risk:
+            allowed = _nearest_cut(histogram, seen, min_leaf, quantile)
         # A number's missing values come last among its bins, so an extra scan starts with them on the left.
         missing_left = np.uint64(0) if by_risk else seen & MISSING_BIT
         while True:
@@ -113,7 +121,8 @@ def best_split(
                 right_expected = expected + 2 * ridge - left_expected
                 above = left_residual**2 * right_expected + (residual - left_residual) ** 2 * left_expected
                 below = left_expected * right_expected
-                if min(above - to_beat * below, min(left_count, count - left_count) - too_few) > 0:
+                margin = min(above - to_beat * below, min(left_count, count - left_count) - too_few)
+                if margin > 0 and (allowed >> held) & ONE:
                     to_beat = above / below
                     best_gain, best_feature, best_count = to_beat - floor, feature, left_count
                     best_left, best_seen = left, seen
@@ -128,6 +137,25 @@ def best_split(
     if is_category[best_feature]:
         return best_gain, best_feature, right | unseen_right
     return best_gain, best_feature, _above_gap(best_left, right) | ((right | unseen_right) & MISSING_BIT)
+
+
+@kernel
+def _nearest_cut(histogram: np.ndarray, seen: np.uint64, min_leaf: float, quantile: float) -> np.uint64:
+    """The bins that may end the left side: the one nearest the quantile, and the last, before the missing."""
+    recorded = 0.0
+    for held in range(MISSING):
+        recorded += histogram[held, COUNT]
+    beyond = -min_leaf - quantile * (recorded - 2 * min_leaf)
+    least, nearest, last = np.inf, np.uint64(0), np.uint64(0)
+    pending = seen & ~MISSING_BIT
+    while pending:
+        # Leaving out the last bin keeps a cut for a number that most patients have at its highest value.
+        if last and abs(beyond) < least:
+            least, nearest = abs(beyond), last
+        last = ONE << np.uint64(trailing_zeros(pending))
+        beyond += histogram[trailing_zeros(pending), COUNT]
+        pending ^= last
+    return nearest | last
 
 
 @kernel

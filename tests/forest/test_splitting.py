@@ -9,15 +9,15 @@ from scipy.special import ndtr
 from federation.study.dictionary import Feature
 from federation.trees.binning import MAX_CUTS, MISSING
 from federation.trees.cuts import choose_bins
-from federation.trees.splitting import best_split, partition, workspace
+from federation.trees.splitting import ANY_CUT, best_split, partition, workspace
 from tests.forest.slow_forest import NUMBER, mixed_rows, slow_bins
 
 
-def search(column, residual, expected, is_category=False, min_leaf=1.0, ridge=1e-6):
+def search(column, residual, expected, is_category=False, min_leaf=1.0, ridge=1e-6, quantile=ANY_CUT):
     stats = np.column_stack([residual, expected, np.ones(len(column)), np.zeros(len(column))])
     rows, X_binned = np.arange(len(column), dtype=np.uint32), np.array([column], dtype=np.uint8)
     gain, feature, word = best_split(
-        X_binned, np.array([is_category]), np.arange(1), rows, stats, min_leaf, ridge, *workspace()
+        X_binned, np.array([is_category]), np.arange(1), rows, stats, min_leaf, ridge, quantile, *workspace()
     )
     return gain, feature, [bit for bit in range(64) if word >> bit & 1]
 
@@ -128,3 +128,19 @@ def test_shared_cuts_do_not_tell_who_is_in_a_small_site():
     ]
     crowding = -np.log(widths).sum(axis=0)
     assert (crowding[:300, None] > crowding[300:]).mean() < 0.57
+
+
+@given(st.integers(0, 2**32), st.floats(0, 1), st.integers(1, 10))
+def test_a_quantile_names_the_only_threshold_tried(seed, quantile, min_leaf):
+    rng = np.random.default_rng(seed)
+    column, residual = rng.permutation(40), rng.normal(size=40)
+    right = search(column, residual, np.ones(40), min_leaf=float(min_leaf), quantile=quantile)[2]
+    assert abs(right[0] - min_leaf - quantile * (40 - 2 * min_leaf)) <= 0.5 + 1e-9
+
+
+@pytest.mark.parametrize("quantile", [0.0, 0.5, 1.0])
+@pytest.mark.parametrize("column", [[3] * 6 + [4] * 34, [3] * 34 + [4] * 6, [3] * 30 + [MISSING] * 10])
+def test_any_quantile_separates_two_values_or_the_missing(column, quantile):
+    residual = np.where(np.array(column) == 3, -1.0, 1.0)
+    right = search(column, residual, np.ones(40), min_leaf=5.0, quantile=quantile)[2]
+    assert column[-1] in right and 3 not in right
