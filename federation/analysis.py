@@ -36,7 +36,7 @@ class Analysis(Generic[S]):
     """The coordinator's side."""
     problems: Callable[[Study, S], list[str]] = lambda study, settings: []
     """Why the study cannot run this analysis, found before any site is asked."""
-    check_site: Callable[[Site, S], None] = lambda site, settings: None
-    """Raises the InputError with which this site's data would stop the round, for `fedsurv check`."""
     section: Callable[[Results], Section] | None = None
     """Its part of the report, from results.json."""
+    check_site: Callable[[Site, S], None] = lambda site, settings: None
+    """Raises the InputError with which this site's data would stop the round, for `fedsurv check`."""
