@@ -81,4 +81,4 @@ def _problems(study: Study, settings: ForestSettings) -> list[str]:
     return ["a survival forest needs follow-up times; for a binary outcome use `rules`."]
 
 
-ANALYSIS = Analysis("forest", ForestSettings, STEPS, run, _problems, section)
+ANALYSIS = Analysis("forest", ForestSettings, STEPS, run, _problems, section=section)
