@@ -49,9 +49,11 @@ def smooth_baseline(
         if min(passed[point] - closed, passed[-1] - passed[point]) >= min_events:
             knots.append(point)
             closed = passed[point]
-    # A long stretch without events ends the follow-up of many studies, and must stay flat.
-    last_event = int(np.searchsorted(passed, passed[-1]))
-    knots.append(min(len(grid) - 1, knots[-1] + _doubled_until(last_event - knots[-1])))
+    # A long stretch without events ends the follow-up of many studies, and must stay flat. The last one
+    # with events is rounded up to a power of two, which says only roughly where the last event fell.
+    length = grid[max(np.searchsorted(passed, passed[-1]), knots[-1] + 1)] - grid[knots[-1]]
+    end = grid[knots[-1]] + 2 ** np.ceil(np.log2(length))
+    knots.append(min(len(grid) - 1, int(np.searchsorted(grid, end - 1e-9 * length))))
     hazard = nelson_aalen(time, event, weight, log_risk).at(grid[knots])
     hazard[0] = 0.0
     # Few patients reach the end of the last stretch, so it takes the rate of the person-time that it has.
@@ -62,8 +64,3 @@ def smooth_baseline(
     if len(knots) > 2 and exposure > 0:
         hazard[-1] = hazard[-2] + weight @ (event & (time > opens)) / exposure * (closes - opens)
     return np.interp(grid, grid[knots], hazard)
-
-
-def _doubled_until(points: int) -> int:
-    """A power of two, which says only roughly where the last event fell."""
-    return 1 << max(points - 1, 0).bit_length()

@@ -67,4 +67,4 @@ def test_the_smooth_baseline_does_not_mark_single_events():
     moved = np.r_[17.0, 19, 31, 47, 49, 61, time[6:]]
     grid = time_grid(200)
     assert smooth_baseline(grid, time, event) == pytest.approx(smooth_baseline(grid, moved, event))
-    assert smooth_baseline(grid, time, event)[100] == pytest.approx(nelson_aalen(time, event).at(200))
+    assert smooth_baseline(grid, time, event)[grid == 100] == pytest.approx(nelson_aalen(time, event).at(200))
