@@ -128,7 +128,7 @@ def estimate_effect(
     settings = CausalSettings.from_keywords(
         treatment=treatment,
         target=str(target),
-        treated=None if treated is None else str(treated),
+        treated=treated,
         confounders=None if confounders is None else tuple(confounders),
         times=np.ravel(times),
         models=models,

@@ -60,5 +60,5 @@ def fit_rules(
         warnings.warn(note, stacklevel=2)
     models = study.models(FILE_NAME)
     for name, model in models.items():
-        model.results_, model.accuracy_ = results, accuracy[name] if evaluate else None
+        model.results_, model.accuracy_ = results, accuracy[str(name)] if evaluate else None
     return models

@@ -5,12 +5,12 @@ import pandas as pd
 
 from federation.study import cells
 from federation.study.cohort import Cohort
-from federation.study.columns import Column, fold
+from federation.study.columns import Column, Table, fold
 from federation.study.dictionary import Study
 from federation.study.files import SiteFile
 from federation.study.inputs import Inputs
-from federation.study.mapping import Criterion, Source
-from federation.study.outcomes import read_outcome
+from federation.study.mapping import Criterion, Endpoint, Source
+from federation.study.outcomes import find_entry, read_outcome
 from federation.study.problems import Problems, suggestion
 from federation.study.scales import unknown_confirmations
 from federation.study.units import DAYS
@@ -21,15 +21,28 @@ NOT_ELIGIBLE = "outside the site's inclusion criteria"
 
 def read_cohort(site_file: SiteFile, study: Study) -> tuple[Cohort, Inputs]:
     """Raises an InputError with every problem of the site's file and data at once."""
-    problems = Problems(f"Site {site_file.name}")
-    _check_against_study(site_file, study, problems)
-    sources = _usable_sources(site_file, study, problems)
+    problems = Problems()
+    found = inspect_cohort(site_file, study, problems)
+    if found is None or problems.messages:
+        raise problems.error()
+    return found
+
+
+def inspect_cohort(site_file: SiteFile, study: Study, problems: Problems) -> tuple[Cohort, Inputs] | None:
+    """Notes every problem. If there is one, the cohort is only what could be read: good for finding more."""
+    own = Problems(f"Site {site_file.name}")
+    _check_against_study(site_file, study, own)
+    sources = _usable_sources(site_file, study, own)
+    problems.include(own)
     features = {name: study.features[name] for name in sorted(sources)}
     inputs = Inputs(site=site_file.name, features=features, sources=sources, reading=site_file.reading)
     with problems.gather():
-        cohort = _align(site_file, study, inputs)
-    problems.stop_if_any()
-    return cohort, inputs.only(cohort.features)
+        table = _open(site_file, inputs)
+        cohort = _align(table, site_file, study, inputs)
+        problems.include(table.problems)
+        if cohort is not None:
+            return cohort, inputs.only(cohort.features)
+    return None
 
 
 def _check_against_study(site_file: SiteFile, study: Study, problems: Problems) -> None:
@@ -67,9 +80,9 @@ def _usable_sources(site_file: SiteFile, study: Study, problems: Problems) -> di
     return sources
 
 
-def _align(site_file: SiteFile, study: Study, inputs: Inputs) -> Cohort:
+def _open(site_file: SiteFile, inputs: Inputs) -> Table:
     share = site_file.site_rows
-    whole_file = inputs.table(
+    return inputs.table(
         inputs.read(
             site_file.data,
             also=[name for endpoint in site_file.outcome for name in endpoint.columns] + list(site_file.keep),
@@ -79,7 +92,11 @@ def _align(site_file: SiteFile, study: Study, inputs: Inputs) -> Cohort:
             ],
         )
     )
-    table, problems, excluded = whole_file, whole_file.problems, {}
+
+
+def _align(whole_file: Table, site_file: SiteFile, study: Study, inputs: Inputs) -> Cohort | None:
+    """Problems are noted in the table. None if they leave no patient with an outcome."""
+    table, share, excluded = whole_file, site_file.site_rows, {}
     if share and (column := table.column(share.column)):
         own = column.is_in(share.value)
         excluded[NO_SITE] = (
@@ -95,18 +112,24 @@ def _align(site_file: SiteFile, study: Study, inputs: Inputs) -> Cohort:
 
     if site_file.id and (column := table.column(site_file.id)):
         _refuse_repeats(column)
-    outcome = read_outcome(table, site_file.outcome, study.time_unit, whole_file)
+    endpoints = [_with_entry(endpoint, table, site_file) for endpoint in site_file.outcome]
+    outcome = read_outcome(table, endpoints, study.time_unit, whole_file)
     kept = np.ones(len(table), dtype=bool)
     for reason, rows in (outcome.excluded if outcome else {}).items():
         excluded[reason] = rows.sum()
         kept &= ~rows
     X = inputs.code(table.rows(kept))
     if not kept.any():
-        problems.add(
+        table.problems.add(
             "no patient is left; check that it has rows with an outcome, and `site_rows` and `keep`."
         )
-    if outcome is None or problems.messages:
-        raise problems.error()
+    if outcome is None:
+        return None
+    readable = ~np.isnan(outcome.event) & (outcome.time >= 0) & np.isfinite(outcome.time)
+    if not readable[kept].all():
+        X, kept = X[readable[kept]], kept & readable
+    if not kept.any():
+        return None
     return Cohort.build(
         inputs.features,
         dict(zip(inputs.features, X.T, strict=True)),
@@ -115,6 +138,16 @@ def _align(site_file: SiteFile, study: Study, inputs: Inputs) -> Cohort:
         {reason: int(count) for reason, count in excluded.items() if count},
         competing=any(endpoint.competing_codes for endpoint in site_file.outcome),
     )
+
+
+def _with_entry(endpoint: Endpoint, table: Table, site_file: SiteFile) -> Endpoint:
+    """A later export, or a file that `init` never saw, may hold an entry time that nobody declared."""
+    found = table.matches(endpoint.time) if endpoint.time and endpoint.entry is None else []
+    if not found:
+        return endpoint
+    taken = [name for each in site_file.outcome for name in each.columns]
+    taken += [source.column for source in site_file.columns.values()]
+    return endpoint.model_copy(update={"entry": find_entry(table, table.at(found[0]), taken)})
 
 
 def _meets(column: Column, criterion: Criterion, site_file: SiteFile) -> np.ndarray:
@@ -135,4 +168,8 @@ def _refuse_repeats(column: Column) -> None:
         ids = ids.astype(str).str.strip().str.lower()
         ids = ids.mask(ids.isin(cells.MISSING))
     repeated = (ids.duplicated(keep=False) & ids.notna()).to_numpy()
-    column.refuse(repeated, "has a duplicate patient id in {}", "keep one row for each patient")
+    column.refuse(
+        repeated,
+        "has a duplicate patient id in {}",
+        "keep one row for each patient or, if it names no patient, remove `id`",
+    )

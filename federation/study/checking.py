@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from federation.errors import InputError
+from federation.protocol.site import Site
 from federation.round import plan
 from federation.study import cells
-from federation.study.alignment import read_cohort
+from federation.study.alignment import inspect_cohort
 from federation.study.cohort import Cohort
 from federation.study.columns import Table
 from federation.study.dictionary import Study
@@ -41,8 +42,9 @@ def check_study(path: Path, site_paths: Sequence[Path] = ()) -> Checked:
     """Check the study file with the given site files or, by default, with those that lie beside it."""
     checked = Checked(_load_or_explain(path))
     study, problems = checked.study, checked.problems
+    planned = []
     with problems.gather():
-        plan(study)
+        planned = plan(study)
     expected = {} if site_paths else {site_path: name for name, site_path in local_site_files(path).items()}
     site_files: list[SiteFile] = []
     scales: dict[str, Scales] = {}
@@ -55,14 +57,24 @@ def check_study(path: Path, site_paths: Sequence[Path] = ()) -> Checked:
                 raise InputError(f"{site_path.name}: `name` must be {expected[site_path]}, like the file.")
             if site_file.study != study_file(path).resolve() and not site_file.study.is_file():
                 problems.add(f"{site_path.name}: `study` leads to no file; correct the path.")
-            cohort, _ = read_cohort(site_file, study)
+            known = len(problems.messages)
+            if (found := inspect_cohort(site_file, study, problems)) is None:
+                continue
+            cohort, inputs = found
+            scales[name] = measure_scales(cohort, site_file.policy.min_cell, site_file.confirmed)
+            if len(problems.messages) > known:
+                continue
             events = int(cohort.event.sum())
             checked.sites[name] = SiteCounts(len(cohort), events, len(cohort.features), cohort.excluded)
             checked.notes += [f"Site {name}: {note}" for note in _site_notes(site_file, cohort, study)]
-            scales[name] = measure_scales(cohort, site_file.policy.min_cell, site_file.confirmed)
             twin = holders.setdefault(cohort.row_hashes.tobytes(), name)
             if twin != name and len(cohort) >= site_file.policy.min_cell:
                 checked.notes.append(f"Sites {twin} and {name} hold the very same rows; check their `data`.")
+            # Nothing is released here, so the secret need not be the site's own.
+            site = Site(name, study, cohort, inputs, site_file.policy, secret=b"check")
+            for analysis, settings in planned:
+                with problems.gather():
+                    analysis.check_site(site, settings)
     for message in mismatches(study, scales):
         problems.add(message)
     here = {*expected.values(), *(site_file.name for site_file in site_files)}
@@ -107,6 +119,8 @@ def _load_or_explain(path: Path) -> Study:
 
 def _site_notes(site_file: SiteFile, cohort: Cohort, study: Study) -> list[str]:
     notes = []
+    if not cohort.features:
+        notes.append("it records none of the study's features, so its model cannot tell patients apart.")
     if cohort.sparse:
         notes.append(f"too few patients have {listed(cohort.sparse)}, which counts as not collected there.")
     if len(cohort) < site_file.policy.min_cell:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,44 +43,38 @@ class _Body:
             return "skip"
 
         names = list(map(str, as_text))
-        try:
-            table = pyarrow.csv.read_csv(
-                self.path,
-                pyarrow.csv.ReadOptions(
-                    column_names=list(map(str, range(self.width))),
-                    skip_rows=self.lines_above,
-                    encoding=self.encoding.removesuffix("-sig"),
-                    block_size=16 * 2**20,
-                    use_threads=False,  # Otherwise Arrow does not number the rows that it skips.
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self.delimiter,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=set_aside,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()),
-                    include_columns=names if only else None,
-                    null_values=MISSING_SPELLINGS,
-                    true_values=[],
-                    false_values=[],
-                    decimal_point=self.decimal,
-                ),
-            )
-        except pa.ArrowInvalid as error:
-            raise (UnicodeError() if "UTF8" in str(error) else error) from None
-        if pa.binary() in table.schema.types:
-            raise UnicodeError
+        table = pyarrow.csv.read_csv(
+            self.path,
+            pyarrow.csv.ReadOptions(
+                column_names=list(map(str, range(self.width))),
+                skip_rows=self.lines_above,
+                encoding=self.encoding,
+                block_size=16 * 2**20,
+                use_threads=False,  # Otherwise Arrow does not number the rows that it skips.
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                include_columns=names if only else None,
+                null_values=MISSING_SPELLINGS,
+                true_values=[],
+                false_values=[],
+                decimal_point=self.decimal,
+            ),
+        )
         return table, ragged
 
 
 def read_delimited(path: Path, reading: Reading, names: set[str], labels: set[str]) -> pd.DataFrame:
     """`names` and `labels` are folded. The frame's `attrs` say which decimal mark is usual in it."""
-    with pa.input_stream(path) as stream:
-        encoding = reading.encoding or json.detect_encoding(stream.read(4))
+    encoding = reading.encoding or "utf-8-sig"
     with io.TextIOWrapper(pa.input_stream(path), encoding) as text:
-        lines = io.StringIO(text.read(HEAD_CHARACTERS).removeprefix("\N{BYTE ORDER MARK}")).readlines()
+        lines = io.StringIO(text.read(HEAD_CHARACTERS)).readlines()
     delimiter, header = _find_delimiter(lines, names)
     records = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     for _ in range(header.position + 1):

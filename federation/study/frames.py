@@ -126,12 +126,13 @@ def _category(name: str, texts: Mapping[str, Column], numeric: Mapping[str, Colu
     counts: Counter[str] = Counter()
     declared: dict[str, None] = {}
     ordered = False
+    longest = max(len(column.values) for column in texts.values())
     for site, column in texts.items():
         is_declared = isinstance(column.values, pd.Categorical)
         distinct = (
             len(column.values.categories) if is_declared else len(set(column.distinct[1][:1000]) - {None})
         )
-        if distinct > MAX_LEVELS or (not is_declared and too_varied(distinct, len(column.values))):
+        if distinct > MAX_LEVELS or (not is_declared and too_varied(distinct, longest)):
             raise InputError(
                 f"Site {site}: column `{name}` looks like an identifier or free text, or is past the "
                 f"limit of {MAX_LEVELS} levels; drop it, or group its values."

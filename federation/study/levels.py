@@ -25,6 +25,13 @@ def holds_numbers(values: np.ndarray, text: np.ndarray, ambiguous: np.ndarray) -
     return not is_scale or bool(text.sum() < max(5, 0.02 * len(numbers)))
 
 
+def count_levels(column: Column) -> dict[str, int]:
+    """The column's levels with their patients, without the codes that its site declares as missing."""
+    missing = column.table.missing_codes
+    counts = merge_spellings(count_spellings(column))
+    return {level: count for level, count in counts.items() if cells.key(level) not in missing}
+
+
 def count_spellings(column: Column) -> Counter[str]:
     positions, found = column.distinct
     counts: Counter[str] = Counter()

@@ -36,9 +36,10 @@ class Reading(Settings):
     @classmethod
     def _known(cls, encoding: str | None) -> str | None:
         try:
-            return encoding and codecs.lookup(encoding).name
+            name = encoding and codecs.lookup(encoding).name
         except LookupError:
             raise ValueError("no such encoding is known; try cp1252, latin-1 or utf-16") from None
+        return None if name == "utf-8" else name
 
     @model_validator(mode="after")
     def _distinct_marks(self) -> Self:
@@ -124,8 +125,11 @@ class Endpoint(Settings):
     time_unit: str = ""
     start: Label | None = None
     end: Label | None = None
-    entry: Label | None = None
-    """When observation began, on the scale of `time`. Anything but zero is refused."""
+    entry: Literal[False] | Label | None = None
+    """When observation began, on the scale of `time`. Anything but zero is refused.
+
+    By default, an unused column that looks like it. False says that none is.
+    """
     exclude_incomplete: bool = False
     """Whether a row with only one of event and time is excluded, and counted, rather than refused."""
 

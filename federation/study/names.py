@@ -10,6 +10,10 @@ _PATIENT_ID = re.compile(
     r"(patient|pat|pt|subject|subj|case|participant|person|record) ?(id|identifier|no|nr|num|number|code)"
     r"|id|pid|mrn|ssn|usubjid|patient|subject|nhs number|id (patient|pat)"
 )
+_ENTRY = re.compile(
+    r"(t ?|time (of |at |to )?|delayed |study )?(start|entry|enter)( (time|days?|weeks|months|years))?"
+    r"|t0|left trunc\w*( time)?|trunc\w*( time)?"
+)
 _UNITS = {
     **{unit: unit for unit in ("mm", "cm", "kg", "lb", "hours", "days", "weeks", "months", "years")},
     **{"lbs": "lb", "hrs": "hours", "wks": "weeks", "mos": "months", "yrs": "years", "yr": "years"},
@@ -30,6 +34,12 @@ def is_named(pattern: re.Pattern[str], name: str) -> bool:
 
 def names_patient(name: str) -> bool:
     return is_named(_PATIENT_ID, name)
+
+
+def names_entry(name: str, time_column: str) -> bool:
+    """Age at entry is an ordinary feature, unless age is also the time scale."""
+    on_age_scale = "age" in words(time_column) and {"age", "entry"} <= set(words(name))
+    return on_age_scale or is_named(_ENTRY, name)
 
 
 def unit_in(name: str) -> str:

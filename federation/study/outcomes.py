@@ -1,14 +1,15 @@
 """Who had the event, and when. Event codes are declared, never guessed."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from federation.study import cells
-from federation.study.columns import Column, Table, rescale
+from federation.study.columns import Column, Table, fold, rescale
 from federation.study.dates import read_dates
 from federation.study.mapping import Endpoint
+from federation.study.names import names_entry
 from federation.study.problems import listed
 from federation.study.units import factor
 
@@ -49,7 +50,7 @@ def read_outcome(table: Table, endpoints: Sequence[Endpoint], unit: str, whole_f
         if endpoint.start in columns and endpoint.end in columns:
             days = _days_between(columns[endpoint.start], columns[endpoint.end], gaps)
             times[position] = rescale(days, factor("days", unit) or 1)
-        if endpoint.entry in columns:
+        if endpoint.entry and endpoint.entry in columns:
             _refuse_delayed_entry(columns[endpoint.entry])
     if not complete:
         return None
@@ -116,10 +117,21 @@ def _days_between(start: Column, end: Column, gaps: Gaps) -> np.ndarray:
     return np.round(last - first, 6)
 
 
+def find_entry(table: Table, time: Column, taken: Collection[str]) -> str | None:
+    """A column whose name and values say that observation began after time zero."""
+    for position, name in enumerate(table.headers):
+        if names_entry(name, time.name) and fold(name) not in map(fold, taken):
+            entry, times = table.at(position).parse({})[0], time.parse({})[0]
+            known = ~np.isnan(entry) & ~np.isnan(times)
+            if (entry > 0).any() and (entry <= times).sum() >= 0.9 * known.sum():
+                return name
+    return None
+
+
 def _refuse_delayed_entry(entry: Column) -> None:
     entry.refuse(
         np.nan_to_num(entry.numbers()) != 0,
         "shows delayed entry (left truncation) in {}",
         "fedsurv assumes that every patient is observed from time zero, so count follow-up from entry "
-        "instead, and then remove `entry` under `outcome`",
+        "instead. After that, or if the column means something else, set `entry: false` under `outcome`",
     )

@@ -23,6 +23,10 @@ class Problems:
         if private:
             self.private.append(f"  {self.where}{private}")
 
+    def include(self, other: "Problems") -> None:
+        self.messages += other.messages
+        self.private += other.private
+
     @contextmanager
     def gather(self) -> Iterator[None]:
         """Note an InputError from the block, and go on after it."""

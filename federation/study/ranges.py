@@ -37,7 +37,8 @@ def number_feature(values: np.ndarray, *, strict: bool) -> Feature:
     # The longer tail is the one that the next extreme value comes from.
     above, below = (strict * max(0.0, 2 * reach - span) for reach in (high - median, median - low))
     bottom, top = round_outward(low - room - below * (low < 0), high + room + above, span, integer)
-    if log_scale and low > 0:
+    # Zero is an ordinary next value, and from there a log scale still covers three powers of ten.
+    if log_scale and low > 0 and not (strict and low > top / 1000):
         bottom = max(bottom, ROUND[max(0, bisect_left(ROUND, low / (10 if strict else 1)) - 1)])
         bottom = float(math.floor(bottom)) if integer else bottom
     return Feature(

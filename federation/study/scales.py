@@ -27,6 +27,8 @@ STEP = math.log(2) / 4
 """Summaries are sent as whole multiples of this on the log scale, so they are rounded to about 19%."""
 ERROR_STEP = math.log(2) / 2
 UNKNOWN = np.iinfo(np.int16).min
+BOUND_ONLY = 100.0
+"""A standard error so large that the summary can only speak for a site, never against it."""
 MIN_VALUES = 8
 MAX_VALUES = 20_000
 """More would only sharpen what is rounded anyway."""
@@ -85,8 +87,10 @@ def measure_scales(cohort: Cohort, min_cell: int, confirmed: Collection[str]) ->
     logs[0, 1] = np.nan
     if TIME in confirmed or EVERYTHING in confirmed:
         logs[0, 0] = np.nan
-    elif events >= min_cell and not np.isnan(logs[0, 0]):
-        logs[0, 1], errors[0, 1] = math.log(cohort.time.sum() / events), events**-0.5
+    elif not np.isnan(logs[0, 0]):
+        # Too few events to tell of still bound the time per event, which clears a site that has just begun.
+        logs[0, 1] = math.log(cohort.time.sum() / (max(events, min_cell) if events else 1))
+        errors[0, 1] = events**-0.5 if events >= min_cell else BOUND_ONLY
     known = np.isfinite(logs)
     return Scales(
         features=tuple(names),
@@ -149,14 +153,14 @@ def mismatches(study: Study, scales: Mapping[str, Scales]) -> list[str]:
     differs = ((towards > SUSPECT) & (towards - chance > honest)).all(axis=-1)
     # Few events say little of the time per event, but hardly any follow-up is honestly this much shorter.
     blatant = (towards[:, 0, 0] > BLATANT) & (towards[:, 0, 0] - chance[:, 0, 0] > SUSPECT)
-    differs[:, 0] |= blatant & ~(towards[:, 0, 1] <= SUSPECT)
+    differs[:, 0] |= blatant & (towards[:, 0, 1] > SUSPECT)
     return [
         _explain(
             sites[site],
             sites[reference[row]],
             names[row - 1] if row else None,
             units[row],
-            np.nanmean(shift[site, row]),
+            shift[site, row][noise[site, row] < BOUND_ONLY / 2].mean(),
         )
         for site, row in zip(*np.nonzero(differs), strict=True)
     ]

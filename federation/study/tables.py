@@ -54,7 +54,7 @@ def read_table(
     except UnicodeError:
         raise InputError(
             f"{where}: it is not text in {reading.encoding or 'UTF-8'}; save it as CSV UTF-8, or declare its "
-            "`encoding` under `reading` (`--encoding` in `fedsurv init`), such as cp1252."
+            "`encoding` under `reading` (`--encoding` in `fedsurv init`), such as cp1252 or utf-16."
         ) from None
     except MemoryError:
         raise

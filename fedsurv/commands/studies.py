@@ -45,7 +45,7 @@ SiteColumn = Annotated[str | None, typer.Option(metavar="COL", help="Makes a sit
 Treatment = Annotated[str | None, typer.Option(metavar="COL", help="A treatment with two levels to compare.")]
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
 Encoding = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Of text that is not Unicode, such as cp1252.")
+    str | None, typer.Option(metavar="NAME", help="Of text that is not UTF-8, such as cp1252.")
 ]
 Decimal = Annotated[
     str | None, typer.Option(metavar="MARK", help="The decimal mark, where 1,234 leaves doubt.")

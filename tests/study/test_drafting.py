@@ -14,7 +14,7 @@ from federation.study.drafting import Request, draft_study, export_description
 from federation.study.files import load_site_file, load_study
 from federation.study.ranges import number_feature
 from fedsurv.cli import app
-from tests.study.exports import align, assert_same_patients, draft, edit, patients, refusal
+from tests.study.exports import align, assert_same_patients, draft, edit, edit_site, patients, refusal
 
 
 def problems(study_path):
@@ -121,6 +121,8 @@ def test_a_one_that_means_different_things_in_two_files_is_refused(tmp_path):
     [
         (lambda table: table.assign(start=table.time // 3), "delayed entry"),
         (lambda table: pd.concat([table, table.head(1)]), "duplicate patient id"),
+        (lambda table: pd.concat([table] * 2).rename(columns={"patient_id": "study_id"}), "duplicate"),
+        (lambda table: table.drop(columns="patient_id").assign(nr=[*range(1001, 1080), 1005]), "duplicate"),
         (lambda table: table.fillna({"size": -99}), "outside the declared range"),
         (lambda table: table.assign(age=table.age.astype(str).replace("30", "thirty") + " y"), "no number"),
         (lambda table: table.assign(smoker=["maybe", *table.smoker[1:]]), "undeclared level"),
@@ -182,13 +184,94 @@ def test_anonymised_names_stay_in_the_site_files(tmp_path):
     np.testing.assert_array_equal(inputs.only(["feature_5"]).matrix(patients())[:, 0], patients().smoker)
 
 
-def test_the_treated_level_is_not_guessed(tmp_path):
-    tables = {"north": patients().assign(arm=["new", "usual"] * 40)}
-    options = {"treatment": "arm", "target": "north", "features": "age"}
-    assert "`treated`" in problems(draft(tmp_path, tables, **options).study_path)
-    (tmp_path / "again").mkdir()
-    causal = draft(tmp_path / "again", tables, treated="new", **options).study.analyses["causal"]
-    assert (causal["treated"], causal["confounders"]) == ("new", ["age"])
+@pytest.mark.parametrize(
+    ("arms", "declared", "treated"),
+    [(["A", "B"], None, "B"), (["A", "B"], "a", "A"), (["aspirin", "placebo"], None, "aspirin")],
+)
+def test_a_drafted_comparison_runs_as_it_is(tmp_path, arms, declared, treated):
+    tables = {"north": patients().assign(arm=arms * 40)}
+    drafted = draft(tmp_path, tables, treatment="arm", target="north", features="age", treated=declared)
+    causal = drafted.study.analyses["causal"]
+    assert (causal["treated"], causal["confounders"]) == (treated, ["age"])
+    assert any("B against A" in note for note in drafted.notes) == (treated == "B")
+    assert not problems(drafted.study_path)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda table: table.assign(status=table.status * table.smoker), "control arm has too few events"),
+        (lambda table: table.assign(time=table.time / 4), "past its follow-up"),
+        (lambda table: table.assign(smoker=(table.age > 60) * 1), "positivity fails"),
+        (lambda table: table.assign(age=None), "does not record `age`"),
+    ],
+)
+def test_check_tries_the_causal_target(tmp_path, change, cause):
+    study = draft(tmp_path, {"north": patients(200)}, treatment="smoker", target="north").study_path
+    change(patients(200)).to_csv(tmp_path / "north.csv", index=False)
+    assert cause in problems(study)
+
+
+def test_the_target_is_found_among_sites_with_one_safe_name(tmp_path):
+    tables = {"all": patients().assign(centre=["St Mary", "St/Mary"] * 40)}
+    drafted = draft(tmp_path, tables, site_column="centre", treatment="smoker", target="St/Mary")
+    target = drafted.study.analyses["causal"]["target"]
+    assert load_site_file(tmp_path / f"study/sites/{target}.yaml").site_rows.value == ("St/Mary",)
+
+
+@pytest.mark.parametrize("count", [1, 3, 7])
+def test_a_tiny_file_takes_the_features_of_the_others(tmp_path, count):
+    north = patients().assign(stage=["1", "2", "3", "3a"] * 20)
+    tiny = north[6 : 6 + count].replace({"stage": {"3a": "3"}})
+    exported = tiny.assign(smoker=tiny.smoker == 1, grade=tiny.grade.str.upper())
+    study = draft(tmp_path, {"tiny": exported, "north": north}, features="age,grade,smoker,stage").study_path
+    cohort, inputs = align(study, "tiny")
+    assert list(cohort.features) == ["age", "grade", "smoker", "stage"]
+    np.testing.assert_array_equal(inputs.matrix(exported), align(study)[1].matrix(tiny))
+
+
+def test_a_site_that_has_just_begun_shortens_no_horizon_and_has_no_other_unit(tmp_path):
+    begun = patients(seed=1).assign(status=0, time=np.arange(80) % 40)
+    drafted = draft(tmp_path, {"north": patients(), "begun": begun})
+    assert drafted.study.horizons[-1] > 1000
+    assert not problems(drafted.study_path)
+
+
+def test_a_strong_predictor_that_separates_a_small_file_is_kept(tmp_path):
+    small = patients(30, seed=1).eval("status = marker > marker.median()")
+    assert "marker" in draft(tmp_path, {"north": patients(), "small": small}).study.features
+
+
+def test_follow_up_is_no_predictor_of_a_binary_outcome(tmp_path):
+    assert "time" not in draft(tmp_path, {"north": patients()}, time=()).study.features
+
+
+def test_one_and_true_name_the_same_event(tmp_path):
+    tables = {"north": patients().astype({"status": bool}), "south": patients()}
+    study = draft(tmp_path, tables, event="status=1").study_path
+    assert_same_patients(align(study)[0], align(study, "south")[0])
+
+
+def test_zero_is_within_the_range_of_a_skewed_measurement():
+    feature = number_feature(np.geomspace(0.2, 40, 200), strict=True)
+    assert (feature.log_scale, feature.range[0]) == (True, 0)
+
+
+def test_delayed_entry_in_a_later_export_is_refused(tmp_path):
+    study = draft(tmp_path, {"north": patients()}).study_path
+    patients().eval("entry = time // 3").to_csv(tmp_path / "north.csv", index=False)
+    assert "delayed entry" in problems(study)
+    edit_site(study, lambda site: site["outcome"].update(entry=False))
+    assert not problems(study)
+
+
+def test_bad_cells_do_not_hide_a_wrong_unit(tmp_path):
+    study = draft(tmp_path, {"north": patients(), "south": patients(seed=1)}).study_path
+    table = patients(seed=1).eval("time = time / 30.4")
+    table.loc[0, ["age", "time"]] = 500, -1
+    table.to_csv(tmp_path / "south.csv", index=False)
+    found = problems(study)
+    assert all(cause in found for cause in ("declared range", "negative time", "likely in months"))
 
 
 def test_awkward_names_stay_text(tmp_path):

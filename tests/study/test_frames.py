@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sksurv.util import Surv
 
+import fedsurv
 from federation.study.frames import align_frame, infer_features, split_outcome
 from fedsurv._memory import open_study
 from tests.study.exports import assert_same_patients, patients, refusal
@@ -88,6 +89,17 @@ def test_a_bad_table_is_refused(table, cause):
 def test_a_numeric_identifier_is_left_out_with_a_warning():
     with pytest.warns(UserWarning, match="identifier"):
         assert "pid" not in infer_features({"a": X.assign(pid=np.arange(80))})
+
+
+def test_a_small_site_may_show_many_of_a_large_site_s_levels():
+    table = X.assign(ward=np.resize(list("abcdefghijklmnop"), 80))
+    assert len(infer_features({"a": table, "b": table[:20]})["ward"].levels) == 16
+
+
+def test_sites_keep_keys_that_are_not_text():
+    sites = {1: (X, Y), 2: (X, Y)}
+    assert list(fedsurv.fit_forest(sites, n_estimators=5, random_state=0)[1].only([2]).trees_) == ["2"]
+    assert fedsurv.fit_rules(sites, evaluate=True, random_state=0)[2].accuracy_
 
 
 def test_arrays_and_names_that_are_not_text():

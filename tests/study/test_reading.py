@@ -63,7 +63,7 @@ WRITERS = {
     "dta": lambda table, path: table.astype({"grade": "category"}).to_stata(path, write_index=False),
     "sav": lambda table, path: pyreadstat.write_sav(table.fillna({"grade": ""}), str(path)),
     "xpt": lambda table, path: pyreadstat.write_xport(table.fillna({"grade": ""}), str(path)),
-    "txt": lambda table, path: path.write_bytes(csv(table, sep="\t").encode("utf-16")),
+    "txt": lambda table, path: path.write_bytes(csv(table, sep="\t").encode("utf-8-sig")),
     "csv.gz": lambda table, path: path.write_bytes(gzip.compress(csv(table).encode())),
 }
 
@@ -111,11 +111,12 @@ def test_the_sheet_with_the_columns_is_found_and_two_are_not_guessed_between(stu
     assert len(align(study, data=path, reading=Reading(sheet="2024"))[0]) == 30
 
 
-def test_another_encoding_must_be_declared(study, tmp_path):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_must_be_declared(study, tmp_path, encoding):
     path = tmp_path / "north.csv"
-    path.write_bytes(csv(patients().assign(town="Malmö")).encode("cp1252"))
+    path.write_bytes(csv(patients().assign(town="Malmö")).encode(encoding))
     assert "`encoding`" in str(refusal(align, study, data=path))
-    assert_same_patients(align(study, data=path, reading=Reading(encoding="cp1252"))[0], align(study)[0])
+    assert_same_patients(align(study, data=path, reading=Reading(encoding=encoding))[0], align(study)[0])
 
 
 @pytest.mark.parametrize(("delimiter", "mark"), [(",", ","), (";", ".")])

@@ -55,5 +55,7 @@ class Description(Settings):
     columns: dict[Label, Sketch]
     left_out: dict[Label, str] = Field(default_factory=dict)
     """Columns that are no features, each with the reason."""
+    glimpses: dict[str, tuple[str, ...]] = Field(default_factory=dict, exclude=True)
+    """The values of those that have too few rows to show what they are, as another file may."""
     notes: tuple[str, ...] = Field(default=(), exclude=True)
     """For the person at the keyboard: they may quote cells."""

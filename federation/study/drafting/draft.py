@@ -1,7 +1,7 @@
 """`fedsurv init` and `fedsurv describe`, as plain functions."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -13,9 +13,10 @@ from federation.causal.settings import treated_level
 from federation.errors import InputError
 from federation.protocol.policy import Policy
 from federation.study import cells
-from federation.study.dictionary import Study
+from federation.study.dictionary import Feature, Study
 from federation.study.documents import read_document
 from federation.study.drafting.description import Description, SiteSketch
+from federation.study.drafting.harmonising import Variable
 from federation.study.drafting.request import Request
 from federation.study.drafting.survey import survey
 from federation.study.drafting.text import site_text, study_text
@@ -45,6 +46,9 @@ class _Place:
 
     at: int
     sketch: SiteSketch
+
+    def records(self, variable: Variable) -> bool:
+        return self.at in variable.sources and variable.sources[self.at].column not in self.sketch.lacks
 
 
 def export_description(file: Path, out: Path, request: Request, min_cell: int) -> Description:
@@ -88,13 +92,10 @@ def draft_study(paths: Sequence[Path], out: Path, request: Request) -> Draft:
         name: place.sketch.follow_up * (factor(named[place.at] or unit, unit) or 1) * 1.01
         for name, place in places.items()
     }
-    limits = sorted(filter(None, follow_up.values())) or [0]
-    horizons = horizons_within(limits[len(limits) // 4], unit) if is_survival else ()
+    horizons = horizons_within(_common_follow_up(follow_up.values()), unit) if is_survival else ()
 
     treatment = selection.treatment
-    treated = treated_level(treatment.feature, request.treated) if treatment else None
-    if treatment and request.treated and treated is None:
-        raise InputError(f"--treated must be {' or '.join(treatment.feature.levels)}.")
+    treated = _treated(treatment.feature, request.treated, notes) if treatment else 0
     position = selection.variables.index(treatment) if treatment else None
     if request.anonymise:
         selection.variables = [
@@ -106,7 +107,9 @@ def draft_study(paths: Sequence[Path], out: Path, request: Request) -> Draft:
             raise InputError("--treatment compares survival curves, so it needs --time.")
         target = _find_target(request.target, places)
         times = horizons_within(min(follow_up[target], max(horizons, default=0)), unit)
-        analyses["causal"] = _causal(selection, position, treated, target, places[target], notes)
+        treatment = selection.variables[position]
+        analyses["causal"] = _causal(selection.variables, treatment, target, places, notes)
+        analyses["causal"]["treated"] = treatment.feature.levels[treated]
         analyses["causal"] |= {"times": times} if times != horizons else {}
 
     study = Study(
@@ -166,6 +169,13 @@ def _check_outcomes(files: Sequence[Description]) -> None:
             )
 
 
+def _common_follow_up(follow_ups: Iterable[float]) -> float:
+    """What three quarters of the sites reach. One that has barely begun does not shorten the study."""
+    limits = sorted(filter(None, follow_ups)) or [0]
+    limits = [limit for limit in limits if limit >= limits[len(limits) // 2] / 4]
+    return limits[len(limits) // 4]
+
+
 def _name_sites(files: Sequence[Description]) -> dict[str, _Place]:
     places: dict[str, _Place] = {}
     taken = set()
@@ -186,36 +196,47 @@ def _name_sites(files: Sequence[Description]) -> dict[str, _Place]:
 def _find_target(target: str | None, places: Mapping[str, _Place]) -> str:
     if target is None:
         raise InputError(f"--treatment needs --target, one of {listed(list(places), 20)}.")
-    for name, place in places.items():
-        if (
-            cells.key(target) in (cells.key(name), cells.key(place.sketch.value))
-            or safe_name(target, "") == name
-        ):
-            return name
+    # A value of the site column comes first, since several can have the same safe name.
+    names = {cells.key(name): name for name in places}
+    names |= {cells.key(place.sketch.value): name for name, place in places.items() if place.sketch.value}
+    if found := names.get(cells.key(target)) or names.get(cells.key(safe_name(target, ""))):
+        return found
     hint = suggestion(target, places) or f" Choose from {listed(list(places), 20)}."
     raise InputError(f"--target `{target}` is not a site.{hint}")
 
 
 def _causal(
-    selection: Selection, position: int, treated: int | None, target: str, place: _Place, notes: list[str]
+    variables: Sequence[Variable],
+    treatment: Variable,
+    target: str,
+    places: Mapping[str, _Place],
+    notes: list[str],
 ) -> dict[str, Any]:
-    treatment = selection.variables[position]
-    held = [
-        variable.name
-        for variable in selection.variables
-        if place.at in variable.sources and variable.sources[place.at].column not in place.sketch.lacks
-    ]
-    if treatment.name not in held:
+    held = {name: [v.name for v in variables if place.records(v)] for name, place in places.items()}
+    if treatment.name not in held[target]:
         raise InputError(f"The target {target} does not record the treatment `{treatment.name}`.")
-    settings: dict[str, Any] = {"treatment": treatment.name, "target": target}
-    if treated is None:
-        levels = " or ".join(treatment.feature.levels)
-        notes.append(
-            f"Say which level is treated: add `treated:` with {levels} under `causal` in study.yaml."
-        )
-    else:
-        settings["treated"] = treatment.feature.levels[treated]
-    return settings | {"confounders": [name for name in held if name != treatment.name]}
+    for name, own in held.items():
+        if lacking := sorted({*held[target]} - {*own}):
+            notes.append(
+                f"Site {name} does not record {listed([f'`{each}`' for each in lacking])}, so the causal "
+                "analysis leaves it out, unless that is a covariate which you remove from `confounders`."
+            )
+    confounders = [name for name in held[target] if name != treatment.name]
+    return {"treatment": treatment.name, "target": target, "confounders": confounders}
+
+
+def _treated(treatment: Feature, declared: str | None, notes: list[str]) -> int:
+    """The treated level's position. It only says which curve is subtracted, and the report names both."""
+    treated = treated_level(treatment, declared)
+    if treated is not None:
+        return treated
+    control, other = treatment.levels
+    if declared:
+        raise InputError(f"--treated must be {control} or {other}.")
+    notes.append(
+        f"Effects are drafted as {other} against {control}. To reverse that, change `treated` in study.yaml."
+    )
+    return 1
 
 
 def _site_file(name: str, place: _Place, file: Description, selection: Selection, out: Path) -> SiteFile:

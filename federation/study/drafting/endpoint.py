@@ -2,16 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from federation.study import cells
 from federation.study.columns import Column, Table
 from federation.study.drafting.request import Request
-from federation.study.drafting.screening import names_entry
-from federation.study.levels import count_spellings, merge_spellings
+from federation.study.levels import count_levels
 from federation.study.mapping import Endpoint
 from federation.study.names import unit_in
-from federation.study.outcomes import SELF_EVIDENT
+from federation.study.outcomes import SELF_EVIDENT, find_entry
 from federation.study.problems import listed
 from federation.study.units import DAYS
 
@@ -35,7 +32,7 @@ def find_endpoint(table: Table, request: Request) -> Endpoint:
         time_unit=unit if unit in DAYS else "",
         start=start.name if start else None,
         end=end.name if end else None,
-        entry=_entry_column(table, time, named) if time else None,
+        entry=find_entry(table, time, named) if time else None,
     )
 
 
@@ -45,8 +42,7 @@ def _first_column(table: Table, names: Sequence[str]) -> Column | None:
 
 def _event_codes(column: Column, request: Request) -> dict:
     """The first --event that explains every code in the column decides."""
-    present = {cells.key(code): code for code in merge_spellings(count_spellings(column))}
-    present = {key: code for key, code in present.items() if key not in column.table.missing_codes}
+    present = {cells.key(code): code for code in count_levels(column)}
     censored, competing = (_declared(given, present) for given in (request.censored, request.competing))
     given = [text.partition("=") for text in request.event]
     values = [value for name, _, value in given if [column.name] == _headers(column.table, name)]
@@ -62,8 +58,9 @@ def _event_codes(column: Column, request: Request) -> dict:
             return {}
         if codes and len(rest) <= (0 if censored else 1):
             return {"event_codes": codes, "censored_codes": (*censored, *rest), "competing_codes": competing}
-    # 1 beside a word for death in another file is still self-evident. Beside a 2 it is not.
-    if present.keys() <= SELF_EVIDENT.keys() and all(cells.number(value) is None for value in values):
+    # 1 is still self-evident beside true, or a word for death in another file. Beside a 2 it is not.
+    numbers = {read.value for value in values if (read := cells.number(value))}
+    if present.keys() <= SELF_EVIDENT.keys() and numbers <= {1}:
         return {}
     column.table.problems.add(
         f"column `{column.name}` has more than one code besides the event's. Name the event's code with "
@@ -85,13 +82,3 @@ def _declared(given: Sequence[str], present: dict[str, str]) -> tuple[str, ...]:
     """Commas separate codes, unless they belong to one."""
     lists = [[text] if cells.key(text) in present else text.split(",") for text in given]
     return tuple(code.strip() for codes in lists for code in codes if code.strip())
-
-
-def _entry_column(table: Table, time: Column, taken: list[str]) -> str | None:
-    for position, name in enumerate(table.headers):
-        if name not in taken and names_entry(name, time.name):
-            entry, times = table.at(position).parse({})[0], time.parse({})[0]
-            known = ~np.isnan(entry) & ~np.isnan(times)
-            if (entry > 0).any() and (entry <= times).sum() >= 0.9 * known.sum():
-                return name
-    return None

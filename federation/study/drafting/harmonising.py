@@ -26,6 +26,8 @@ _SAME = (
     {"female", "f", "woman"},
     *({roman, str(number)} for number, roman in enumerate(("i", "ii", "iii", "iv"), start=1)),
 )
+_CLASS_CODES = "012345"
+"""A few small numbers are more likely the codes of classes than measurements."""
 _NUMBER = r"(\d+(?:\.\d+)?)"
 
 
@@ -72,14 +74,31 @@ def harmonise(name: str, members: dict[int, Member], is_treatment: bool) -> Vari
     return _category(name, members, pool_rare=not is_treatment)
 
 
+def adopt(feature: Feature, column: str, values: Sequence[str]) -> Source | None:
+    """The source of a column that is too short to shape the feature, if all its values fit that."""
+    are_numbers = all(map(cells.number, values))
+    if not feature.is_category:
+        return _converted(column, feature.unit) if are_numbers else None
+    if are_numbers and (classes := _classes(feature.levels)) and not set(values) <= set(_CLASS_CODES):
+        return Source(column=column, bins=classes.cuts, bins_include=classes.include)
+    codes = _translate(values, feature.levels)
+    recoded = {code: level for code, level in codes.items() if code != level}
+    return Source(column=column, codes=recoded) if codes else None
+
+
+def _converted(column: str, unit: str) -> Source:
+    """In `unit`, if the column's name gives another."""
+    own = unit_in(column)
+    return Source(column=column, unit="" if factor(own, unit) in (None, 1) else own)
+
+
 def _number(name: str, members: dict[int, Member]) -> Variable:
     unit = next(filter(None, (unit_in(member.column) for member in members.values())), "")
     sources, bounds, numbers = {}, [], []
     for at, member in members.items():
-        number, own_unit = member.sketch.number, unit_in(member.column)
+        number, sources[at] = member.sketch.number, _converted(member.column, unit)
         assert number and number.range
-        scale = factor(own_unit, unit) or 1
-        sources[at] = Source(column=member.column, unit=own_unit if scale != 1 else "")
+        scale = factor(sources[at].unit, unit) or 1
         low, high = number.range[0] * scale, number.range[1] * scale
         bounds += (
             [low, high]
@@ -120,8 +139,7 @@ def _category(name: str, members: dict[int, Member], pool_rare: bool) -> Variabl
     variable = Variable(name, feature, sources, notes)
     for at in sorted(members.keys() - codes.keys()):
         member = members[at]
-        # A few small numbers are more likely the classes' own codes than measurements.
-        if classes and not member.sketch.holds_only(*"012345"):
+        if classes and not member.sketch.holds_only(*_CLASS_CODES):
             sources[at] = Source(column=member.column, bins=classes.cuts, bins_include=classes.include)
             notes.append(f"In {member.file}, `{member.column}` is binned into {listed(feature.levels, 8)}.")
         else:
@@ -133,13 +151,16 @@ def _common_levels(
     members: dict[int, Member], notes: list[str]
 ) -> tuple[list[str], dict[int, dict[str, str]]]:
     """The levels, and the recoding of each file. A file whose numbers fit no level has none."""
-    # Words say more than numeric codes, so the files with words set the levels.
-    first, *others = sorted(members, key=lambda at: (members[at].sketch.number is not None, at))
+    # Words say more than numeric codes, so the file with the most words sets the levels.
+    first, *others = sorted(
+        members, key=lambda at: (members[at].sketch.number is not None, -len(members[at].sketch.levels), at)
+    )
     known = Counter(members[first].sketch.levels)
     codes: dict[int, dict[str, str]] = {first: {}}
     for at in others:
         member, own = members[at], members[at].sketch.levels
-        shared = set(map(cells.key, own)) & set(map(cells.key, known))
+        keys = set(map(cells.key, known))
+        shared = keys.intersection(map(cells.key, own or member.sketch.rare))
         if len(shared) < len(own) and (translation := _translate(own, list(known))):
             codes[at] = translation
             pairs = listed([f"{code} as {level}" for code, level in translation.items()], 8)

@@ -32,7 +32,12 @@ def match_columns(files: Sequence[Description]) -> list[Group]:
     for group in by_name.values():
         by_stem[stem(name_of(group))].append(group)
     for alike in by_stem.values():
-        kinds = {_kind(files[at].columns.get(column)) for group in alike for at, column in group.items()}
+        kinds = {
+            _kind(files[at].columns.get(column))
+            for group in alike
+            for at, column in group.items()
+            if column not in files[at].glimpses
+        }
         apart = len({at for group in alike for at in group}) == sum(map(len, alike))
         if apart and (len(kinds) == 1 or kinds == {"two codes", "text"}) and None not in kinds:
             for group in alike[1:]:

@@ -17,17 +17,17 @@ _OTHER_ID = re.compile(
 _SPLIT = re.compile(r"(cv )?fold|split|train test")
 _OUTCOME = re.compile(
     r"\b(death|dead|died|deceased|alive|vital status|recur|recurrence|relapse|progression|event|censored"
-    r"|survival|os (months|days|time|status)|dfs|pfs|rfs|dss|follow ?up|futime|fustat)\b"
+    r"|survival|os (months|days|time|status)|dfs|pfs|rfs|dss|follow ?up|futime|fustat)\b|^time$"
 )
 _BEFORE = re.compile(r"\b(prior|previous|history|family|score|risk|predicted|baseline)\b")
-_ENTRY = re.compile(
-    r"(t ?|time (of |at |to )?|delayed |study )?(start|entry|enter)( (time|days?|weeks|months|years))?"
-    r"|t0|left trunc\w*( time)?|trunc\w*( time)?"
-)
 
+LONG_CODE = 1e7
+"""From here on, whole numbers of one length are codes or dates like 20190327, which may repeat."""
 MAX_TESTED = 50_000
 MIN_PER_OUTCOME = 10
 """With fewer patients on either side, a column can separate them by chance."""
+MIN_PER_OUTCOME_FOR_A_CUT = 30
+"""With fewer, the best cut of a strong but honest measurement can."""
 
 
 def excluded_by_name(name: str) -> str | None:
@@ -41,12 +41,6 @@ def names_an_outcome(name: str) -> bool:
     return bool(_OUTCOME.search(text)) and not _BEFORE.search(text)
 
 
-def names_entry(name: str, time_column: str) -> bool:
-    """Age at entry is an ordinary feature, unless age is also the time scale."""
-    on_age_scale = "age" in words(time_column) and {"age", "entry"} <= set(words(name))
-    return on_age_scale or is_named(_ENTRY, name)
-
-
 def is_serial(recorded: np.ndarray) -> bool:
     """Whether numbers count the rows or are long codes, allowing for a few repeats."""
     if len(recorded) < 10 or (recorded != np.floor(recorded)).any():
@@ -54,7 +48,7 @@ def is_serial(recorded: np.ndarray) -> bool:
     distinct = np.unique(recorded)
     span = distinct[-1] - distinct[0] + 1
     dense = span == len(distinct) or (len(distinct) >= 50 and span <= 2 * len(distinct))
-    long_codes = distinct[0] >= 1e7 and distinct[-1] < 10 * distinct[0]
+    long_codes = distinct[0] >= LONG_CODE and distinct[-1] < 10 * distinct[0]
     return len(distinct) >= 0.98 * len(recorded) and bool(dense or long_codes)
 
 
@@ -77,8 +71,10 @@ class Leaks:
             ranks = np.cumsum(np.bincount(codes))[codes]
             if self._follows_time(values, ranks, recorded):
                 return f"{LEAK}: it follows the follow-up time"
-            # Split at the rank that would separate the events if they were all high, or all low.
             events = self.event[recorded].sum()
+            if min(events, len(ranks) - events) < MIN_PER_OUTCOME_FOR_A_CUT:
+                return None
+            # Split at the rank that would separate the events if they were all high, or all low.
             codes = (ranks > events).astype(int) + (ranks > len(ranks) - events)
         elif len(distinct) > len(codes) / 10:
             return None

@@ -12,12 +12,15 @@ from federation.study.columns import Column
 from federation.study.dates import looks_like_date
 from federation.study.drafting import screening
 from federation.study.drafting.description import Sketch
-from federation.study.levels import SHORT_SCALE, count_spellings, holds_numbers, merge_spellings, too_varied
+from federation.study.levels import SHORT_SCALE, count_levels, holds_numbers, too_varied
+from federation.study.limits import MAX_LEVELS
 from federation.study.names import names_patient
 from federation.study.ranges import number_feature
 
 _DECORATED = re.compile(r"[(<>≤≥~=]* ?(-?[0-9]+(?:[.,][0-9]+)?)([-)%]| ?[mck][mg]| [^\d\s]{1,8})?")
 SENTINELS = (-9999, -999, -99, -9, 99, 999, 9999)
+SPARSE = "is recorded for almost nobody"
+VARIED = "has too many different values for a category, like free text"
 
 
 @dataclass
@@ -30,6 +33,7 @@ class Sketcher:
     """Columns that the user asked for, which only a hard reason keeps out."""
     columns: dict[str, Sketch] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
+    glimpses: dict[str, tuple[str, ...]] = field(default_factory=dict)
     lacking: dict[str, np.ndarray] = field(default_factory=dict)
     """By column, whether each site records it for too few patients."""
     ids: list[str] = field(default_factory=list)
@@ -39,6 +43,10 @@ class Sketcher:
     def add(self, column: Column) -> None:
         if reason := self._sketch(column):
             self.left_out[column.name] = reason
+        if reason in (SPARSE, VARIED) and len(column.distinct[1]) <= MAX_LEVELS:
+            counts = count_levels(column)
+            if is_available(np.array(sum(counts.values())), np.array(len(column.values))):
+                self.glimpses[column.name] = tuple(counts)
 
     def _sketch(self, column: Column) -> str | None:
         name = column.name
@@ -46,7 +54,9 @@ class Sketcher:
             self.ids.insert(0, name)
             return screening.IDENTIFIER
         if (reason := screening.excluded_by_name(name)) and name not in self.wanted:
-            if _nearly_unique(column) and re.search("id|barcode", name, re.IGNORECASE):
+            # With a few rows for each value it names patients who repeat, rather than wards or doctors.
+            is_varied = _nearly_unique(column) or len(column.distinct[1]) > max(20, len(column.values) / 4)
+            if is_varied and re.search("id|barcode", name, re.IGNORECASE):
                 self.ids.append(name)
             return reason
         missing = column.table.missing_codes
@@ -61,13 +71,12 @@ class Sketcher:
         if is_number:
             column.refuse_ambiguous(ambiguous)
             if screening.is_serial(values[~np.isnan(values)]) and name not in self.wanted:
-                self.ids += [name] * bool(np.nanmin(values) <= 1)
+                self.ids += [name] * bool(np.nanmin(values) < screening.LONG_CODE)
                 return screening.IDENTIFIER
         elif reason := self._unusable_text(column):
             return reason
         else:
-            counts = merge_spellings(count_spellings(column))
-            counts = {level: count for level, count in counts.items() if cells.key(level) not in missing}
+            counts = count_levels(column)
             positions = {level: float(position) for position, level in enumerate(counts)}
             values = column.levels(
                 {cells.key(level): at for level, at in positions.items()} | positions | missing
@@ -76,7 +85,7 @@ class Sketcher:
         sites = self.site_of_row + 1
         lacking = ~is_available(np.bincount(sites, recorded), np.bincount(sites))[1:]
         if lacking.all() or recorded.sum() < self.min_cell:
-            return "is recorded for almost nobody"
+            return SPARSE
         if reason := self._objection(name, np.where(recorded, values, np.nan), is_number):
             if name not in self.wanted:
                 return reason
@@ -95,7 +104,7 @@ class Sketcher:
         if _nearly_unique(column) and all(re.fullmatch(r"\S*\d\S*", cells.spelling(cell)) for cell in found):
             self.ids.append(column.name)
             return screening.IDENTIFIER
-        return "has too many different values for a category, like free text"
+        return VARIED
 
     def _objection(self, name: str, values: np.ndarray, is_number: bool) -> str | None:
         if reason := self.leaks.find(values, is_number):

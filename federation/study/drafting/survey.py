@@ -11,7 +11,7 @@ from federation.study.drafting.endpoint import find_endpoint
 from federation.study.drafting.request import Request
 from federation.study.drafting.screening import Leaks
 from federation.study.drafting.sketching import Sketcher
-from federation.study.levels import count_spellings, merge_spellings
+from federation.study.levels import count_levels
 from federation.study.limits import MAX_SITES
 from federation.study.mapping import Endpoint, Reading
 from federation.study.names import safe_name, words
@@ -68,6 +68,7 @@ def survey(path: Path, request: Request, min_cell: int) -> Description:
         has_events=bool((outcome.event == 1).any()),
         columns=sketcher.columns,
         left_out=sketcher.left_out,
+        glimpses=sketcher.glimpses,
         notes=(*_outcome_notes(endpoint, outcome, int((site_of_row < 0).sum())), *sketcher.notes),
     )
 
@@ -114,9 +115,8 @@ def _read_outcome(table: Table, endpoint: Endpoint, unit: str) -> Outcome:
 
 def _sites_in(column: Column) -> tuple[list[str | None], np.ndarray]:
     """The values that name a site, and each row's position among them, or -1."""
-    spellings = merge_spellings(count_spellings(column))
+    spellings = count_levels(column)
     values = {cells.key(value): cells.key(value) if cells.number(value) else value for value in spellings}
-    values = {key: value for key, value in values.items() if key not in column.table.missing_codes}
     if not 0 < len(values) <= MAX_SITES:
         column.table.problems.add(
             f"column `{column.name}` names {counted(len(values), 'site')}, and a study has from 1 to the "
@@ -149,7 +149,7 @@ def _outcome_notes(endpoint: Endpoint, outcome: Outcome, unassigned: int) -> lis
     if endpoint.entry:
         notes.append(
             f"`{endpoint.entry}` looks like delayed entry, which fedsurv cannot analyse, so `check` will "
-            "refuse it. If it is something else, remove `entry` from the site file."
+            "refuse it. If it is something else, set `entry: false` in the site file."
         )
     if not endpoint.event_codes and {"censored", "alive", "survived"} & set(words(endpoint.event)):
         notes.append(

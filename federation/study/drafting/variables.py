@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from federation.study.columns import fold
 from federation.study.drafting.description import Description
-from federation.study.drafting.harmonising import Member, Variable, harmonise
+from federation.study.drafting.harmonising import Member, Variable, adopt, harmonise
 from federation.study.drafting.matching import Group, match_columns, name_of, possible_matches
 from federation.study.drafting.request import Request
 from federation.study.drafting.screening import IDENTIFIER, LEAK
@@ -94,7 +94,13 @@ def _variable(group: Group, files: Sequence[Description], asked: bool, is_treatm
     variable = harmonise(name_of(group), members, is_treatment)
     if is_treatment and (variable is None or len(variable.feature.levels) != 2):
         return "is the treatment, which needs exactly two levels that several patients each have"
-    return variable or "has too few or too many common levels"
+    if variable is None:
+        return "has too few or too many common levels"
+    for at, column in group.items():
+        values = files[at].glimpses.get(column)
+        if values and (source := adopt(variable.feature, column, values)):
+            variable.sources[at] = source
+    return variable
 
 
 def _match_note(group: Group, files: Sequence[Description]) -> list[str]:
