@@ -103,8 +103,8 @@ def _site_status(
 
 def unchanged_note(site: str) -> str:
     return (
-        f"Site {site} answered for the patients of its last release: its data have changed, but in fewer "
-        "patients than its policy's `min_change`."
+        f"Site {site} answered for the patients of its last release: its data have changed, but too little "
+        "to hide the patients who differ. `min_change: 0` in its policy lets any change through."
     )
 
 

@@ -14,8 +14,10 @@ from federation.protocol.policy import Policy
 from federation.protocol.site import Site
 from federation.study.cohort import Cohort
 
-ONE_IN = 10
-"""Once one in this many of its patients differ, a site waits no longer for events: they may never come."""
+LEAST_SHARE = 0.05
+"""Of a site's patients, this share must differ before it releases anew, as well as `min_change` of them."""
+AMPLE_SHARE = 0.1
+"""Once this share differs, a site waits no longer for both outcomes among them: events may never come."""
 
 
 def unmatched(hashes: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -54,9 +56,9 @@ class Footprint:
         """Whether a site that has released from `earlier` may release from this cohort."""
         now, before = (np.concatenate([each.events, each.others]) for each in (self, earlier))
         differing = patients_differing(now, before)
-        if 0 < differing < policy.min_change:
+        if policy.min_change and 0 < differing < max(policy.min_change, int(LEAST_SHARE * len(before))):
             return False
-        return differing >= len(before) // ONE_IN or not self._tells_outcomes(earlier, policy)
+        return differing >= int(AMPLE_SHARE * len(before)) or not self._tells_outcomes(earlier, policy)
 
     def _tells_outcomes(self, earlier: Self, policy: Policy) -> bool:
         """Whether subtracting the two cohorts' counts would show that nearly all who differ fared alike."""

@@ -15,8 +15,8 @@ class Policy(Settings):
     epsilon_budget: float = Field(default=10.0, ge=0)
     """The most that all of a study's rounds may spend together."""
     min_change: int = Field(default=20, ge=0)
-    """A site releases anew only once this many patients differ from each earlier release. With zero, it
-    compares nothing with earlier rounds."""
+    """A site releases anew only once at least this many patients differ from each earlier release. With
+    zero, it compares nothing with earlier rounds."""
 
     def is_small(self, count: int) -> bool:
         return 0 < count < self.min_cell

@@ -14,6 +14,7 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from federation.errors import InputError
+from federation.protocol.changes import Footprint, patients_differing, unmatched
 from federation.protocol.envelopes import content_hash
 from federation.study.alignment import read_cohort
 from federation.study.cohort import Cohort, hash_rows
@@ -24,7 +25,8 @@ from tasks.site.folder import RoundFolder, SiteFolder
 
 FORMAT = 1
 
-_NOT_MAPPING = {*SiteOperation.model_fields, "study", "data", "policy", "confirmed"}
+_NOT_MAPPING = {*SiteOperation.model_fields, "study", "data", "policy", "confirmed", "keep", "site_rows"}
+"""`keep` and `site_rows` only add or remove patients, as an edit of the data file does."""
 _TYPES = {field.name: get_type_hints(Cohort)[field.name] for field in dataclasses.fields(Cohort)}
 _ARRAYS = [name for name, kind in _TYPES.items() if kind is np.ndarray]
 
@@ -39,6 +41,7 @@ class _Pin(BaseModel):
     format: Literal[1] = 1
     snapshot: str
     unchanged: bool = False
+    counted: bool = True
 
 
 @dataclass(frozen=True)
@@ -79,22 +82,6 @@ class Snapshot:
         return cls(Cohort(**arrays, **fields), Inputs.model_validate_json(header["inputs"]), header["basis"])
 
 
-def unmatched(hashes: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """Marks the rows left over when equal hashes are paired one to one with those of `among`."""
-    order = np.argsort(hashes, kind="stable")
-    mine, theirs = hashes[order], np.sort(among)
-    repeat = np.arange(len(mine)) - np.searchsorted(mine, mine)
-    partners = np.searchsorted(theirs, mine, side="right") - np.searchsorted(theirs, mine)
-    left_over = np.empty(len(mine), dtype=bool)
-    left_over[order] = repeat >= partners
-    return left_over
-
-
-def patients_differing(first: np.ndarray, second: np.ndarray) -> int:
-    """A corrected record is one row gone and one row new, so the larger side counts, not their sum."""
-    return int(max(unmatched(first, second).sum(), unmatched(second, first).sum()))
-
-
 def without_few_newcomers(new: Cohort, old: Cohort, min_change: int) -> Cohort:
     """`new`, whose columns or their meaning differ from `old`'s, less its new patients if they are few.
 
@@ -123,28 +110,35 @@ class CohortChoice:
         self._last = self._folder / "last.json"
         self._committed = round.pin.exists()
         if pin := _read_pin(round.pin):
-            self.snapshot, self.unchanged = self._pinned(pin), pin.unchanged
+            self.snapshot, self.unchanged, self.counted = self._pinned(pin), pin.unchanged, pin.counted
             return
         current = self._read_current()
         with site.records.lock():
             self._seen = _read_pin(self._last)
-            self.snapshot = self._choose(current)
+            released = self._released()
+            self.snapshot = self._choose(current, released)
+        known = released.get(self.snapshot.name)
+        # A count that has been released cannot be taken back.
+        compared = () if known and known.counted else released.values()
+        self._footprint = Footprint.of(self.snapshot.cohort, compared, site.file.policy)
+        self.counted = self._footprint.counted
+        """Whether the number of events may be released."""
         self.unchanged = self.snapshot.name != current.name
         """Whether some of the data file's changes are being kept back."""
 
     def commit(self) -> None:
         if self._committed:
             return
-        name, cohort = self.snapshot.name, self.snapshot.cohort
+        name = self.snapshot.name
         with self._site.records.lock():
             if _read_pin(self._last) not in (self._seen, _Pin(snapshot=name)):
                 raise CohortMoved
             if not self._path(name).exists():
                 self.snapshot.save(self._path(name))
-                with replacing(self._folder / f"{name}.rows.npy") as file:
-                    np.save(file, cohort.row_hashes)
+            with replacing(self._folder / "released" / f"{name}.npz") as file:
+                np.savez(file, **vars(self._footprint))
             write_file(self._last, _Pin(snapshot=name).model_dump_json().encode())
-            pin = _Pin(snapshot=name, unchanged=self.unchanged)
+            pin = _Pin(snapshot=name, unchanged=self.unchanged, counted=self.counted)
             write_file(self._round.pin, pin.model_dump_json().encode())
             # Copies of patients' rows are kept no longer than some round can need them.
             pins = filter(None, (_read_pin(round.pin) for round in self._site.unfinished_rounds()))
@@ -174,18 +168,26 @@ class CohortChoice:
         ]
         return Snapshot(cohort, inputs, content_hash(json.dumps(basis, sort_keys=True).encode()))
 
-    def _choose(self, current: Snapshot) -> Snapshot:
-        min_change = self._site.file.policy.min_change
-        if self._seen is None or min_change <= 1:
+    def _released(self) -> dict[str, Footprint]:
+        """By the snapshot's name, every cohort that the site has released from."""
+        released = {}
+        for path in self._folder.glob("released/*.npz"):
+            with np.load(path) as saved:
+                released[path.stem] = Footprint(saved["events"], saved["others"], bool(saved["counted"]))
+        return released
+
+    def _choose(self, current: Snapshot, released: dict[str, Footprint]) -> Snapshot:
+        policy = self._site.file.policy
+        if self._seen is None or not policy.min_change:
             return current
         last = self._pinned(self._seen)
         if last.basis != current.basis:
-            cohort = without_few_newcomers(current.cohort, last.cohort, min_change)
+            cohort = without_few_newcomers(current.cohort, last.cohort, policy.min_change)
             return dataclasses.replace(current, cohort=cohort)
         # Every earlier release counts: going back to nearly an old cohort would expose the difference too.
-        released = (np.load(path) for path in self._folder.glob(f"{current.basis[:16]}-*.rows.npy"))
-        differences = [patients_differing(current.cohort.row_hashes, rows) for rows in released]
-        if last.name == current.name or any(0 < count < min_change for count in differences):
+        alike = (earlier for name, earlier in released.items() if name.startswith(current.basis[:16]))
+        new = Footprint.of(current.cohort, (), policy)
+        if last.name == current.name or not all(new.may_follow(earlier, policy) for earlier in alike):
             # The inputs may still be newer, and the rest of the last cohort (its exclusions) must not be.
             return dataclasses.replace(last, inputs=current.inputs)
         return current

@@ -21,8 +21,8 @@ from tasks.site.hold import Hold
 from tasks.site.inbox import AttemptOver, Inbox
 
 PINNED = (
-    "The site's data file is read again only by a new round, and used once `min_change` patients differ "
-    "or the mapping does."
+    "The site's data file is read again only by a new round, and used once enough patients differ "
+    "(`min_change`) or the mapping does."
 )
 
 
@@ -56,6 +56,7 @@ class Desk:
             policy=file.policy,
             secret=folder.secret(),
             confirmed=frozenset(file.confirmed),
+            withholds_events=not self._choice.counted,
             records=folder.records,
         )
         allowed = tuple(study.analyses) if file.analyses is None else file.analyses

@@ -29,17 +29,17 @@ def footprint(events, others, released=(), first_day=1.0):
 @pytest.mark.parametrize(
     ("events", "others", "released", "counted"),
     [
-        (9, 10, False, True),
-        (5, 15, True, True),
-        (0, 20, False, False),
+        (20, 29, False, True),
+        (5, 45, True, True),
+        (0, 50, False, False),
         (4, 90, False, False),
-        (40, 1, False, False),
+        (60, 1, False, False),
         (1, 99, True, False),
         (0, 100, True, False),
         (-50, -50, True, True),
     ],
 )
-def test_a_change_needs_patients_of_both_outcomes_or_a_tenth_of_the_site(events, others, released, counted):
+def test_a_change_needs_a_twentieth_with_both_outcomes_or_else_a_tenth(events, others, released, counted):
     first = footprint(100, 900)
     second = footprint(100 + events, 900 + others, [first])
     assert (second.may_follow(first, Policy()), second.counted) == (released, counted)
