@@ -15,7 +15,7 @@ from prefect.runtime import flow_run
 from prefect.states import AwaitingRetry
 from prefect.types.entrypoint import EntrypointType
 
-from federation.errors import ProtocolError
+from federation.errors import InputError, ProtocolError
 from flows.loading import loading
 from flows.venue import Venue
 from tasks.exchange import Exchange
@@ -64,7 +64,15 @@ def take_part(round: int, attempt: int) -> None:
     site_path = embedded.site_path if embedded else Path(os.environ[SITE_VARIABLE])
 
     def find() -> tuple[SiteFolder, Venue, Exchange]:
-        folder = SiteFolder(site_path)
+        try:
+            folder = SiteFolder(site_path)
+        except InputError:
+            if embedded:
+                raise
+            # The message could name a path, or one of the rare levels that the site file recodes.
+            raise InputError(
+                f"Site {site_path.stem} cannot use its site or study file; `fedsurv check` there says why."
+            ) from None
         venue = embedded.venue if embedded else Venue.find(folder.file.study, folder.name)
         return folder, venue, venue.exchange()
 

@@ -1,5 +1,6 @@
 """Gathers what is wrong with an input, so that one error reports all of it."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -52,6 +53,11 @@ def _join(lines: list[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def without_row_counts(message: str) -> str:
+    """A message as it may leave a site: "a negative time in 1 row" is a cell of one patient."""
+    return re.sub(r"\bin \d[\d,]* rows?\b", "in some rows", message)
 
 
 def listed(items: Sequence[object], most: int = EXAMPLES) -> str:

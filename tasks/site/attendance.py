@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from federation.errors import FedsurvError, ProtocolError
 from federation.protocol.steps import Stage
+from federation.study.problems import without_row_counts
 from storage import DamagedObject, OversizedObject, StoreError, StoreUnavailable
 from tasks.exchange import Exchange, Keys
 from tasks.labels import Perform, stage_label
@@ -32,7 +33,7 @@ def safe_fault(site: str, error: BaseException) -> Fault:
     if isinstance(error, DamagedObject | OversizedObject | StoreUnavailable):
         reason = f"Site {site}: {error}"
     elif isinstance(error, FedsurvError | StoreError):
-        reason = str(error)
+        reason = without_row_counts(str(error))
         if isinstance(error, FedsurvError) and error.private:
             reason += " At the site, `fedsurv check` and errors.log show the rows."
     else:

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from federation.protocol.changes import patients_differing, unmatched
 from tasks.coordinator.conduct import RoundFailed
-from tasks.site.cohorts import patients_differing, unmatched
 from tests.rounds import toy
-from tests.rounds.studies import FEATURES, add_patients, edit, site_file, table_file
+from tests.rounds.studies import FEATURES, add_patients, edit, patients, site_file, spoil_cell, table_file
 
 
 def patients_at(trial, site):
@@ -48,6 +48,34 @@ def test_a_few_added_patients_wait_until_there_are_enough(trial):
     assert len(list(trial.folder("east").path.glob("cohorts/*.npz"))) == 1
 
 
+def test_one_event_among_the_added_patients_cannot_be_had_by_subtraction(trial):
+    def grow(count, events):
+        added = patients(count, seed=count).assign(died=(np.arange(count) < events).astype(int))
+        change_table(trial, "east", lambda table: pd.concat([table, added]))
+        east = trial.run()["sites"]["east"]
+        return east["patients"], east["events"]
+
+    _, first = grow(0, 0)
+    assert [grow(20, 1), grow(0, 0), grow(30, 4)] == [(220, None), (220, None), (250, first + 5)]
+    assert toy.calls["east", "count"] == 3
+
+
+def test_a_criterion_that_excludes_a_few_patients_waits_too(trial):
+    trial.run()
+    edit(site_file(trial.path, "east"), keep={"age": {"min": 31}})
+    second = trial.run()
+    assert (second["sites"]["east"]["patients"], second["unchanged_cohort"]) == (200, ["east"])
+    edit(site_file(trial.path, "east"), keep={"age": {"min": 50}})
+    assert patients_at(trial, "east") < 180
+
+
+def test_the_number_of_bad_rows_stays_at_the_site(trial):
+    spoil_cell(trial.path, "east")
+    with pytest.raises(RoundFailed, match="`age` has text that is no number in some rows"):
+        trial.run()
+    assert "in 1 row" in trial.folder("east").error_log.read_text()
+
+
 def test_a_corrected_record_counts_once_and_a_reordered_file_not_at_all(trial):
     first = trial.run()
     change_table(trial, "east", lambda table: table.iloc[::-1, ::-1])
@@ -73,14 +101,14 @@ def test_the_policy_can_let_every_change_through(trial):
     assert patients_at(trial, "east") == 199
 
 
-@pytest.mark.parametrize(("added", "patients"), [(3, 200), (25, 225)])
-def test_a_new_column_takes_effect_at_once_without_a_few_new_patients(trial, added, patients):
+@pytest.mark.parametrize(("added", "count"), [(3, 200), (25, 225)])
+def test_a_new_column_takes_effect_at_once_without_a_few_new_patients(trial, added, count):
     trial.run()
     add_patients(trial.path, "north", added, seed=10)
     edit(site_file(trial.path, "north"), columns={name: name for name in FEATURES})
     for _ in range(2):
         north = trial.run()["sites"]["north"]
-        assert (north["features"], north["patients"]) == (["age", "grade", "size"], patients)
+        assert (north["features"], north["patients"]) == (["age", "grade", "size"], count)
 
 
 def test_a_new_mapping_takes_effect_at_once_for_exactly_the_old_patients(trial):
