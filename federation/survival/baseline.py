@@ -8,6 +8,7 @@ from federation.survival.curves import nelson_aalen
 
 MAX_POINTS = 250
 EARLY_POINTS = 50
+LAST_STEPS = 5
 
 
 def round_step(at_least: float) -> float:
@@ -22,10 +23,11 @@ def time_grid(follow_up: float, include: Iterable[float] = ()) -> np.ndarray:
     They lie closer at the start, which holds most of the events when follow-up has a long tail.
     """
     step = round_step((follow_up or 1.0) / MAX_POINTS)
+    # The grid ends on a coarser step, or in whole days it would end at the longest follow-up itself.
+    steps = LAST_STEPS * (1 + int(follow_up / (LAST_STEPS * step)))
     decimals = max(0, 2 - int(np.floor(np.log10(step))))
     early = np.outer([0.2, 0.04], np.arange(EARLY_POINTS))
-    grid = np.unique(np.round(step * np.append(early, np.arange(np.ceil(follow_up / step) + 2)), decimals))
-    grid = grid[: max(2, int(np.searchsorted(grid, follow_up)) + 1)]
+    grid = np.unique(np.round(step * np.append(early, np.arange(steps + 1)), decimals))
     return np.union1d(grid, [time for time in include if time <= grid[-1]])
 
 

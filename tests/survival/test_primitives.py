@@ -51,8 +51,12 @@ def test_cox_weights_equal_repeated_rows_and_the_hessian_is_the_gradients_slope(
 @given(st.floats(1e-3, 1e6))
 def test_the_grid_is_round_and_just_covers_follow_up(follow_up):
     grid = time_grid(follow_up)
-    assert grid[0] == 0 and grid[-2] < follow_up <= grid[-1] and 100 <= len(grid) <= 335
+    assert grid[0] == 0 and follow_up <= grid[-1] <= 1.051 * follow_up and 100 <= len(grid) <= 340
     assert all(time == float(f"{time:.4g}") for time in grid)
+
+
+def test_the_grid_does_not_tell_the_last_day_of_follow_up():
+    assert {time_grid(last_day)[-1] for last_day in range(210, 215)} == {215}
 
 
 def test_the_smooth_baseline_follows_nelson_aalen():
