@@ -2,11 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from federation.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from federation.study.inputs import Inputs
 
 app = typer.Typer()
 
@@ -39,9 +44,22 @@ def predict(
         raise InputError(f"{model} predicts a binary outcome, which has no times; leave out --at.")
     else:
         columns = {"risk": fitted.predict_proba(patients)[:, 1]}
+    _warn_of_shifted_rows(patients, fitted.inputs)
     print(",".join(columns), flush=True)
     rounded = pyarrow.table({name: values.round(10) for name, values in columns.items()})
     pyarrow.csv.write_csv(rounded, sys.stdout.buffer, pyarrow.csv.WriteOptions(include_header=False))
+
+
+def _warn_of_shifted_rows(patients: "pd.DataFrame", inputs: "Inputs") -> None:
+    """Predictions are matched to patients by position, so say where that could go wrong."""
+    import numpy as np
+
+    rows = patients.index.to_numpy()
+    if len(gaps := rows[:-1][np.diff(rows) > 1] + 1):
+        print(f"Note: empty rows get no prediction. The first is row {gaps[0]}.", file=sys.stderr)
+    first = inputs.matrix(patients[:1])
+    if first.size and np.isnan(first).all():
+        print(f"Note: row {rows[0]} holds no value, like a row of units, yet is predicted.", file=sys.stderr)
 
 
 def _times(text: str) -> dict[str, float]:

@@ -41,6 +41,16 @@ def test_the_command_prints_what_the_model_predicts(saved, name):
     assert printed.to_numpy() == pytest.approx(np.column_stack([models[name].predict(X), curves]), abs=1e-9)
 
 
+def test_rows_that_could_shift_the_predictions_are_pointed_out(saved, tmp_path):
+    folder, X, _ = saved
+    header, first, second = X[["c", "a", "b"]][:2].to_csv(index=False).split()
+    (tmp_path / "odd.csv").write_text("\n".join([header, "-,-,-", first, ",,", second]))
+    done = CliRunner().invoke(app, ["predict", str(folder / "forest.npz"), str(tmp_path / "odd.csv")])
+    assert len(done.stdout.split()) == 4
+    assert "row 2 holds no value" in done.stderr
+    assert "The first is row 4" in done.stderr
+
+
 def test_a_binary_outcomes_risk_is_its_probability(saved):
     folder, X, models = saved
     expected = models["binary.json"].predict_proba(X)[:, 1]
