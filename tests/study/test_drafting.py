@@ -159,6 +159,16 @@ def test_the_public_files_hold_no_patient_s_value(tmp_path):
     assert not problems(drafted.study_path)
 
 
+@pytest.mark.parametrize(
+    ("codes", "event", "header"), [([0, 1], "1", False), (["alive", "dead"], "dead=dead", True)]
+)
+def test_a_patient_s_row_is_never_taken_for_the_header(tmp_path, codes, event, header):
+    table = patients().assign(status=codes * 40).drop(columns="smoker")
+    table.to_csv(tmp_path / "north.csv", index=False, header=header)
+    error = refusal(draft_study, [tmp_path / "north.csv"], tmp_path / "study", Request(event=event))
+    assert "no header" in str(error)
+
+
 def test_descriptions_draft_the_same_study_as_the_files(tmp_path):
     together = draft(tmp_path, {"north": patients(), "south": patients(seed=1).drop(columns="age")})
     request = Request(event="status", time="time")

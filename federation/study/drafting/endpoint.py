@@ -21,6 +21,13 @@ def find_endpoint(table: Table, request: Request) -> Endpoint:
     named = [column.name for column in (event, time, start, end) if column]
     if len(set(named)) < len(named):
         table.problems.add("the event and each part of follow-up need a column of their own.")
+    if event and event.is_in([event.name]).any():
+        # Otherwise a patient's cells would become the public names of features.
+        table.problems.add(
+            f"`{event.name}` is a value in its own column, so the file has no header with that name, or "
+            "repeats it. Give the file one header row, and name the event's column with --event."
+        )
+        raise table.problems.error()
     codes = _event_codes(event, request) if event else {}
     if event is None or table.problems.messages:
         raise table.problems.error()
