@@ -9,14 +9,13 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.cohorts import Federation, cohort, scatter
-from benchmarks.rules_cohorts import divide, pool, print_records, simulate, trauma
+from benchmarks.rules_cohorts import divide, print_records, simulate, trauma
 from benchmarks.rules_solvers import validate
 from federation.rules import training
 from federation.rules.candidates import Prepared, recall
 from federation.rules.conditions import UNUSED, Rules
 from federation.rules.derivatives import Fits
 from federation.rules.outcome import FULL
-from fedsurv import fit_rules
 from fedsurv._memory import LocalStudy
 
 MIN_CELL = 5
@@ -83,24 +82,6 @@ def totals(name: str, sites: Federation) -> dict[str, object]:
     }
 
 
-def membership(name: str, sites: Federation) -> dict[str, object]:
-    """Tell training patients from others by how well the released model fits their outcome."""
-    aucs = []
-    for seed in range(5):
-        rng = np.random.default_rng(seed)
-        inside = {site: rng.random(len(y)) < 0.5 for site, (_, y) in sites.items()}
-        models = fit_rules(
-            {site: (X[inside[site]], y[inside[site]]) for site, (X, y) in sites.items()}, random_state=seed
-        )
-        risk = np.concatenate([models[site].decision_function(X) for site, (X, _) in sites.items()])
-        y, member = pool(sites)[1], np.concatenate(list(inside.values()))
-        event = y["event"] if y.dtype.names else y == 1
-        fit = np.where(event, risk, -risk)
-        aucs.append([roc_auc_score(member, fit), roc_auc_score(member[event], fit[event])])
-    everybody, cases = np.mean(aucs, axis=0)
-    return {"Data": name, "All patients": everybody, "Patients with the event": cases}
-
-
 def main() -> None:
     rng = np.random.default_rng(0)
     studies = {
@@ -111,7 +92,6 @@ def main() -> None:
     for title, measure in {
         "Patients in a group of 1 to 4 between two nested rules": differences,
         "Cells, and all the totals together": totals,
-        "Membership AUC from the final model": membership,
     }.items():
         print_records(title, [measure(*study) for study in studies.items()])
 
