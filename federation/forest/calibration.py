@@ -8,6 +8,7 @@ from pydantic import model_validator
 
 from federation.protocol.messages import Float64s, Message
 from federation.survival.baseline import smooth_baseline
+from federation.survival.lending import borrowed_baseline
 from federation.survival.likelihoods import CoxLikelihood, fit_ridge
 
 PRIOR_SLOPE, SLOPE_SD = 1.5, 0.5
@@ -19,8 +20,6 @@ LEAST_SLOPE = 0.1
 
 SELF_RELIANT_EVENTS = 50
 """With fewer events a site borrows part of its baseline."""
-BORROWED_EVENTS = 5
-"""The other sites' level of hazard counts as this many of the site's own events."""
 
 CENSORING_TOLERATED = 0.05
 """The variance of the log hazard of censoring, as far as risk explains it, that starts to bias a curve."""
@@ -99,11 +98,10 @@ class Calibrator:
             return self._toward_observed(own, log_ratio)
         if self.reference is None or events >= SELF_RELIANT_EVENTS:
             return own
-        borrowed = self.reference[points] - self.reference[points][0]
-        expected = self.weight @ (np.interp(self.time, grid, borrowed) * np.exp(log_ratio))
-        level = (self.weight @ event + BORROWED_EVENTS) / (expected + BORROWED_EVENTS)
+        pooled, risk = self.reference[points] - self.reference[points][0], self.weight * np.exp(log_ratio)
+        borrowed = borrowed_baseline(grid, pooled, self.time, self.weight @ event, risk)
         reliance = events / SELF_RELIANT_EVENTS if events >= self.min_cell else 0.0
-        return reliance * own + (1 - reliance) * level * borrowed
+        return reliance * own + (1 - reliance) * borrowed
 
     def _toward_observed(self, breslow: np.ndarray, log_ratio: np.ndarray) -> np.ndarray:
         """Move Breslow's baseline toward the one under which mean survival is the observed survival.

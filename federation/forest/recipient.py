@@ -8,13 +8,13 @@ from federation.forest.blend import Blend, Member, reweighted
 from federation.forest.calibration import Baseline, Calibrator
 from federation.forest.growing import Grown
 from federation.forest.model import ForestModel
-from federation.forest.reference import pooled_hazard
 from federation.forest.selection import select_trees
 from federation.forest.settings import ForestSettings
 from federation.forest.sharing import Contribution, coarse_counts, whole_forest
 from federation.forest.threads import site_threads
 from federation.protocol.site import Site
 from federation.survival.baseline import time_grid
+from federation.survival.lending import pooled_hazard
 
 
 class Recipient:

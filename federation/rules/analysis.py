@@ -3,9 +3,10 @@
 from functools import partial
 
 from federation.analysis import Analysis, Findings
+from federation.protocol.messages import Nothing
 from federation.protocol.sites import Sites
 from federation.roster import Roster
-from federation.rules.assessment import Fitted, assess
+from federation.rules.assessment import Fitted, Loan, assess, lend
 from federation.rules.candidates import count, propose
 from federation.rules.cutoffs import (
     Cutoffs,
@@ -40,7 +41,11 @@ def federate(
         solution = _solve(sites, members, validated, settings)
         ensemble, folds = validated.ensemble(FULL, solution.beta), validated.fold_ensembles()
     fitted = Fitted(
-        ensemble=ensemble, folds=folds if evaluate else None, members=tuple(members), settings=settings
+        ensemble=ensemble,
+        folds=folds if evaluate else None,
+        members=tuple(members),
+        loans=_loans(sites, roster),
+        settings=settings,
     )
     accuracy = sites.ask(assess, fitted)
 
@@ -83,6 +88,14 @@ def _members(roster: Roster) -> Roster:
     return members if all(patients >= 2 * profile.min_cell for profile in members.values()) else {}
 
 
+def _loans(sites: Sites, roster: Roster) -> tuple[Loan, ...]:
+    """Hazards are asked for only when some site may need to borrow one."""
+    lenders = [name for name, profile in roster.items() if profile.events]
+    if sites.study.outcome == "binary" or len(lenders) in (0, len(roster)):
+        return ()
+    return tuple(sites.ask(lend, Nothing(), only=lenders).values())
+
+
 def share_cutoffs(
     sites: Sites, members: Roster, settings: RulesSettings
 ) -> tuple[Cutoffs, dict[str, float], list[str]]:
@@ -116,7 +129,7 @@ def _solve(sites: Sites, members: Roster, validated: CrossValidated, settings: R
 ANALYSIS = Analysis(
     name="rules",
     settings=RulesSettings,
-    steps=(histograms, propose, count, derive, average_duals, assess),
+    steps=(histograms, propose, count, derive, average_duals, lend, assess),
     run=lambda sites, roster, settings: Findings(*federate(sites, roster, settings)),
     section=section,
 )

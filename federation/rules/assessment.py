@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from federation.evaluation.assess import MIN_CASES, assess_binary, assess_survival
 from federation.evaluation.predictions import Predictions
 from federation.evaluation.results import Accuracy
-from federation.protocol.messages import Message
+from federation.protocol.messages import Message, Nothing
 from federation.protocol.site import Site
 from federation.protocol.steps import Q, R, Release, Step, step
 from federation.roster import Profile
@@ -23,7 +23,22 @@ from federation.rules.results import SiteAccuracy
 from federation.rules.settings import RulesSettings
 from federation.rules.training import cross_validate
 from federation.survival.baseline import smooth_baseline, time_grid
+from federation.survival.lending import CoarseHazard, borrowed_baseline, pooled_hazard
 from federation.survival.likelihoods import expit
+
+
+class Loan(Message):
+    hazard: CoarseHazard
+    events: PositiveInt
+
+
+@step("rules.lend", stage="evaluate", reusable=True)
+def lend(site: Site, request: Nothing) -> Release[Loan]:
+    """What leaves the site: its hazard in a few round intervals, and its number of events, rounded."""
+    cohort, cell = site.cohort, site.policy.min_cell
+    events = int(cohort.event.sum())
+    hazard = CoarseHazard.of(cohort.time, cohort.event, cell)
+    return Release(Loan(hazard=hazard, events=max(events // cell, 1) * cell), smallest_cell=events)
 
 
 class Fitted(Message):
@@ -32,6 +47,8 @@ class Fitted(Message):
     """Each grown and fitted without the patients of that fold. None asks for no evaluation."""
     members: tuple[str, ...]
     """The sites that made the ensemble. If there is just one, this is its local ensemble too."""
+    loans: tuple[Loan, ...]
+    """For the sites that have too few events for a baseline of their own."""
     settings: RulesSettings
 
 
@@ -43,23 +60,34 @@ def assess(site: Site, request: Fitted) -> Release[SiteAccuracy]:
     if request.folds:
         local = request.folds if request.members == (site.name,) else None
         accuracy = _compare(site, request.folds, local, request.settings)
-    saved = _complete(site, request.ensemble)
+    saved = _complete(site, request.ensemble, request.loans)
     message = SiteAccuracy(**dict(accuracy.message), terms=len(saved.ensemble.terms))
     return Release(message, accuracy.smallest_cell, models={FILE_NAME: as_model(saved)})
 
 
-def _complete(site: Site, shared: Ensemble) -> SavedRules:
+def _complete(site: Site, shared: Ensemble, loans: Sequence[Loan]) -> SavedRules:
     """The terms that the site has the features for, with its own offset or baseline."""
     cohort, baseline = site.cohort, None
     ensemble = shared.within(cohort.features)
     score = ensemble.score(cohort.X, cohort.features)
     if site.study.outcome == "survival":
-        times = time_grid(cohort.time.max(), site.study.horizons)
-        hazard = smooth_baseline(times, cohort.time, cohort.event, score, min_events=site.policy.min_cell)
-        baseline = Baseline(times=times.tolist(), cumulative_hazard=hazard.tolist())
+        baseline = _baseline(site, score, loans)
     elif not site.policy.is_small(len(cohort)):
         ensemble = Ensemble(intercept=ensemble.intercept + Outcome(site).offset(score), terms=ensemble.terms)
     return SavedRules(inputs=site.inputs.only(ensemble.features), ensemble=ensemble, baseline=baseline)
+
+
+def _baseline(site: Site, score: np.ndarray, loans: Sequence[Loan]) -> Baseline:
+    """The site's own or, where that would promise everybody survival, the other sites'."""
+    cohort, events = site.cohort, int(site.cohort.event.sum())
+    if loans and events < site.policy.min_cell:
+        times = time_grid(max(loan.hazard.follow_up for loan in loans), site.study.horizons)
+        pooled = pooled_hazard(times, [loan.hazard for loan in loans], [loan.events for loan in loans])
+        hazard = borrowed_baseline(times, pooled, cohort.time, events, np.exp(score))
+    else:
+        times = time_grid(cohort.time.max(), site.study.horizons)
+        hazard = smooth_baseline(times, cohort.time, cohort.event, score, min_events=site.policy.min_cell)
+    return Baseline(times=times.tolist(), cumulative_hazard=hazard.tolist())
 
 
 def _compare(

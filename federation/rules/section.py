@@ -24,7 +24,8 @@ def section(results: Results) -> Section:
         "Rule ensemble",
         [*_rules(found, sites), Heading("Accuracy"), *assessment.blocks()],
         methods={"Rule ensemble": _methods(results, found, sites), **assessment.methods()},
-        released=f"Conditions of candidate rules{histograms}; masked sums for the fit; accuracy summaries.",
+        released=f"Conditions of candidate rules{histograms}; masked sums for the fit; accuracy summaries"
+        + ("." if results.is_binary else "; a coarse hazard, if another site has too few events."),
         answer=assessment.answer(),
         caveats=caveats,
     )

@@ -1,4 +1,4 @@
-"""The coarse hazard that a contributing site lends to sites with too few events for a baseline."""
+"""The coarse hazard that a site lends to sites with too few events for a baseline."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -10,6 +10,8 @@ from federation.protocol.messages import Float64s, Message
 from federation.survival.baseline import round_step, smooth_baseline
 
 MAX_INTERVALS = 12
+BORROWED_EVENTS = 5
+"""The other sites' level of hazard counts as this many of the site's own events."""
 
 
 class CoarseHazard(Message):
@@ -57,3 +59,11 @@ def pooled_hazard(grid: np.ndarray, hazards: Sequence[CoarseHazard], events: Seq
         rates[followed] += weight * hazard.accrued[intervals] / hazard.step
         weights[followed] += weight
     return np.append(0.0, np.cumsum(rates / weights * np.diff(grid)))
+
+
+def borrowed_baseline(
+    grid: np.ndarray, pooled: np.ndarray, time: np.ndarray, events: float, risk: np.ndarray
+) -> np.ndarray:
+    """The `pooled` cumulative hazard, scaled toward the site's own `events` among patients of this `risk`."""
+    expected = risk @ np.interp(time, grid, pooled)
+    return np.asarray(pooled * (events + BORROWED_EVENTS) / (expected + BORROWED_EVENTS))
