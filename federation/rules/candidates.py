@@ -4,6 +4,7 @@ A site proposes a term only if `min_cell` of its own training patients stand on 
 total over sites of that term therefore rests on at least so many, however few the other sites add.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self, TypeVar, cast
 
@@ -28,6 +29,7 @@ MIN_TREES = 60
 MIN_LEAF = 5
 MAX_BOOSTED = 20_000
 """Rules are grown on at most so many of a site's patients. Their coefficients are fitted on all."""
+CELLS_AT_ONCE = 2**16
 
 
 class Plan(Message):
@@ -67,10 +69,16 @@ class Prepared:
         alone = len(site.study.sites) == 1 or plan.patients <= len(cohort)
         return cls(plan, held, columns, X_binned, site.folds(FOLDS), alone)
 
-    def scaled(self, site: Site, feature: int | np.integer) -> np.ndarray:
-        """A number winsorised and mapped onto 0 to 1, which suits fixed point whatever its unit."""
-        low, high = self.plan.cutoffs.low[feature], self.plan.cutoffs.high[feature]
-        return (np.clip(site.cohort.X[:, self.columns[feature]], low, high) - low) / (high - low)
+    def scaled(self, site: Site, features: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Block by block: places among `features` of those held, and their values, (features, patients).
+
+        A number is winsorised and mapped onto 0 to 1, which suits fixed point whatever its unit.
+        """
+        held, width = np.flatnonzero(self.held[features]), max(1, CELLS_AT_ONCE // len(site.cohort))
+        for start in range(0, len(held), width):
+            block = features[places := held[start : start + width]]
+            low, high = self.plan.cutoffs.low[block, None], self.plan.cutoffs.high[block, None]
+            yield places, (np.clip(site.cohort.X.T[self.columns[block]], low, high) - low) / (high - low)
 
     def check(self, rules: Rules) -> None:
         if rules.features.max(initial=-1) >= len(self.held):
@@ -110,8 +118,9 @@ def propose(site: Site, request: Plan) -> Release[Proposal]:
     site.memory[MEMORY] = {Prepared: prepared}
     min_cell = max(request.min_cell, site.policy.min_cell)
     linear = prepared.held & ~request.cutoffs.bins.is_category
-    for feature in np.flatnonzero(linear):
-        linear[feature] = _varies(prepared.scaled(site, feature), prepared.folds, min_cell)
+    numbers = np.flatnonzero(linear)
+    for places, values in prepared.scaled(site, numbers):
+        linear[numbers[places]] = _varies(values, prepared.folds, min_cell)
     rules = tuple(_grow(site, prepared, fit, min_cell) for fit in FITS)
     anything = linear.any() or any(len(grown) for grown in rules)
     cases = _cases(site, site.cohort.event)
@@ -124,12 +133,13 @@ def _cases(site: Site, event: np.ndarray) -> int:
     return min(events, len(event) - events) if site.study.outcome == "binary" else events
 
 
-def _varies(values: np.ndarray, folds: np.ndarray, min_cell: int) -> bool:
-    """Whether `min_cell` patients of every fit differ from the commonest value, if one has a majority."""
+def _varies(values: np.ndarray, folds: np.ndarray, min_cell: int) -> np.ndarray:
+    """Whether `min_cell` patients of every fit differ from a row's commonest value, if one has a majority."""
     recorded = ~np.isnan(values)
-    values, middle = values[recorded], np.count_nonzero(recorded) // 2
-    by_fold = np.bincount(folds[recorded], values != np.partition(values, middle)[middle], FOLDS)
-    return bool(by_fold.sum() - by_fold.max() >= min_cell)
+    medians = np.take_along_axis(np.sort(values), recorded.sum(axis=1, keepdims=True) // 2, axis=1)
+    differs = recorded & (values != medians)
+    by_fold = np.array([np.count_nonzero(differs & (folds == fold), axis=1) for fold in range(FOLDS)])
+    return np.asarray(by_fold.sum(axis=0) - by_fold.max(axis=0) >= min_cell)
 
 
 def _grow(site: Site, prepared: Prepared, fit: int, min_cell: int) -> Rules:
@@ -184,9 +194,8 @@ def count(site: Site, request: Candidates) -> Release[Counts]:
     if request.linear.shape != prepared.held.shape:
         raise ProtocolError("The coordinator sent linear terms that do not fit its cut-offs.")
     moments = np.zeros((3, np.count_nonzero(request.linear)))
-    for term, feature in enumerate(np.flatnonzero(request.linear)):
-        if prepared.held[feature]:
-            values = prepared.scaled(site, feature)
+    for terms, block in prepared.scaled(site, np.flatnonzero(request.linear)):
+        for term, values in zip(terms, block, strict=True):
             values = values[~np.isnan(values)]
             moments[:, term] = len(values), values.sum(), values @ values
     covered = request.rules.count(prepared.X_binned, prepared.held)

@@ -5,11 +5,13 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from pydantic import model_validator
 
 from federation.kernels import kernel
 from federation.protocol.messages import Int32s, Message, UInt64s
 from federation.rules.settings import MAX_CONDITIONS
+from federation.trees.splitting import ONE
 
 UNUSED = -1
 EVERY_BIN = ~np.uint64(0)
@@ -121,16 +123,29 @@ def _distinct_rows(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarra
 def _cover(
     X_binned: np.ndarray, rows: np.ndarray, admitted: np.ndarray, members: np.ndarray, covered: np.ndarray
 ) -> None:
-    met = np.empty(len(rows), dtype=np.uint8)
-    for block in range(len(covered)):
-        patients = min(8, X_binned.shape[1] - 8 * block)
+    """Works on 64 patients at a time, a bit for each. Conditions on one feature are adjacent."""
+    at_least = np.empty(64, dtype=np.uint64)
+    met, together = np.empty(len(rows), dtype=np.uint64), np.empty(len(members), dtype=np.uint64)
+    for first in range(0, X_binned.shape[1], 64):
         for condition in range(len(rows)):
-            bins, byte = X_binned[rows[condition], 8 * block :], np.uint64(0)
-            for bit in range(patients):
-                byte |= ((admitted[condition] >> np.uint64(bins[bit])) & np.uint64(1)) << np.uint64(bit)
-            met[condition] = byte
+            if not condition or rows[condition] != rows[condition - 1]:
+                for held in range(64):
+                    at_least[held] = 0
+                for patient in range(first, min(first + 64, X_binned.shape[1])):
+                    at_least[X_binned[rows[condition], patient]] |= ONE << np.uint64(patient - first)
+                for held in range(62, -1, -1):
+                    at_least[held] |= at_least[held + 1]
+            # A patient is admitted who lies past an odd number of the edges between admitted and other bins.
+            edges, patients = admitted[condition] ^ (admitted[condition] << ONE), np.uint64(0)
+            while edges:
+                patients ^= at_least[trailing_zeros(edges)]
+                edges &= edges - ONE
+            met[condition] = patients
         for rule in range(len(members)):
-            covered[block, rule] = met[members[rule, 0]] & met[members[rule, 1]] & met[members[rule, 2]]
+            together[rule] = met[members[rule, 0]] & met[members[rule, 1]] & met[members[rule, 2]]
+        for block in range(first // 8, min(first // 8 + 8, len(covered))):
+            for rule in range(len(members)):
+                covered[block, rule] = together[rule] >> np.uint64(8 * block - first)
 
 
 def screen_twins(rules: Rules, support: np.ndarray, holders: np.ndarray, margin: int) -> np.ndarray:

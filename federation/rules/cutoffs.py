@@ -130,7 +130,8 @@ def _denoise(counts: np.ndarray, variance: float, feature: Feature) -> np.ndarra
     spread = counts.var()
     noise_share = min(1.0, variance / spread) if spread else 1.0
     if not feature.is_category:
-        smooth = np.convolve(np.pad(counts, 2, mode="edge"), np.array([1, 2, 3, 2, 1]) / 9, mode="valid")
+        padded = counts.take(np.arange(-2, len(counts) + 2), mode="clip")
+        smooth = np.convolve(padded, np.array([1, 2, 3, 2, 1]) / 9, mode="valid")
         counts = counts + np.sqrt(noise_share) * (smooth - counts)
     # Negatives are clipped after summing: clipping each site's would add up their noise in empty bins.
     counts = np.maximum(counts, 0.0) + 1e-9

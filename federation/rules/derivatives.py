@@ -85,9 +85,8 @@ class Fits:
         if basis.linear.max(initial=-1) >= len(prepared.held):
             raise ProtocolError("The coordinator sent linear terms that do not fit its cut-offs.")
         linear = np.zeros((patients, len(basis.linear)))
-        for term in np.flatnonzero(prepared.held[basis.linear]):
-            values = prepared.scaled(site, basis.linear[term])
-            linear[:, term] = (values - basis.centre[term]) / basis.scale[term]
+        for terms, values in prepared.scaled(site, basis.linear):
+            linear[:, terms] = ((values - basis.centre[terms, None]) / basis.scale[terms, None]).T
         linear[np.isnan(linear)] = 0.0
 
         rng, plan, each, smallest = site.rng("rules.fits"), prepared.plan, [], []

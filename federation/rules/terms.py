@@ -51,7 +51,7 @@ class Terms:
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         """Z' @ values."""
-        padded, on_rules = np.zeros(8 * len(self.covered)), np.zeros(len(self.shares))
+        padded, on_rules = np.zeros(8 * (len(self.covered) + 3)), np.zeros(len(self.shares))
         padded[: len(values)] = values
         _sum_by_rule(self.covered, padded, on_rules)
         total = values.sum()
@@ -106,14 +106,19 @@ def _add_rules(covered: np.ndarray, active: np.ndarray, coefficients: np.ndarray
 @kernel
 def _sum_by_rule(covered: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
     # With the sum of every subset of eight patients at hand, a rule costs one look-up for all eight.
-    subsets = np.zeros(256)
-    for block in range(len(covered)):
-        for bit in range(8):
-            value, upper = values[8 * block + bit], subsets[1 << bit :]
-            for subset in range(1 << bit):
-                upper[subset] = subsets[subset] + value
+    # Four blocks go together, which spares reading and writing `sums`; those past the end add zeros.
+    subsets, last = np.zeros((4, 256)), len(covered) - 1
+    for block in range(0, len(covered), 4):
+        for table in range(4):
+            for bit in range(8):
+                value, upper = values[8 * (block + table) + bit], subsets[table, 1 << bit :]
+                for subset in range(1 << bit):
+                    upper[subset] = subsets[table, subset] + value
+        a, b = covered[block], covered[min(block + 1, last)]
+        c, d = covered[min(block + 2, last)], covered[min(block + 3, last)]
         for rule in range(len(sums)):
-            sums[rule] += subsets[covered[block, rule]]
+            half = sums[rule] + subsets[0, a[rule]] + subsets[1, b[rule]]
+            sums[rule] = half + subsets[2, c[rule]] + subsets[3, d[rule]]
 
 
 @kernel

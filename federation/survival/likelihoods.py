@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from federation.survival.curves import RiskTable, hazard, tail_sums
+from federation.survival.curves import RiskTable, tail_sums
 
 
 class Likelihood(Protocol):
@@ -34,11 +34,15 @@ class CoxLikelihood:
     def _risk_sets(self, f: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """Each row's risk and each event time's total, both divided by exp(shift) against overflow."""
         shift = float(f.max()) if len(f) else 0.0
-        risk = self.weight * np.exp(np.maximum(f - shift, -300.0))
+        risk = np.subtract(f, shift, dtype=np.float64)
+        np.exp(np.maximum(risk, -300.0, out=risk), out=risk)
+        risk *= self.weight
         return risk, tail_sums(risk)[self._first_at_risk], shift
 
     def _expected(self, risk: np.ndarray, at_risk: np.ndarray) -> np.ndarray:
-        return risk * np.append(0.0, np.cumsum(hazard(self.events, at_risk)))[self._times_passed]
+        baseline = np.zeros(len(at_risk) + 1)
+        (self.events / at_risk).cumsum(out=baseline[1:])
+        return risk * baseline[self._times_passed]
 
     def loss(self, f: np.ndarray) -> float:
         _, at_risk, shift = self._risk_sets(f)
