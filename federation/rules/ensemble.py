@@ -13,7 +13,6 @@ from federation.rules.results import TermRow
 from federation.rules.settings import MAX_CONDITIONS
 from federation.study.dictionary import Feature
 from federation.survival.baseline import round_step
-from federation.trees.binning import MISSING
 
 ROWS_AT_ONCE = 2**14
 """So many stay in the processor's cache from one term to the next."""
@@ -36,6 +35,9 @@ class Condition(Message):
     @classmethod
     def of(cls, name: str, feature: Feature, cuts: np.ndarray, admitted: int) -> Self:
         """From a set of bins, which for a number is one run of them."""
+        # Imported here, so that predicting from a saved model loads no numba.
+        from federation.trees.binning import MISSING
+
         missing = bool(admitted >> MISSING)
         if feature.is_category:
             bins = dict(zip(cuts.astype(int).tolist(), range(len(cuts)), strict=True))

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from federation.errors import InputError
-from federation.evaluation.concordance import harrell_c
 from federation.study.frames import split_outcome
 
 
@@ -52,6 +51,9 @@ class SurvivalModel(ABC):
 
     def score(self, X: Any, y: Any) -> float:
         """Harrell's C."""
+        # Imported here, so that predicting from a rule ensemble loads no numba.
+        from federation.evaluation.concordance import harrell_c
+
         event, time = split_outcome(y)
         risk = self.predict(X)
         if time is None or len(time) != len(risk):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from federation.errors import InputError
+from flows.loading import loading
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,13 +29,14 @@ def predict(
 
     Risk is the log hazard ratio or, for a binary outcome, the probability.
     """
-    import pyarrow.csv
-
-    from federation.survival.model import SurvivalModel
-    from fedsurv.models import load
-
     times = _times(at) if at is not None else {}
-    fitted = load(model)
+    with loading():
+        import pyarrow.csv
+
+        from federation.survival.model import SurvivalModel
+        from fedsurv.models import load
+
+        fitted = load(model)
     patients = fitted.inputs.read(file)
     if isinstance(fitted, SurvivalModel):
         columns = {"risk": fitted.predict(patients)}
