@@ -1,4 +1,4 @@
-"""The yardstick of `services_round`: a flow that fans out to flows that do nothing.
+"""The yardstick of a round on running services: a flow that fans out to flows that do nothing.
 
 `serve NAME POLL_SECONDS` serves one of those as a site serves its flow, and `run NAME...` runs one of each.
 """
@@ -31,7 +31,7 @@ def fan_out(names: list[str]) -> None:
 
 async def serve(name: str, poll_seconds: float) -> None:
     # Under its importable name, as the process that runs it will look for it.
-    from benchmarks.services_empty import empty
+    from benchmarks.speed.empty_flows import empty
 
     runner = Runner(name, query_seconds=poll_seconds, pause_on_shutdown=False)
     await runner.aadd_flow(empty, name=name, entrypoint_type=EntrypointType.MODULE_PATH)
