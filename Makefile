@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# An editable install compiles nothing, and every flow process would pay for that.
+COMPILE := $(BIN)/python -m compileall -q fedsurv flows tasks federation storage
 
 .PHONY: demo test lint wheel-check benchmarks
 
@@ -29,9 +31,11 @@ $(BIN)/python:
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing fedsurv into .venv (a minute or two, once)"
 	$(INSTALL) --editable .
+	@$(COMPILE)
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing fedsurv and its test tools into .venv (a minute or two, once)"
 	$(INSTALL) --editable '.[dev]'
+	@$(COMPILE)
 	@touch $@ .venv/installed
