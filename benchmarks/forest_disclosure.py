@@ -33,7 +33,6 @@ from fedsurv._memory import open_study
 
 EVENTS_TESTED = 400
 """Each case is repeated on new sites until about this many events were tested, and at least twice."""
-ROUNDS, ADDED = 10, 5
 
 
 @dataclass
@@ -129,25 +128,6 @@ def one_round(population: Population, size: int) -> list[float]:
     return list(np.mean(figures, axis=0))
 
 
-def ten_rounds(population: Population, size: int) -> list[float]:
-    """All releases together against the first patients; and the change between two against those added."""
-    sizes = [size]
-    for grown in range(size, size + ROUNDS * ADDED, ADDED):
-        if grown - sizes[-1] >= Policy().min_change:
-            sizes.append(grown)
-    figures = []
-    for seed in range(population.repeats(size)):
-        order = np.random.default_rng(seed).permutation(len(population.X))
-        releases = [population.trees(order[:patients], seed) for patients in sizes]
-        if all(releases):
-            scores, outsiders = [population.evidence(trees) for trees in releases], order[sizes[-1] :]
-            figures.append(
-                population.auc(np.mean(scores, axis=0), order[:size], outsiders)
-                + population.auc(scores[1] - scores[0], order[size : sizes[1]], outsiders)
-            )
-    return list(np.nanmean(figures, axis=0))
-
-
 def main() -> None:
     gbsg2, rare = Population(cohort("gbsg2")), Population(simulate(6000, 8, event_share=0.07))
     cases = [
@@ -157,6 +137,8 @@ def main() -> None:
         ("Simulated, 90% events", Population(simulate(1500, 8, event_share=0.9)), 100),
         ("Simulated, 20 features", Population(simulate(1500, 20)), 300),
         ("Simulated, 200 features", Population(simulate(1500, 200)), 300),
+        ("Simulated, 1,000 features", Population(simulate(1500, 1000)), 100),
+        ("Simulated, 30 features", Population(simulate(1500, 30)), 40),
         ("ACTG 320, 8% events", Population(cohort("aids")), 200),
         ("Simulated, 7% events", rare, 200),
         ("Simulated, 7% events", rare, 2000),
@@ -166,10 +148,6 @@ def main() -> None:
     table = [[name, size, *(f"{x:.2f}" for x in one_round(people, size))] for name, people, size in cases]
     print_table("One round", ["Cohort", "Patients", *columns], table)
 
-    cases = [("GBSG2, 44% events", gbsg2, 55), ("Simulated, 7% events", rare, 200)]
-    columns = ["First patients", "Events", "Added patients", "Events"]
-    table = [[name, size, *(f"{x:.2f}" for x in ten_rounds(people, size))] for name, people, size in cases]
-    print_table(f"{ROUNDS} rounds, adding {ADDED} patients each", ["Cohort", "Patients", *columns], table)
     sizes = [[size, f"{len(encode(gbsg2.offer(np.arange(size), 0))) / 1e6:.3f}"] for size in (69, 686)]
     print_table("A GBSG2 site's release", ["Patients", "MB"], sizes)
 

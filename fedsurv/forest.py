@@ -44,5 +44,7 @@ def fit_forest(
     offers, _ = federate(study.sites, chosen)
     if not any(offer.contribution for offer in offers.values()):
         reasons = "; ".join(f"{name}: {offer.abstained}" for name, offer in offers.items())
-        raise InputError(f"No site can grow a tree ({reasons}). Add patients, or merge small sites.")
+        raise InputError(
+            f"No site can grow a tree ({reasons}). Add patients or columns that vary, or merge small sites."
+        )
     return study.models(MODEL_FILE)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from federation.forest.results import ForestResults, SiteForest
-from federation.forest.settings import ForestSettings
+from federation.forest.settings import EVENTS_TO_SEARCH, MOST_DRAWN, ForestSettings
 from federation.report.accuracy import Assessment
 from federation.report.blocks import Block, Heading, Section, Sheet, Table
 from federation.report.importance import importance_figure
@@ -118,8 +118,10 @@ def _methods(results: Results, sites: Mapping[str, SiteForest]) -> str:
     return (
         f"Each site grew a random survival forest of {counted(settings.n_estimators, 'tree')} by log-rank "
         f"splitting{depth}, each tree on about {percent(settings.max_samples)} of its patients "
-        "(more at a very small site), "
-        f"trying {tried} at a split. No shared leaf held fewer than {counted(leaf, 'patient')}.{periods} "
+        f"(more at a very small site), trying {tried} at a split. To protect patients, a node with under "
+        f"{EVENTS_TO_SEARCH} events tried one random threshold for each number, and a site with few events "
+        f"per feature grew short trees that tried every feature on {percent(MOST_DRAWN)} of its patients. "
+        f"No shared leaf held fewer than {counted(leaf, 'patient')}.{periods} "
         f"The coordinator pooled the trees. Each site {compatibility}, {update}, and estimated its own "
         "baseline hazard."
     )

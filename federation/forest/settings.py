@@ -10,6 +10,9 @@ from federation.settings import Settings
 MAX_TREES = 5000
 MAX_PERIODS = 8
 MOST_DRAWN = 0.9
+EVENTS_TO_SEARCH = 50
+"""Among fewer events the best threshold mostly follows single patients, so a shared tree tries a random one.
+That tells less about them, and the forest predicts as well."""
 
 
 class Growth(Settings):

@@ -9,17 +9,22 @@ from pydantic import Field, PositiveInt, model_validator
 
 from federation.errors import ProtocolError
 from federation.forest.growing import Grown, grow_forest
-from federation.forest.reference import CoarseHazard
 from federation.forest.results import Abstention
-from federation.forest.settings import MOST_DRAWN, Growth
+from federation.forest.settings import EVENTS_TO_SEARCH, MOST_DRAWN, Growth
 from federation.forest.threads import site_threads
 from federation.forest.trees import Trees
 from federation.protocol.messages import Message
 from federation.protocol.site import Site
 from federation.study.dictionary import Feature
+from federation.survival.lending import CoarseHazard
 
 CELLS_PER_FEATURE, FEWEST_LEAVES = 0.65, 6
 """A leaf holds this many times `min_cell` per root of the features, while so many leaves still fit."""
+WIDE = 0.3
+"""With fewer than this many times `min_cell` events per feature, a forest that spreads over all its features
+can fit each patient, however large its leaves."""
+CELLS_PER_WIDE_LEAF = 7
+"""A wide site's trees go past one split while their leaves average this many times `min_cell` events."""
 
 
 class Contribution(Message):
@@ -61,13 +66,24 @@ def coarse_counts(site: Site) -> tuple[int, int]:
     return patients // cell * cell, events // cell * cell
 
 
-def leaf_size(site: Site, growth: Growth) -> int:
-    """Each feature is another way to tell a patient apart, so leaves also grow with their number."""
+def safe_growth(site: Site, growth: Growth) -> Growth:
+    """`growth` within the limits that protect the patients of a site that has events.
+
+    Each feature is another way to tell a patient apart, so leaves also grow with their number.
+    """
     (patients, events), min_cell = coarse_counts(site), site.policy.min_cell
-    for_features = min(
-        CELLS_PER_FEATURE * min_cell * math.sqrt(len(site.cohort.features)), patients / FEWEST_LEAVES
-    )
-    return max(growth.min_samples_leaf, safe_leaf(patients, events, min_cell), round(for_features))
+    features = len(site.cohort.features)
+    for_features = round(min(CELLS_PER_FEATURE * min_cell * math.sqrt(features), patients / FEWEST_LEAVES))
+    leaf = max(growth.min_samples_leaf, safe_leaf(patients, events, min_cell), for_features)
+    # A small site draws more of its patients for each tree, or few trees would have room for a split.
+    drawn = max(growth.max_samples, min(MOST_DRAWN, 2.5 * leaf / len(site.cohort)))
+    growth = growth.model_copy(update={"min_samples_leaf": leaf, "max_samples": drawn})
+    if events >= WIDE * min_cell * features:
+        return growth
+    # Short trees that see every feature and nearly every patient agree on the few strongest features.
+    depth = int(math.log2(max(events / (CELLS_PER_WIDE_LEAF * min_cell), 2)))
+    depth = min(depth, growth.max_depth or depth)
+    return growth.model_copy(update={"max_depth": depth, "max_features": None, "max_samples": MOST_DRAWN})
 
 
 def grow_own(site: Site, growth: Growth, training: np.ndarray | None = None) -> Grown | None:
@@ -75,9 +91,6 @@ def grow_own(site: Site, growth: Growth, training: np.ndarray | None = None) -> 
     cohort = site.cohort
     if not coarse_counts(site)[1] or (training is not None and not training.any()):
         return None
-    leaf = leaf_size(site, growth)
-    # A small site draws more of its patients for each tree, or few trees would have room for a split.
-    drawn = max(growth.max_samples, min(MOST_DRAWN, 2.5 * leaf / len(cohort)))
     grown = grow_forest(
         cohort.X,
         cohort.features,
@@ -85,9 +98,10 @@ def grow_own(site: Site, growth: Growth, training: np.ndarray | None = None) -> 
         cohort.event,
         # A changed cohort draws afresh, or trees that differ between rounds would point at its new patients.
         site.rng("forest", str(cohort.row_hashes.sum())),
-        growth.model_copy(update={"min_samples_leaf": leaf, "max_samples": drawn}),
+        safe_growth(site, growth),
         weight=None if training is None else training.astype(np.float64),
         min_cell=site.policy.min_cell,
+        events_to_search=EVENTS_TO_SEARCH,
         threads=site_threads(),
     )
     return grown if len(grown.trees.goes_right) else None
@@ -113,7 +127,7 @@ def make_offer(site: Site, growth: Growth) -> Offer:
         trees=grown.trees.take(grown.trees.with_splits()),
         patients=patients,
         events=events,
-        min_leaf=leaf_size(site, growth),
+        min_leaf=safe_growth(site, growth).min_samples_leaf,
         hazard=CoarseHazard.of(site.cohort.time, site.cohort.event, site.policy.min_cell),
     )
     return Offer(contribution=contribution)

@@ -7,6 +7,7 @@ import fedsurv
 from benchmarks.cohorts import cohort, outcome, rotterdam_gbsg, scatter, simulate, simulate_crossing, take
 from benchmarks.forest_disclosure import Population
 from federation.errors import InputError, ProtocolError
+from federation.evaluation.concordance import harrell_c
 from federation.forest.analysis import federate, run
 from federation.forest.model import ForestModel
 from federation.forest.settings import ForestSettings, Growth
@@ -40,7 +41,7 @@ def test_marginalising_beats_the_strict_filter_which_beats_training_alone():
     strict, default = (fit_forest(sites, random_state=0, compatibility=c) for c in ("strict", "marginalize"))
     models = [(strict[name].only([name]), strict[name], default[name]) for name in sites]
     scores = np.mean([[model.score(*TEST) for model in three] for three in models], axis=0)
-    assert (np.diff(scores) > 0).all() and scores[2] > scores[0] + 0.02
+    assert (np.diff(scores) > 0).all() and scores[2] > max(scores[0] + 0.015, 0.67)
 
 
 def test_results_account_for_every_tree():
@@ -191,6 +192,19 @@ def test_membership_is_hard_to_infer_and_a_release_is_small():
         )
     assert (np.mean(scores, axis=0) < [0.62, 0.66]).all()
     assert len(encode(population.offer(np.arange(686), 0))) < 500_000
+
+
+def test_a_site_with_more_features_than_events_hides_its_members_and_still_learns():
+    population, figures = Population(simulate(800, 300)), []
+    y = population.rows[1]
+    for seed in range(4):
+        members, outsiders = np.split(np.random.default_rng(seed).permutation(800), [150])
+        trees = population.trees(members, seed)
+        risk = population.log_ratios(trees)[outsiders, 0]
+        membership, _ = population.auc(population.evidence(trees), members, outsiders)
+        figures.append((membership, harrell_c(y["time"][outsiders], y["event"][outsiders], risk)))
+    membership, c_index = np.mean(figures, axis=0)
+    assert membership < 0.6 < c_index
 
 
 def test_requests_and_trees_out_of_place_are_refused():
