@@ -77,7 +77,8 @@ def _stage_seconds(study: Path) -> dict[str, float]:
     """Run a round. A stage ends with its last entry in any site's audit log."""
     previous = time.time()
     finished = previous + command_seconds([*FEDSURV, "run", study])
-    entries = [entry for file in local_site_files(study) for entry in SiteFolder(file).records.entries()]
+    folders = map(SiteFolder, local_site_files(study).values())
+    entries = [entry for folder in folders for entry in folder.records.entries()]
     taken: dict[str, float] = {}
     for released, stage in sorted((entry.time.timestamp(), stage_of(entry.step)) for entry in entries):
         taken[stage], previous = taken.get(stage, 0) + released - previous, released
