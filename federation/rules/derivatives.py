@@ -85,8 +85,8 @@ class Fits:
         if basis.linear.max(initial=-1) >= len(prepared.held):
             raise ProtocolError("The coordinator sent linear terms that do not fit its cut-offs.")
         linear = np.zeros((patients, len(basis.linear)))
-        for terms, values in prepared.scaled(site, basis.linear):
-            linear[:, terms] = ((values - basis.centre[terms, None]) / basis.scale[terms, None]).T
+        for block, values in prepared.scaled(site, basis.linear):
+            linear[:, block] = ((values - basis.centre[block, None]) / basis.scale[block, None]).T
         linear[np.isnan(linear)] = 0.0
 
         rng, plan, each, smallest = site.rng("rules.fits"), prepared.plan, [], []
