@@ -66,7 +66,8 @@ class Attacker:
 
     def forest(self, members: np.ndarray, seed: int) -> Scores:
         trees = self.people.trees(members, seed)
-        shadow = self.people.trees(self.known[: len(members)], seed)
+        # It stays the same while the site grows a little, or it would blur the difference between rounds.
+        shadow = self.people.trees(self.known[: len(members) // 200 * 200], seed)
         return (
             {"Forest": self.people.evidence(trees) - self.people.evidence(shadow)} if trees and shadow else {}
         )
