@@ -35,8 +35,8 @@ PARTS = {
     "ten-sites": "services.ten_sites",
 }
 """In the page's order, each part's function in benchmarks/speed/."""
-TOGETHER = ("million", "tenfold", "shapes")
-"""These are long and measure CPU time against no peer, so they share the machine. The rest run alone."""
+PAIRED = ("shapes", "million", "tenfold", "sksurv", "r", "rules", "reading", "marginalised")
+"""These measure CPU time, so two run at once, the longest first. The others run alone."""
 LIMIT_SECONDS = 400
 
 
@@ -90,11 +90,11 @@ def main() -> None:
 
     # Compiles whatever is not in the cache yet, which no part but `compilation` should pay for.
     subprocess.run([sys.executable, "-c", "from benchmarks.speed.rounds import warm_up; warm_up()"], cwd=ROOT)
-    with ThreadPoolExecutor(len(TOGETHER)) as pool:
-        started = {pool.submit(run, part, options.smoke): part for part in chosen if part in TOGETHER}
+    with ThreadPoolExecutor(2) as pool:
+        started = {pool.submit(run, part, options.smoke): part for part in PAIRED if part in chosen}
         for done in as_completed(started):
             finish(started[done], done.result())
-    for part in (part for part in chosen if part not in TOGETHER):
+    for part in (part for part in chosen if part not in PAIRED):
         finish(part, run(part, options.smoke))
     if failed:
         sys.exit(f"Failed: {' '.join(failed)}")
