@@ -66,7 +66,12 @@ def coarse_counts(site: Site) -> tuple[int, int]:
     return patients // cell * cell, events // cell * cell
 
 
-def safe_growth(site: Site, growth: Growth) -> Growth:
+def is_wide(site: Site) -> bool:
+    """Whether a forest that spread over the site's features would fit each of its patients."""
+    return coarse_counts(site)[1] < WIDE * site.policy.min_cell * len(site.cohort.features)
+
+
+def safe_growth(site: Site, growth: Growth, shared: bool = True) -> Growth:
     """`growth` within the limits that protect the patients of a site that has events.
 
     Each feature is another way to tell a patient apart, so leaves also grow with their number.
@@ -78,7 +83,7 @@ def safe_growth(site: Site, growth: Growth) -> Growth:
     # A small site draws more of its patients for each tree, or few trees would have room for a split.
     drawn = max(growth.max_samples, min(MOST_DRAWN, 2.5 * leaf / len(site.cohort)))
     growth = growth.model_copy(update={"min_samples_leaf": leaf, "max_samples": drawn})
-    if events >= WIDE * min_cell * features:
+    if not (shared and is_wide(site)):
         return growth
     # Short trees that see every feature and nearly every patient agree on the few strongest features.
     depth = int(math.log2(max(events / (CELLS_PER_WIDE_LEAF * min_cell), 2)))
@@ -86,7 +91,9 @@ def safe_growth(site: Site, growth: Growth) -> Growth:
     return growth.model_copy(update={"max_depth": depth, "max_features": None, "max_samples": MOST_DRAWN})
 
 
-def grow_own(site: Site, growth: Growth, training: np.ndarray | None = None) -> Grown | None:
+def grow_own(
+    site: Site, growth: Growth, training: np.ndarray | None = None, shared: bool = True
+) -> Grown | None:
     """The site's forest, on all its patients or the `training` ones. None when they support no split."""
     cohort = site.cohort
     if not coarse_counts(site)[1] or (training is not None and not training.any()):
@@ -98,7 +105,7 @@ def grow_own(site: Site, growth: Growth, training: np.ndarray | None = None) -> 
         cohort.event,
         # A changed cohort draws afresh, or trees that differ between rounds would point at its new patients.
         site.rng("forest", str(cohort.row_hashes.sum())),
-        safe_growth(site, growth),
+        safe_growth(site, growth, shared),
         weight=None if training is None else training.astype(np.float64),
         min_cell=site.policy.min_cell,
         events_to_search=EVENTS_TO_SEARCH,

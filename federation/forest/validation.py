@@ -13,9 +13,10 @@ from federation.evaluation.predictions import Predictions
 from federation.evaluation.scores import concordance_score
 from federation.forest.blend import Blend
 from federation.forest.calibration import Baseline
+from federation.forest.growing import Grown
 from federation.forest.recipient import Recipient
 from federation.forest.results import Assessment
-from federation.forest.sharing import grow_own
+from federation.forest.sharing import grow_own, is_wide
 from federation.forest.threads import site_threads
 from federation.protocol.site import Site
 from federation.protocol.steps import Release
@@ -55,21 +56,17 @@ def cross_validate(site: Site, recipient: Recipient) -> Release[Assessment]:
 def _fit_fold(site: Site, recipient: Recipient, training: np.ndarray) -> dict[str, _FoldModel]:
     settings, features = recipient.settings, tuple(site.cohort.features)
     own = grow_own(site, settings.growth, training)
-    limits = {"local": settings.n_estimators, "federated": recipient.receipt.own_trees, "external": 0}
-    blends = {
-        limit: Blend(recipient.own_members(site, own, limit), features, recipient.blend.periods)
-        for limit in set(limits.values())
-    }
-    information = {
-        "local": np.array([1.0, 0.0]),
-        "federated": recipient.information,
-        "external": recipient.information * [0, 1],
-    }
+    # A wide site shortens its trees only to share them. Comparing with those would flatter federation.
+    alone = grow_own(site, settings.growth, training, shared=False) if is_wide(site) else own
+
+    def fit(grown: Grown | None, limit: int, information: np.ndarray, local: bool = False) -> _FoldModel:
+        blend = Blend(recipient.own_members(site, grown, limit), features, recipient.blend.periods)
+        return _FoldModel(blend, *recipient.calibrate(site, grown, information, training, alone=local))
+
     return {
-        name: _FoldModel(
-            blends[limit], *recipient.calibrate(site, own, information[name], training, alone=name == "local")
-        )
-        for name, limit in limits.items()
+        "local": fit(alone, settings.n_estimators, np.array([1.0, 0.0]), local=True),
+        "federated": fit(own, recipient.receipt.own_trees, recipient.information),
+        "external": fit(None, 0, recipient.information * [0, 1]),
     }
 
 

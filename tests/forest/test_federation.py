@@ -42,6 +42,8 @@ def test_marginalising_beats_the_strict_filter_which_beats_training_alone():
     models = [(strict[name].only([name]), strict[name], default[name]) for name in sites]
     scores = np.mean([[model.score(*TEST) for model in three] for three in models], axis=0)
     assert (np.diff(scores) > 0).all() and scores[2] > max(scores[0] + 0.015, 0.67)
+    alone = [fedsurv.SurvivalForest(random_state=0).fit(*site).score(*TEST) for site in sites.values()]
+    assert scores[2] > np.mean(alone) + 0.02
 
 
 def test_results_account_for_every_tree():
