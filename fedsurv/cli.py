@@ -1,5 +1,6 @@
 """The `fedsurv` command."""
 
+import os
 import sys
 
 import typer
@@ -20,6 +21,8 @@ app.add_typer(site.app, name="site", help="One hospital's side of a study.", no_
 
 
 def main() -> None:
+    # The matrices are small, so more threads would only spin, beside other sites that need the cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="fedsurv")
     except FedsurvError as error:

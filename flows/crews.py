@@ -27,7 +27,7 @@ from tasks.labels import run_name
 from tasks.notices import MAX_REASON, Fault
 from tasks.site.attendance import SiteFailed, safe_fault
 
-WATCH_SECONDS = 1
+WATCH_SECONDS = 3
 
 
 class ThreadCrew:

@@ -21,7 +21,7 @@ def polls() -> Iterator[float]:
     started = time.monotonic()
     while True:
         yield (waited := time.monotonic() - started)
-        time.sleep(min(max(waited / 10, 0.005), 0.25))
+        time.sleep(min(max(waited / 10, 0.015), 0.25))
 
 
 @dataclass(frozen=True)
