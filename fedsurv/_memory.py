@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import ValidationError
 
 from federation.errors import InputError
 from federation.protocol.memory import MemoryTransport
@@ -18,7 +17,6 @@ from federation.protocol.sites import Sites
 from federation.protocol.steps import Step
 from federation.roster import Roster, align, take_roll
 from federation.study.dictionary import Feature, Study
-from federation.study.documents import explain
 from federation.study.frames import align_frame, infer_features, split_outcome
 from federation.study.limits import MAX_SITES
 from federation.study.problems import Problems, suggestion
@@ -63,17 +61,14 @@ def open_study(
     binary = {split_outcome(y)[1] is None for _, y in frames.values()}
     if len(binary) > 1:
         raise InputError("Some sites give a survival outcome and others a binary one; give all the same.")
-    try:
-        study = Study(
-            name="study",
-            sites=tuple(keys),
-            outcome="binary" if binary.pop() else "survival",
-            horizons=tuple(horizons),
-            features=dictionary,
-            seed=seed,
-        )
-    except ValidationError as error:
-        raise InputError("\n".join(explain(error, Study))) from None
+    study = Study.from_keywords(
+        name="study",
+        sites=tuple(keys),
+        outcome="binary" if binary.pop() else "survival",
+        horizons=tuple(horizons),
+        features=dictionary,
+        seed=seed,
+    )
     members = [
         Site(
             name,

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from federation.errors import InputError
-
 if TYPE_CHECKING:
     from federation.study.checking import Checked
     from federation.study.drafting import Request
@@ -147,19 +145,14 @@ def check(
 
 def _request(context: typer.Context) -> "Request":
     """The options that `init` and `describe` share, by name."""
-    from pydantic import ValidationError
 
-    from federation.study.documents import explain
     from federation.study.drafting import Request
     from federation.study.mapping import Reading
 
     given = {name: value for name, value in context.params.items() if value}
     reading = {name: given[name] for name in Reading.model_fields if name in given}
     options = {name: given[name] for name in Request.model_fields if name in given}
-    try:
-        return Request.model_validate(options | {"reading": reading})
-    except ValidationError as error:
-        raise InputError("\n".join(explain(error, Request))) from None
+    return Request.from_keywords(**options | {"reading": reading})
 
 
 def _print_notes(notes: Sequence[str]) -> None:
