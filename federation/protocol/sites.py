@@ -62,10 +62,6 @@ class Sites:
         """Put one request to every site, or to `only` some."""
         return self._exchange(step, step.reply, [(self._chosen(only), request)], {})
 
-    def ask_each(self, step: Step[Q, R], requests: Mapping[str, Q]) -> dict[str, R]:
-        """Put a different request to each named site."""
-        return self._exchange(step, step.reply, [((name,), requests[name]) for name in sorted(requests)], {})
-
     def total(self, step: Step[Q, R], request: Q, only: Iterable[str] | None = None) -> R:
         """The sum of the sites' replies to a summed step. No single site's reply can be read."""
         if not self._keys:
