@@ -8,7 +8,8 @@ from federation.causal.results import CausalResults, Estimand, Series
 from federation.causal.settings import CausalSettings
 from federation.report.blocks import Answer, Block, Heading, Indented, Section, Sheet, Table, Text
 from federation.report.results import Results
-from federation.report.wording import NO_FIGURE, counted, fixed, interval, listed, percent, sites_named
+from federation.report.wording import NO_FIGURE, fixed, interval, listed, percent, sites_named
+from federation.study.problems import counted
 
 NO_WEIGHT = 0.005
 MAX_CAVEATS = 3

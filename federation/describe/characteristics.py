@@ -9,9 +9,10 @@ import numpy as np
 from federation.describe.results import Characteristics, SiteDescription
 from federation.report.blocks import Indented, Sheet, Table
 from federation.report.results import Results
-from federation.report.wording import NO_FIGURE, counted, fixed, listed, percent, short
+from federation.report.wording import NO_FIGURE, fixed, listed, percent, short
 from federation.roster import Profile
 from federation.study.dictionary import Feature
+from federation.study.problems import counted
 
 MAX_FEATURES, MAX_LEVELS, MAX_SITES = 50, 10, 20
 NOT_HELD = "n/c"

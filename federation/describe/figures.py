@@ -22,7 +22,8 @@ from federation.report.canvas import (
     ticks,
 )
 from federation.report.results import Results
-from federation.report.wording import counted, listed, percent
+from federation.report.wording import listed, percent
+from federation.study.problems import counted
 
 MAX_MAP_ROWS, MAX_MAP_LABELS, MAX_REASONS = 40, 45, 6
 

@@ -9,7 +9,8 @@ from federation.describe.steps import MIN_CELLS
 from federation.report.blocks import Block, Figure, Section, Sheet, Table, Text
 from federation.report.canvas import PALETTE
 from federation.report.results import Results
-from federation.report.wording import NO_FIGURE, counted, percent, short, sites_named
+from federation.report.wording import NO_FIGURE, percent, short, sites_named
+from federation.study.problems import counted
 
 Sites = Mapping[str, SiteDescription]
 

@@ -9,7 +9,8 @@ from federation.report.accuracy import Assessment
 from federation.report.blocks import Block, Heading, Section, Sheet, Table
 from federation.report.importance import importance_figure
 from federation.report.results import Results
-from federation.report.wording import NO_FIGURE, counted, fixed, listed, percent, sites_named
+from federation.report.wording import NO_FIGURE, fixed, listed, percent, sites_named
+from federation.study.problems import counted
 
 MODEL = "survival forest"
 

@@ -11,7 +11,8 @@ from federation.report.estimates import Estimate, level, mean_difference, mean_l
 from federation.report.forest_plot import MAX_ROWS, forest_plot
 from federation.report.results import Results
 from federation.report.verdict import verdict
-from federation.report.wording import NO_FIGURE, counted, fixed, listed, percent
+from federation.report.wording import NO_FIGURE, fixed, listed, percent
+from federation.study.problems import counted
 
 FEW_SITES = 5
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from federation.report.blocks import Block, Heading, Section, Sheet, Table, Text
 from federation.report.results import Results
-from federation.report.wording import NO_FIGURE, counted, listed, sites_named, size
+from federation.report.wording import NO_FIGURE, listed, sites_named, size
+from federation.study.problems import counted
 
 ROLL_CALL = (
     "Numbers of patients and of events, the names of the features held, and the rough scale of each number "

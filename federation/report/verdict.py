@@ -6,7 +6,8 @@ from statistics import NormalDist
 
 from federation.evaluation.results import Accuracy, Comparison
 from federation.report.estimates import Estimate, Mean, difference, mean_difference
-from federation.report.wording import counted, fixed, sites_named
+from federation.report.wording import fixed, sites_named
+from federation.study.problems import counted
 from federation.survival.curves import Z_95
 
 NEGLIGIBLE = 0.01

@@ -28,10 +28,6 @@ def interval(
     return estimate if value is None or lower is None else f"{estimate} ({low} to {high})"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def listed(names: Iterable[str], limit: int = 6) -> str:
     """As in "a, b and c", or "a, b and 7 more"."""
     items = list(names)

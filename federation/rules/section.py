@@ -6,9 +6,10 @@ from federation.report.accuracy import Assessment
 from federation.report.blocks import Block, Heading, Section, Sheet, Table, Text
 from federation.report.importance import importance_figure
 from federation.report.results import Results
-from federation.report.wording import counted, fixed, listed, percent, short
+from federation.report.wording import fixed, listed, percent, short
 from federation.rules.results import RulesAtSite, RulesOverall
 from federation.rules.settings import RulesSettings
+from federation.study.problems import counted
 
 MODEL = "rule ensemble"
 
