@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.causal_cohorts import Frame
-from federation.causal.hazards import cross_fit
-from federation.causal.influence import moments_of
-from federation.causal.local import LocalFit
-from federation.causal.messages import Moments, Question
-from federation.causal.patients import Patients
-from federation.protocol.policy import Policy
+from federation.intake.cohort import Cohort
+from federation.intake.inputs import Inputs
+from federation.methods.causal.hazards import cross_fit
+from federation.methods.causal.influence import moments_of
+from federation.methods.causal.local import LocalFit
+from federation.methods.causal.messages import Moments, Question
+from federation.methods.causal.patients import Patients
 from federation.protocol.site import Site
-from federation.study.cohort import Cohort
+from federation.stats.likelihoods import LogisticLikelihood, expit, fit_ridge
 from federation.study.dictionary import Feature, Study
-from federation.study.inputs import Inputs
-from federation.survival.likelihoods import LogisticLikelihood, expit, fit_ridge
+from federation.study.policy import Policy
 
 _NUMBER = Feature(type="number", range=(-1000, 1000))
 

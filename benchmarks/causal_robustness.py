@@ -5,7 +5,7 @@ import numpy as np
 import fedsurv
 from benchmarks.causal_cohorts import Frame, Hard
 from benchmarks.tables import print_table
-from federation.causal.settings import Models
+from federation.methods.causal.settings import Models
 
 TIMES = (0.5, 1.0, 2.0)
 ROWS = 200_000

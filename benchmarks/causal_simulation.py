@@ -15,13 +15,13 @@ from scipy.integrate import cumulative_trapezoid
 from benchmarks.causal_cohorts import MILD, PAPER, TIMES, Frame, Shift, simulate, true_survival
 from benchmarks.causal_pooled import as_site, pooled_estimates
 from benchmarks.tables import print_table
-from federation.causal.agreement import federated, shared_weights
-from federation.causal.estimands import BAND_DRAWS, estimands
-from federation.causal.grid import Grid
-from federation.causal.messages import Moments, Question, SourceQuestion, SourceSummary
-from federation.causal.results import Estimand
-from federation.causal.steps import summarise_source, summarise_target
-from federation.causal.weights import (
+from federation.methods.causal.agreement import federated, shared_weights
+from federation.methods.causal.estimands import BAND_DRAWS, estimands
+from federation.methods.causal.grid import Grid
+from federation.methods.causal.messages import Moments, Question, SourceQuestion, SourceSummary
+from federation.methods.causal.results import Estimand
+from federation.methods.causal.steps import summarise_source, summarise_target
+from federation.methods.causal.weights import (
     Evidence,
     density_ratio_weights,
     inverse_variance,

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from federation.describe.curves import survival_curve
-from federation.describe.steps import summarise
+from federation.intake.cohort import Cohort
+from federation.intake.inputs import Inputs
+from federation.methods.describe.curves import survival_curve
+from federation.methods.describe.steps import summarise
 from federation.protocol.messages import Nothing
-from federation.protocol.policy import Policy
+from federation.protocol.roster import align
 from federation.protocol.site import Site
-from federation.roster import align
-from federation.study.cohort import Cohort
+from federation.stats.curves import kaplan_meier
 from federation.study.dictionary import Study
-from federation.study.inputs import Inputs
-from federation.survival.curves import kaplan_meier
+from federation.study.policy import Policy
 
 REPLICATIONS = 200
 DESIGNS = ((3, 200), (2, 2000), (18, 15), (18, 30), (100, 25))

@@ -21,12 +21,12 @@ from benchmarks.cohorts import take
 from benchmarks.disclosure_attacks import Attacker, Scores
 from benchmarks.rules_solvers import validate
 from benchmarks.tables import print_table
-from federation.causal.steps import summarise_target
+from federation.intake.cohort import Cohort
+from federation.methods.causal.steps import summarise_target
+from federation.methods.rules.outcome import FULL
 from federation.protocol.changes import Footprint
-from federation.protocol.policy import Policy
 from federation.protocol.site import Site
-from federation.rules.outcome import FULL
-from federation.study.cohort import Cohort
+from federation.study.policy import Policy
 
 ROUNDS, ADDED = 10, 10
 METHODS = ("describe", "forest", "rules", "causal")

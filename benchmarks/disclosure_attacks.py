@@ -12,15 +12,15 @@ from benchmarks.causal_pooled import as_site
 from benchmarks.cohorts import simulate, take
 from benchmarks.forest_disclosure import Population
 from benchmarks.rules_solvers import validate
-from federation.causal.anchor import predict
-from federation.causal.messages import Anchor, Question
-from federation.causal.patients import Patients
-from federation.causal.steps import summarise_target
-from federation.describe.steps import summarise
 from federation.errors import InputError
+from federation.methods.causal.anchor import predict
+from federation.methods.causal.messages import Anchor, Question
+from federation.methods.causal.patients import Patients
+from federation.methods.causal.steps import summarise_target
+from federation.methods.describe.steps import summarise
+from federation.methods.rules.outcome import FULL
 from federation.protocol.messages import Nothing
 from federation.protocol.site import Site
-from federation.rules.outcome import FULL
 
 PEOPLE, KNOWN = 8000, 3000
 RIDGE = 0.01

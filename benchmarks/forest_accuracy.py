@@ -9,10 +9,10 @@ import fedsurv
 from benchmarks import cohorts
 from benchmarks.forest_peers import one_hot
 from benchmarks.tables import print_table
-from federation.forest.analysis import run
-from federation.forest.settings import ForestSettings
-from federation.forest.steps import STEPS
-from federation.survival.curves import kaplan_meier
+from federation.methods.forest.analysis import run
+from federation.methods.forest.settings import ForestSettings
+from federation.methods.forest.steps import STEPS
+from federation.stats.curves import kaplan_meier
 from fedsurv._memory import open_study
 
 HORIZONS = {"Rotterdam, GBSG": (730, 1825), "TCGA": (730, 1825), "METABRIC": (60, 120)}

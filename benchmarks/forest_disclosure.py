@@ -18,17 +18,17 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.cohorts import Rows, cohort, simulate, take
 from benchmarks.tables import print_table
-from federation.forest.routing import Router
-from federation.forest.settings import Growth
-from federation.forest.sharing import Offer
-from federation.forest.steps import Order, train
-from federation.forest.trees import LEAF, SHARE_STEPS, Trees
+from federation.intake.cohort import hash_rows
+from federation.intake.frames import infer_features
+from federation.intake.inputs import Inputs
+from federation.methods.forest.sharing import Offer
+from federation.methods.forest.steps import Order, train
+from federation.models.trees.arrays import LEAF, SHARE_STEPS, Trees
+from federation.models.trees.routing import Router
+from federation.models.trees.settings import Growth
 from federation.protocol.messages import encode
-from federation.protocol.policy import Policy
-from federation.study.cohort import hash_rows
-from federation.study.frames import infer_features
-from federation.study.inputs import Inputs
-from federation.survival.curves import nelson_aalen
+from federation.stats.curves import nelson_aalen
+from federation.study.policy import Policy
 from fedsurv._memory import open_study
 
 EVENTS_TESTED = 400

@@ -14,8 +14,8 @@ import fedsurv
 from benchmarks import forest_peers
 from benchmarks.cohorts import Federation, Rows, cohort, cross_validation, rotterdam_gbsg, scatter, take
 from benchmarks.tables import print_table
-from federation.evaluation.concordance import harrell_c
-from federation.forest.model import ForestModel
+from federation.methods.forest.model import ForestModel
+from federation.stats.concordance import harrell_c
 
 SITES, LOST, FOLDS = 10, 0.35, 5
 LOCAL, DEFAULT, PACKAGE = "Local", "Default (marginalize), 10 sites", "federated-rsf, 10 sites"

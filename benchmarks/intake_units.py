@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from federation.study.cohort import Cohort
+from federation.intake.cohort import Cohort
+from federation.protocol.scales import measure_scales, mismatches
 from federation.study.dictionary import Feature, Study
-from federation.study.scales import measure_scales, mismatches
 
 NUMBER = Feature(type="number", range=(0, 1), strict=False)
 MISTAKES: dict[str, dict[str, float]] = {

@@ -11,11 +11,11 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.cohorts import Federation, cohort, scatter
 from benchmarks.rules_cohorts import divide, print_records, simulate, trauma
 from benchmarks.rules_solvers import validate
-from federation.rules import training
-from federation.rules.candidates import Prepared, recall
-from federation.rules.conditions import UNUSED, Rules
-from federation.rules.derivatives import Fits
-from federation.rules.outcome import FULL
+from federation.methods.rules import training
+from federation.methods.rules.candidates import Prepared, recall
+from federation.methods.rules.conditions import UNUSED, Rules
+from federation.methods.rules.derivatives import Fits
+from federation.methods.rules.outcome import FULL
 from fedsurv._memory import LocalStudy
 
 MIN_CELL = 5

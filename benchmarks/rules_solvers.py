@@ -14,13 +14,13 @@ from scipy.special import expit
 
 from benchmarks.cohorts import Federation, cohort, scatter
 from benchmarks.rules_cohorts import divide, print_records, simulate, trauma
-from federation.rules.analysis import ANALYSIS, share_cutoffs
-from federation.rules.derivatives import average_duals
-from federation.rules.ensemble import Condition, Ensemble, Linear, Rule
-from federation.rules.fedda import dual_averaging
-from federation.rules.outcome import FULL, OFFSET_RIDGE
-from federation.rules.settings import RulesSettings
-from federation.rules.training import CrossValidated, cross_validate
+from federation.methods.rules.analysis import ANALYSIS, share_cutoffs
+from federation.methods.rules.derivatives import average_duals
+from federation.methods.rules.ensemble import Condition, Ensemble, Linear, Rule
+from federation.methods.rules.fedda import dual_averaging
+from federation.methods.rules.outcome import FULL, OFFSET_RIDGE
+from federation.methods.rules.settings import RulesSettings
+from federation.methods.rules.training import CrossValidated, cross_validate
 from fedsurv._memory import LocalStudy, open_study
 
 

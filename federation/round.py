@@ -7,15 +7,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from federation.analysis import Analysis
+from federation.methods.analysis import Analysis
+from federation.methods.registry import ANALYSES
+from federation.protocol.roster import align, take_roll
 from federation.protocol.sites import Sites
 from federation.protocol.steps import Step
-from federation.registry import ANALYSES
-from federation.roster import align, take_roll
-from federation.settings import Settings
 from federation.study.dictionary import Study
 from federation.study.documents import explain
 from federation.study.problems import Problems, suggestion
+from federation.study.settings import Settings
 
 RESULTS_FORMAT = 1
 ALWAYS = ("describe",)

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from federation.errors import FedsurvError, InputError
-    from federation.protocol.policy import Policy
+    from federation.intake.outcome_arrays import outcome
     from federation.study.dictionary import Feature
+    from federation.study.policy import Policy
     from fedsurv.causal import estimate_effect
     from fedsurv.estimator import SurvivalForest
     from fedsurv.forest import fit_forest
@@ -23,6 +24,7 @@ __all__ = [
     "fit_forest",
     "fit_rules",
     "load",
+    "outcome",
 ]
 
 # Each name is imported on first use, so that the command line starts without numba or pandas.
@@ -30,12 +32,13 @@ _HOMES = {
     "Feature": "federation.study.dictionary",
     "FedsurvError": "federation.errors",
     "InputError": "federation.errors",
-    "Policy": "federation.protocol.policy",
+    "Policy": "federation.study.policy",
     "SurvivalForest": "fedsurv.estimator",
     "estimate_effect": "fedsurv.causal",
     "fit_forest": "fedsurv.forest",
     "fit_rules": "fedsurv.rules",
     "load": "fedsurv.models",
+    "outcome": "federation.intake.outcome_arrays",
 }
 
 

@@ -10,17 +10,18 @@ import numpy as np
 import pandas as pd
 
 from federation.errors import InputError
+from federation.intake.frames import align_frame, infer_features
+from federation.intake.outcome_arrays import unpack_outcome
 from federation.protocol.memory import MemoryTransport
-from federation.protocol.policy import Policy
+from federation.protocol.roster import Roster, align, take_roll
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.protocol.steps import Step
-from federation.roster import Roster, align, take_roll
+from federation.study.confirmations import unknown_confirmations
 from federation.study.dictionary import Feature, Study
-from federation.study.frames import align_frame, infer_features, split_outcome
 from federation.study.limits import MAX_SITES
+from federation.study.policy import Policy
 from federation.study.problems import Problems, suggestion
-from federation.study.scales import unknown_confirmations
 
 SiteFrames = Mapping[Any, tuple[pd.DataFrame, Any]]
 
@@ -58,7 +59,7 @@ def open_study(
             aligned[name] = align_frame(name, dictionary, *frames[key])
     confirmations = _confirmations(confirmed or {}, keys, dictionary, problems)
     problems.stop_if_any()
-    binary = {split_outcome(y)[1] is None for _, y in frames.values()}
+    binary = {unpack_outcome(y).time is None for _, y in frames.values()}
     if len(binary) > 1:
         raise InputError("Some sites give a survival outcome and others a binary one; give all the same.")
     study = Study.from_keywords(

@@ -7,12 +7,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from federation.causal.analysis import ANALYSIS, estimate
-from federation.causal.results import CausalResults
-from federation.causal.settings import CausalSettings, Models, problems
 from federation.errors import InputError
-from federation.protocol.policy import Policy
+from federation.methods.causal.analysis import ANALYSIS, estimate
+from federation.methods.causal.results import CausalResults
+from federation.methods.causal.settings import CausalSettings, Models, problems
 from federation.study.dictionary import Feature
+from federation.study.policy import Policy
 from fedsurv._memory import SiteFrames, open_study
 
 _COLUMNS = ["estimator", "estimand", "time", "estimate", "se", "lower", "upper"]

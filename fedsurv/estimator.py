@@ -12,18 +12,19 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from federation.errors import InputError
-from federation.evaluation.concordance import harrell_c
-from federation.forest.blend import Member
-from federation.forest.calibration import Calibrator
-from federation.forest.growing import grow_forest
-from federation.forest.model import ForestModel
-from federation.forest.settings import Growth
-from federation.protocol.policy import Policy
-from federation.study.columns import as_frame
-from federation.study.frames import infer_features, split_outcome
-from federation.study.inputs import Inputs
-from federation.survival.baseline import time_grid
-from federation.survival.model import SurvivalModel
+from federation.intake.columns import as_frame
+from federation.intake.frames import infer_features
+from federation.intake.inputs import Inputs
+from federation.intake.outcome_arrays import split_outcome
+from federation.methods.forest.blend import Member
+from federation.methods.forest.calibration import Calibrator
+from federation.methods.forest.model import ForestModel
+from federation.models.survival import SurvivalModel
+from federation.models.trees.growing import grow_forest
+from federation.models.trees.settings import Growth
+from federation.stats.baseline import time_grid
+from federation.stats.concordance import harrell_c
+from federation.study.policy import Policy
 
 _SITE = "local"
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from federation.errors import InputError
-from federation.forest.analysis import federate
-from federation.forest.model import ForestModel
-from federation.forest.settings import ForestSettings
-from federation.forest.steps import MODEL_FILE, STEPS
-from federation.protocol.policy import Policy
+from federation.methods.forest.analysis import federate
+from federation.methods.forest.model import ForestModel
+from federation.methods.forest.settings import ForestSettings
+from federation.methods.forest.steps import MODEL_FILE, STEPS
 from federation.study.dictionary import Feature
+from federation.study.policy import Policy
 from fedsurv._memory import SiteFrames, open_study
 
 

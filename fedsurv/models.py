@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from federation.errors import InputError
 
 if TYPE_CHECKING:
-    from federation.forest.model import ForestModel
-    from federation.rules.model import RuleClassifier, RuleSurvivalModel
+    from federation.methods.forest.model import ForestModel
+    from federation.methods.rules.model import RuleClassifier, RuleSurvivalModel
 
 _ZIP_SIGNATURE = b"PK"
 
@@ -23,9 +23,9 @@ def load(path: str | Path) -> "ForestModel | RuleClassifier | RuleSurvivalModel"
         is_forest = file.read(len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE or Path(path).suffix == ".npz"
     # Each kind imports only its own machinery.
     if is_forest:
-        from federation.forest.model import ForestModel
+        from federation.methods.forest.model import ForestModel
 
         return ForestModel.load(path)
-    from federation.rules.model import load_rules
+    from federation.methods.rules.model import load_rules
 
     return load_rules(path)

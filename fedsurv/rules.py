@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from federation.errors import InputError
-from federation.protocol.policy import Policy
-from federation.rules.analysis import ANALYSIS, federate
-from federation.rules.model import FILE_NAME, RuleClassifier, RuleSurvivalModel
-from federation.rules.settings import RulesSettings
+from federation.methods.rules.analysis import ANALYSIS, federate
+from federation.methods.rules.model import FILE_NAME, RuleClassifier, RuleSurvivalModel
+from federation.methods.rules.settings import RulesSettings
 from federation.study.dictionary import Feature
+from federation.study.policy import Policy
 from fedsurv._memory import SiteFrames, open_study
 
 

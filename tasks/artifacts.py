@@ -6,7 +6,7 @@ from typing import Any
 
 from prefect.artifacts import create_image_artifact, create_table_artifact
 
-from federation.report.render import accuracy_image
+from federation.reporting import accuracy_image
 from tasks.summary import accuracy_rows, exchange_rows, overlap_rows
 
 MAX_ROWS = 200

@@ -16,9 +16,9 @@ from benchmarks import forest_peers
 from benchmarks.cohorts import Rows, scatter, simulate, take
 from benchmarks.speed.timing import figure, ratio, seconds, timed
 from benchmarks.tables import print_table
-from federation.evaluation.concordance import harrell_c
-from federation.forest.routing import Router
+from federation.models.trees.routing import Router
 from federation.protocol.messages import decode, encode
+from federation.stats.concordance import harrell_c
 
 TREES = 100
 PEER_TREES = {

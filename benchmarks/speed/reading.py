@@ -10,8 +10,8 @@ import pyarrow.csv
 
 from benchmarks.speed.timing import figure, ratio, seconds
 from benchmarks.tables import print_table
-from federation.study.alignment import read_cohort
-from federation.study.drafting import Request, draft_study
+from federation.intake.alignment import read_cohort
+from federation.intake.drafting import Request, draft_study
 from federation.study.files import load_site_file
 
 

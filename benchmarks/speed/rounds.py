@@ -3,7 +3,6 @@
 import json
 import time
 import tracemalloc
-from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,8 +12,8 @@ from benchmarks.cohorts import Federation, scatter, simulate
 from benchmarks.speed.timing import allocated, figure, in_new_process, ratio
 from benchmarks.tables import print_table
 from federation.protocol.memory import MemoryTransport
-from federation.protocol.sites import Letter, Sites
-from federation.report.render import render_report
+from federation.protocol.sites import EncodedRequest, Sites
+from federation.reporting import render_report
 from federation.round import allowed_steps, run_round
 from federation.study.dictionary import Study
 from fedsurv._memory import open_study
@@ -77,11 +76,10 @@ class Round(MemoryTransport):
         self._close(REPORT)
         return self
 
-    def deliver(self, letters: Sequence[Letter]) -> dict[str, bytes]:
-        replies = super().deliver(letters)
-        self.stored += sum(len(letter.data) for letter in letters) + sum(map(len, replies.values()))
-        if letters:
-            self._close(stage_of(letters[0].step.name))
+    def deliver(self, encoded: EncodedRequest) -> dict[str, bytes]:
+        replies = super().deliver(encoded)
+        self.stored += len(encoded.data) + sum(map(len, replies.values()))
+        self._close(stage_of(encoded.step.name))
         return replies
 
     def _close(self, stage: str) -> None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from federation.evaluation.calibration import calibrate
-from federation.evaluation.concordance import time_stages
 from federation.evaluation.cox_baseline import cross_validate_cox
 from federation.evaluation.predictions import Predictions
 from federation.evaluation.results import Accuracy, AtHorizon, Candidate, Comparison
@@ -14,7 +13,8 @@ from federation.evaluation.scores import compare, concordance_score, mean_score,
 from federation.protocol.changes import Timeline
 from federation.protocol.site import Site
 from federation.protocol.steps import Release
-from federation.survival.curves import Curve, censoring_survival, kaplan_meier
+from federation.stats.concordance import time_stages
+from federation.stats.curves import Curve, censoring_survival, kaplan_meier
 
 MIN_CASES = 5
 """Fewer give no usable estimate, whatever the policy allows."""

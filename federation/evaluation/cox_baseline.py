@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from federation.evaluation.predictions import Predictions
-from federation.study.cohort import Cohort
-from federation.survival.curves import nelson_aalen
-from federation.survival.design import Design
-from federation.survival.likelihoods import CoxLikelihood, fit_ridge
+from federation.intake.cohort import Cohort
+from federation.models.design import Design
+from federation.stats.curves import nelson_aalen
+from federation.stats.likelihoods import CoxLikelihood, fit_ridge
 
 MAX_TERMS = 50
 MAX_ROWS = 20_000

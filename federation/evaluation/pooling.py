@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from federation.survival.curves import Z_95
+from federation.stats.curves import Z_95
 
 MIN_SE = 1e-4
 """Standard errors are released to four decimals."""

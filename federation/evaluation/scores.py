@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from federation.evaluation.concordance import pair_counts
 from federation.evaluation.results import Candidate, Comparison
+from federation.stats.concordance import pair_counts
 
 MIN_PAIRED = 20
 """Fewer patients, spread over the folds, form so few pairs that C is often exactly 0 or 1."""

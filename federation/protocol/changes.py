@@ -10,9 +10,9 @@ from typing import Self
 
 import numpy as np
 
-from federation.protocol.policy import Policy
+from federation.intake.cohort import Cohort
 from federation.protocol.site import Site
-from federation.study.cohort import Cohort
+from federation.study.policy import Policy
 
 LEAST_SHARE = 0.05
 """Of a site's patients, this share must differ before it releases anew, as well as `min_change` of them."""

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from federation.protocol.policy import Policy
+from federation.study.policy import Policy
 
 
 class AuditEntry(BaseModel):

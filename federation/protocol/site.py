@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from federation.protocol.policy import Policy
+from federation.intake.cohort import Cohort
+from federation.intake.inputs import Inputs
 from federation.protocol.records import Records
-from federation.study.cohort import Cohort
 from federation.study.dictionary import Study
-from federation.study.inputs import Inputs
+from federation.study.policy import Policy
 
 
 @dataclass(frozen=True, eq=False, repr=False)

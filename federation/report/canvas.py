@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from federation.report.wording import short
-from federation.survival.baseline import round_step
+from federation.stats.baseline import round_step
 
 WIDTH = 510.0
 """180 mm: a journal's full page width."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from federation.evaluation.pooling import Pooled, pool
 from federation.evaluation.results import Candidate, Comparison
 from federation.report.wording import interval
-from federation.survival.curves import Z_95
+from federation.stats.curves import Z_95
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,12 @@
-"""The report's files, as a pure function of results.json."""
+"""Turns the sections of a report into its files."""
 
 import base64
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from federation.registry import ANALYSES
 from federation.report import provenance
 from federation.report.blocks import Block, Figure, Indented, Section, Sheet, Table
 from federation.report.canvas import WIDTH, text_width
@@ -19,12 +17,10 @@ PAGE, WORDS, NARROWEST, GAP = 63, 9.7, 5.7, 1
 """The widths in report.css, in ems: the page, a column of words, a column of figures, and between them."""
 
 
-def render_report(results: Mapping[str, Any]) -> dict[str, bytes]:
+def render(study: Results, analyses: Sequence[Section]) -> dict[str, bytes]:
     """report.html, tables/*.csv and figures/*.svg, by relative file name."""
     from federation.report.drawing import draw
 
-    study = Results(results)
-    analyses = list(_sections(study))
     opening = _opening(analyses)
     sections = [*analyses, *provenance.sections(study, analyses)]
     contents = [(section.title, _blocks(section, opening)) for section in sections]
@@ -50,23 +46,6 @@ def render_report(results: Mapping[str, Any]) -> dict[str, bytes]:
         **{f"tables/{sheet.name}.csv": write_csv(sheet) for sheet in sheets},
         **{f"figures/{name}.svg": svg for name, svg in drawn.items()},
     }
-
-
-def accuracy_image(results: Mapping[str, Any]) -> bytes | None:
-    """The plot of local against federated accuracy as a PNG, or None when the round has none."""
-    from federation.report.drawing import draw
-
-    for section in _sections(Results(results)):
-        figure = section.answer and section.answer.figure
-        if figure and figure.name.endswith("-accuracy"):
-            return draw(figure.canvas, "png")
-    return None
-
-
-def _sections(results: Results) -> Iterator[Section]:
-    for name, analysis in ANALYSES.items():
-        if name in results.document and analysis.section:
-            yield analysis.section(results)
 
 
 def _opening(sections: Sequence[Section]) -> Figure | None:

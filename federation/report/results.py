@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from federation.roster import Profile
+from federation.protocol.roster import Profile
 from federation.study.dictionary import Study
 
 M = TypeVar("M", bound=BaseModel)

@@ -7,8 +7,8 @@ from statistics import NormalDist
 from federation.evaluation.results import Accuracy, Comparison
 from federation.report.estimates import Estimate, Mean, difference, mean_difference
 from federation.report.wording import fixed, sites_named
+from federation.stats.curves import Z_95
 from federation.study.problems import counted
-from federation.survival.curves import Z_95
 
 NEGLIGIBLE = 0.01
 """A gain in C or AUC that is surely below this counts as no help, rather than as unknown."""

@@ -1,1 +1,1 @@
-"""The study dictionary, and how a site's table is read and aligned to it."""
+"""The study and site files, and the dictionary."""

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
-from federation.settings import Settings
 from federation.study.limits import MAX_FEATURES, MAX_LEVELS, MAX_SITES
 from federation.study.operation import StudyOperation
+from federation.study.settings import Settings
 
 Label = Annotated[
     str, BeforeValidator(lambda given: str(given).lower() if isinstance(given, bool) else given)

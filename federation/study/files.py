@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from federation.protocol.policy import Policy
 from federation.study.dictionary import Label, Study
 from federation.study.documents import read_document
 from federation.study.mapping import Criterion, Endpoint, OneOrMore, Reading, Share, Source
 from federation.study.names import NAME_RULE, is_safe_name
 from federation.study.operation import SiteOperation
+from federation.study.policy import Policy
 from federation.study.problems import Problems, suggestion
 from federation.study.units import DAYS
 

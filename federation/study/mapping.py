@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from federation.settings import Settings
 from federation.study.dictionary import Feature, Label
 from federation.study.problems import suggestion
+from federation.study.settings import Settings
 from federation.study.units import factor
 
 T = TypeVar("T")

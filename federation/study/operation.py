@@ -6,7 +6,7 @@ from pathlib import Path
 from cronsim import CronSim, CronSimError
 from pydantic import Field, PositiveFloat, field_validator
 
-from federation.settings import Settings
+from federation.study.settings import Settings
 
 
 class StoreSettings(Settings):

@@ -31,7 +31,7 @@ def _draft(folder: Path) -> None:
     """Give each hospital a file of its own, and draft the study from them as `fedsurv init` does."""
     from sksurv.datasets import load_gbsg2
 
-    from federation.study.drafting import Request, draft_study
+    from federation.intake.drafting import Request, draft_study
 
     X, y = load_gbsg2()
     patients = X.assign(days=y["time"], recurrence=y["cens"].astype(int)).sample(frac=1, random_state=0)

@@ -12,7 +12,7 @@ from flows.loading import loading
 if TYPE_CHECKING:
     import pandas as pd
 
-    from federation.study.inputs import Inputs
+    from federation.intake.inputs import Inputs
 
 app = typer.Typer()
 
@@ -33,7 +33,7 @@ def predict(
     with loading():
         import pyarrow.csv
 
-        from federation.survival.model import SurvivalModel
+        from federation.models.survival import SurvivalModel
         from fedsurv.models import load
 
         fitted = load(model)

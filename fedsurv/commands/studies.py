@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from federation.study.checking import Checked
-    from federation.study.drafting import Request
+    from federation.intake.drafting import Request
+    from federation.site.checking import Checked
 
 app = typer.Typer()
 
@@ -86,7 +86,7 @@ def init(
     date_order: DateOrder = None,
 ) -> None:
     """Draft a study file and its site files from the sites' data."""
-    from federation.study.drafting import draft_study
+    from federation.intake.drafting import draft_study
     from federation.study.problems import counted
 
     draft = draft_study(files, out, _request(context))
@@ -120,7 +120,7 @@ def describe(
     date_order: DateOrder = None,
 ) -> None:
     """Export a description of a data file that is safe to send, for `init` to draft from."""
-    from federation.study.drafting import export_description
+    from federation.intake.drafting import export_description
 
     description = export_description(file, out, _request(context), min_cell)
     print(f"Wrote {out}. Read it, then send it to whoever runs `fedsurv init`.")
@@ -134,7 +134,7 @@ def check(
     site: Annotated[list[Path] | None, _repeatable("SITE.yaml", "A site file that is not in sites/.")] = None,
 ) -> None:
     """Report every problem in the configuration and the data, before any training."""
-    from federation.study.checking import check_study
+    from federation.site.checking import check_study
 
     checked = check_study(study, site or ())
     _print_counts(checked)
@@ -146,7 +146,7 @@ def check(
 def _request(context: typer.Context) -> "Request":
     """The options that `init` and `describe` share, by name."""
 
-    from federation.study.drafting import Request
+    from federation.intake.drafting import Request
     from federation.study.mapping import Reading
 
     given = {name: value for name, value in context.params.items() if value}

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from federation.errors import FedsurvError, InputError
 from federation.protocol.gate import VERSION
 from federation.protocol.sites import Sites
-from federation.report.render import render_report
+from federation.reporting import render_report
 from federation.round import run_round
 from federation.study.dictionary import Study
 from federation.study.operation import StudyOperation

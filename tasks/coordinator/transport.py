@@ -4,7 +4,7 @@ import hashlib
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -16,8 +16,7 @@ from federation.errors import FedsurvError, ProtocolError
 from federation.protocol.envelopes import Reply, content_hash
 from federation.protocol.messages import decode
 from federation.protocol.secure_sum import Masked, share_key
-from federation.protocol.sites import Letter
-from federation.protocol.steps import Stage
+from federation.protocol.sites import EncodedRequest
 from storage import DamagedObject, OversizedObject
 from tasks.exchange import Exchange, Keys, polls
 from tasks.labels import Perform, stage_label
@@ -79,23 +78,21 @@ class StoreTransport:
             for key in exchange.list_keys(keys.round_outbox(site)):
                 self._earlier[site, key.rpartition("/")[2]].append(key)
 
-    def perform(self, stage: Stage, name: str, work: Callable[[], T]) -> T:
-        return self._perform(stage, name.replace(".", " "), work)
-
-    def deliver(self, letters: Sequence[Letter]) -> dict[str, bytes]:
-        addressed = {site: letter for letter in letters for site in letter.recipients}
+    def deliver(self, encoded: EncodedRequest) -> dict[str, bytes]:
+        letters = [encoded]
+        addressed = {site: encoded for encoded in letters for site in encoded.recipients}
         if not addressed:
             return {}
         step = letters[0].step
         label = stage_label(step.analysis, step.stage)
         if step is not share_key:
             progress.info(label)
-        for letter in filter(_is_shared, letters):
-            self._exchange.put(self._keys.shared_request(letter.hash), letter.data)
+        for encoded in filter(_is_shared, letters):
+            self._exchange.put(self._keys.shared_request(encoded.hash), encoded.data)
         earlier = dict(zip(addressed, self._pool.map(self._send, addressed, addressed.values()), strict=True))
         looks = {
-            site: partial(self._reply, site, letter, self._keys.reply(site, letter.hash))
-            for site, letter in addressed.items()
+            site: partial(self._reply, site, encoded, self._keys.reply(site, encoded.hash))
+            for site, encoded in addressed.items()
             if earlier[site] is None
         }
         fresh = self._gather(looks, label, {site: addressed[site].hash for site in looks})
@@ -117,29 +114,29 @@ class StoreTransport:
         """For each site, SHA-256 over the hashes of its replies in order, which its audit log lists too."""
         return {site: digest.hexdigest() for site, digest in self._digests.items()}
 
-    def _send(self, site: str, letter: Letter) -> bytes | None:
-        """Post the letter, and return the site's reply to it from an earlier attempt if one is intact."""
+    def _send(self, site: str, encoded: EncodedRequest) -> bytes | None:
+        """Post the encoded, and return the site's reply to it from an earlier attempt if one is intact."""
         reply = None
-        for key in self._earlier.get((site, letter.hash), ()):
+        for key in self._earlier.get((site, encoded.hash), ()):
             with suppress(*_DAMAGE):
-                reply = reply or self._reply(site, letter, key)
-        request = None if _is_shared(letter) else np.frombuffer(letter.data, dtype=np.uint8)
+                reply = reply or self._reply(site, encoded, key)
+        request = None if _is_shared(encoded) else np.frombuffer(encoded.data, dtype=np.uint8)
         reply_hash = content_hash(reply) if reply else None
-        self._post(site, Delivery(request_hash=letter.hash, request=request, reply_hash=reply_hash))
+        self._post(site, Delivery(request_hash=encoded.hash, request=request, reply_hash=reply_hash))
         return reply
 
     def _post(self, site: str, delivery: Delivery) -> None:
         self._positions[site] += 1
         self._exchange.post(self._keys.delivery(site, self._positions[site]), delivery)
 
-    def _reply(self, site: str, letter: Letter, key: str) -> bytes | None:
+    def _reply(self, site: str, encoded: EncodedRequest, key: str) -> bytes | None:
         """Checked here as well as by `Sites`, so that a bad reply counts against its site."""
         if (data := self._exchange.get(key)) is None:
             return None
         reply = decode(Reply, data, f"Site {site}")
-        if (reply.site, reply.request_hash) != (site, letter.hash):
-            raise ProtocolError(f"Site {site} answered another request than {letter.step.name}.")
-        decode(Masked if letter.step.summed else letter.step.reply, reply.body.tobytes(), f"Site {site}")
+        if (reply.site, reply.request_hash) != (site, encoded.hash):
+            raise ProtocolError(f"Site {site} answered another request than {encoded.step.name}.")
+        decode(Masked if encoded.step.summed else encoded.step.reply, reply.body.tobytes(), f"Site {site}")
         return data
 
     def _gather(
@@ -191,8 +188,8 @@ class StoreTransport:
         return faults
 
 
-def _is_shared(letter: Letter) -> bool:
-    return len(letter.recipients) > 1 and len(letter.data) >= SHARED_FROM_BYTES
+def _is_shared(encoded: EncodedRequest) -> bool:
+    return len(encoded.recipients) > 1 and len(encoded.data) >= SHARED_FROM_BYTES
 
 
 def _look(site: str, look: Callable[[], T | None]) -> T | Fault | None:

@@ -14,11 +14,11 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from federation.errors import InputError
+from federation.intake.alignment import read_cohort
+from federation.intake.cohort import Cohort, hash_rows
+from federation.intake.inputs import Inputs
 from federation.protocol.changes import Footprint, patients_differing, unmatched
 from federation.protocol.envelopes import content_hash
-from federation.study.alignment import read_cohort
-from federation.study.cohort import Cohort, hash_rows
-from federation.study.inputs import Inputs
 from federation.study.operation import SiteOperation
 from tasks.files import replacing, write_file
 from tasks.site.folder import RoundFolder, SiteFolder
@@ -77,7 +77,13 @@ class Snapshot:
             header = json.loads(saved["header"].tobytes())
             if header["format"] != FORMAT:
                 raise InputError("The site's private folder is from a newer fedsurv; install that release.")
-            arrays = {name: saved[name] for name in _ARRAYS}
+            patients = len(saved["event"])
+            # A cohort that was saved without these had neither.
+            arrays: dict[str, Any] = {
+                "competing_event": np.zeros(patients, bool),
+                "entry": np.zeros(patients),
+            }
+            arrays |= {name: saved[name] for name in _ARRAYS if name in saved}
         fields = {name: TypeAdapter(_TYPES[name]).validate_python(v) for name, v in header["cohort"].items()}
         return cls(Cohort(**arrays, **fields), Inputs.model_validate_json(header["inputs"]), header["basis"])
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 import fedsurv
 from benchmarks.causal_cohorts import Hard, outcome
 from benchmarks.causal_pooled import as_site
-from federation.causal.grid import Grid, place_knots
-from federation.causal.messages import LeftOut, Question, SourceQuestion
-from federation.causal.steps import summarise_source, summarise_target
 from federation.errors import ProtocolError
+from federation.methods.causal.grid import Grid, place_knots
+from federation.methods.causal.messages import LeftOut, Question, SourceQuestion
+from federation.methods.causal.steps import summarise_source, summarise_target
 from federation.protocol.messages import decode, encode
 
 

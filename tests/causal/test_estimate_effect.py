@@ -8,8 +8,8 @@ import pytest
 
 import fedsurv
 from benchmarks.causal_cohorts import Hard
-from federation.causal.results import CausalResults
-from federation.causal.settings import treated_level
+from federation.methods.causal.results import CausalResults
+from federation.study.arms import treated_level
 
 
 @pytest.fixture

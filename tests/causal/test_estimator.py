@@ -12,14 +12,14 @@ import fedsurv
 from benchmarks.causal_cohorts import PAPER, TIMES, Hard, Shift, five_sites, flchain, outcome, true_survival
 from benchmarks.causal_flchain import DAYS, REFERENCE
 from benchmarks.causal_pooled import as_site
-from federation.causal.anchor import predict
-from federation.causal.hazards import cross_fit
-from federation.causal.local import LocalFit
-from federation.causal.messages import Question, SourceQuestion
-from federation.causal.patients import Patients
-from federation.causal.steps import summarise_source, summarise_target
-from federation.causal.tilt import tilt
-from federation.causal.weights import Evidence, solve
+from federation.methods.causal.anchor import predict
+from federation.methods.causal.hazards import cross_fit
+from federation.methods.causal.local import LocalFit
+from federation.methods.causal.messages import Question, SourceQuestion
+from federation.methods.causal.patients import Patients
+from federation.methods.causal.steps import summarise_source, summarise_target
+from federation.methods.causal.tilt import tilt
+from federation.methods.causal.weights import Evidence, solve
 
 YEARS = (0.5, 1.0, 2.0)
 ARMS = ("survival_control", "survival_treated")

@@ -1,4 +1,4 @@
-from federation.study.checking import check_study
+from federation.site.checking import check_study
 from fedsurv.commands import demo
 
 

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from sksurv.datasets import load_gbsg2
 from sksurv.nonparametric import kaplan_meier_estimator
 
-from federation.describe.analysis import _describe_site
-from federation.describe.results import SurvivalCurve
-from federation.describe.steps import LifeTable, summarise
 from federation.errors import ProtocolError
+from federation.methods.describe.analysis import _describe_site
+from federation.methods.describe.results import SurvivalCurve
+from federation.methods.describe.steps import LifeTable, summarise
 from federation.protocol.messages import Nothing
-from federation.protocol.policy import Policy
-from federation.roster import align
+from federation.protocol.roster import align
+from federation.study.policy import Policy
 from tests.report.studies import gbsg2, members_of, outcome, results_of, run, simulated
 
 THREE = {"a": ["progrec"], "b": ["menostat"], "c": []}
@@ -73,7 +73,7 @@ def test_characteristics_are_close_to_the_truth():
 def test_blocks_of_columns_change_nothing(monkeypatch):
     frames = simulated({"a": 120})
     whole = run(frames)
-    monkeypatch.setattr("federation.describe.steps.BLOCK_VALUES", 1)
+    monkeypatch.setattr("federation.methods.describe.steps.BLOCK_VALUES", 1)
     assert run(frames) == whole
 
 

@@ -12,11 +12,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from federation.describe.rounding import can_divide, round_moments, round_nearest, round_running, round_tables
-from federation.describe.steps import summarise
+from federation.methods.describe.rounding import (
+    can_divide,
+    round_moments,
+    round_nearest,
+    round_running,
+    round_tables,
+)
+from federation.methods.describe.steps import summarise
 from federation.protocol.messages import Nothing, encode
-from federation.protocol.policy import Policy
 from federation.study.dictionary import Feature
+from federation.study.policy import Policy
 from tests.report.studies import members_of, outcome, run, simulated
 
 BASE = Policy().min_cell

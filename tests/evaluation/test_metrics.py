@@ -9,11 +9,11 @@ from sksurv.util import Surv
 
 from federation.evaluation.assess import assess_binary, assess_survival
 from federation.evaluation.calibration import calibrate, net_benefit
-from federation.evaluation.concordance import harrell_c
 from federation.evaluation.cox_baseline import cross_validate_cox
 from federation.evaluation.pooling import pool
 from federation.evaluation.predictions import Predictions
 from federation.evaluation.results import Calibration
+from federation.stats.concordance import harrell_c
 from tests.sites import one_site, simulate
 
 HORIZONS = (30.0, 120.0)

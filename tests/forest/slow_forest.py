@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from federation.forest.trees import LEAF, RATIO_STEPS, SHARE_STEPS
+from federation.models.trees.arrays import LEAF, RATIO_STEPS, SHARE_STEPS
+from federation.stats.binning import MISSING
 from federation.study.dictionary import Feature
-from federation.trees.binning import MISSING
 
 NUMBER = Feature(type="number", range=(-100, 100))
 

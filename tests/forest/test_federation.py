@@ -7,14 +7,15 @@ import fedsurv
 from benchmarks.cohorts import cohort, outcome, rotterdam_gbsg, scatter, simulate, simulate_crossing, take
 from benchmarks.forest_disclosure import Population
 from federation.errors import InputError, ProtocolError
-from federation.evaluation.concordance import harrell_c
-from federation.forest.analysis import federate, run
-from federation.forest.model import ForestModel
-from federation.forest.settings import ForestSettings, Growth
-from federation.forest.sharing import check_trees
-from federation.forest.steps import STEPS, Order, evaluate, train
+from federation.methods.forest.analysis import federate, run
+from federation.methods.forest.model import ForestModel
+from federation.methods.forest.settings import ForestSettings
+from federation.methods.forest.sharing import check_trees
+from federation.methods.forest.steps import STEPS, Order, evaluate, train
+from federation.models.trees.settings import Growth
 from federation.protocol.messages import Nothing, encode
-from federation.survival.curves import kaplan_meier
+from federation.stats.concordance import harrell_c
+from federation.stats.curves import kaplan_meier
 from fedsurv import Policy, fit_forest
 from fedsurv._memory import open_study
 from tests.forest.slow_forest import slow_bins, unpack

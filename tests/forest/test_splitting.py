@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import ndtr
 
+from federation.models.cuts import choose_bins
+from federation.stats.binning import MAX_CUTS, MISSING
+from federation.stats.splitting import ANY_CUT, best_split, partition, workspace
 from federation.study.dictionary import Feature
-from federation.trees.binning import MAX_CUTS, MISSING
-from federation.trees.cuts import choose_bins
-from federation.trees.splitting import ANY_CUT, best_split, partition, workspace
 from tests.forest.slow_forest import NUMBER, mixed_rows, slow_bins
 
 

@@ -5,15 +5,15 @@ from hypothesis import strategies as st
 from sksurv.nonparametric import nelson_aalen_estimator
 
 from federation.errors import ProtocolError
-from federation.forest import growing
-from federation.forest.blend import Blend, Member
-from federation.forest.growing import grow_forest
-from federation.forest.kernel import CACHED_ROWS, SPLIT_RIDGE
-from federation.forest.routing import Router
-from federation.forest.settings import Growth
-from federation.forest.trees import LEAF, RATIO_STEPS, Trees
+from federation.methods.forest import growing
+from federation.methods.forest.blend import Blend, Member
+from federation.models.trees.arrays import LEAF, RATIO_STEPS, Trees
+from federation.models.trees.growing import grow_forest
+from federation.models.trees.kernel import CACHED_ROWS, SPLIT_RIDGE
+from federation.models.trees.routing import Router
+from federation.models.trees.settings import Growth
 from federation.protocol.messages import decode, encode
-from federation.trees.binning import MISSING
+from federation.stats.binning import MISSING
 from tests.forest.slow_forest import NUMBER, mixed_rows, slow_bins, slow_hazard, slow_predict, unpack
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import fedsurv
-from federation.report.render import render_report
-from federation.study.checking import check_study
+from federation.reporting import render_report
+from federation.site.checking import check_study
 
 pytestmark = pytest.mark.parametrize(
     "folder", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda p: p.name

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from federation.registry import ANALYSES
-from federation.report.render import render_report
+from federation.methods.registry import ANALYSES
+from federation.reporting import render_report
 from tests.report.studies import run, simulated
 
 ROOT = Path(__file__).parents[2]

@@ -9,14 +9,14 @@ import pytest
 from benchmarks.causal_cohorts import Hard
 from benchmarks.causal_pooled import as_site
 from benchmarks.cohorts import outcome
-from federation.causal.messages import Question
-from federation.causal.steps import summarise_target
 from federation.evaluation.assess import assess_survival
 from federation.evaluation.predictions import Predictions
+from federation.intake.cohort import Cohort
+from federation.methods.causal.messages import Question
+from federation.methods.causal.steps import summarise_target
 from federation.protocol.changes import Footprint
-from federation.protocol.policy import Policy
 from federation.protocol.records import Records
-from federation.study.cohort import Cohort
+from federation.study.policy import Policy
 
 EVENT_DAYS = [2, 3, 4, 9, 12, 17, 21, 24, 26, 28, 33, 40, 45, 50, 58, 70]
 

@@ -9,9 +9,9 @@ from pydantic import ValidationError
 from federation.errors import PolicyError, ProtocolError
 from federation.protocol import messages
 from federation.protocol.messages import Float64s, Int16s, Message, Nothing, decode, encode
-from federation.protocol.policy import Policy
 from federation.protocol.site import Site
 from federation.protocol.steps import Release, step
+from federation.study.policy import Policy
 from fedsurv._memory import open_study
 from tests.sites import one_site, simulate
 

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from sksurv.datasets import load_gbsg2
 
+from federation.intake.frames import align_frame, infer_features
 from federation.protocol.memory import MemoryTransport
-from federation.protocol.policy import Policy
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.round import allowed_steps, run_round
 from federation.study.dictionary import Study
-from federation.study.frames import align_frame, infer_features
+from federation.study.policy import Policy
 
 HOSTILE = {
     "sites": [

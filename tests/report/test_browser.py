@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from federation.report.render import render_report
+from federation.reporting import render_report
 from tests.report.studies import HOSTILE
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

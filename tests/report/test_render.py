@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 from federation.report.blocks import Sheet
-from federation.report.render import accuracy_image, render_report
 from federation.report.sheets import write_csv
+from federation.reporting import accuracy_image, render_report
 from tests.report.studies import HOSTILE, run, simulated
 
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
+from federation.intake.alignment import read_cohort
 from federation.protocol.memory import MemoryTransport
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.round import allowed_steps, run_round
-from federation.study.alignment import read_cohort
 from federation.study.files import load_site_file, load_study
 from tasks.site.folder import SiteFolder
 from tasks.site.hold import Hold

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from federation.registry import ANALYSES
+from federation.methods.registry import ANALYSES
 from federation.study.files import load_study
 from storage import FolderStore
 from tasks.coordinator import conduct, transport

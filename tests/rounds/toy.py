@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from federation.analysis import Analysis, Findings
+from federation.methods.analysis import Analysis, Findings
 from federation.protocol.messages import Float64s, Message, Nothing
 from federation.protocol.site import Site
 from federation.protocol.steps import Release, step
-from federation.settings import Settings
 from federation.study.files import load_study
+from federation.study.settings import Settings
 from tasks.coordinator.conduct import Conductor, open_round
 from tasks.exchange import Exchange
 from tasks.history import round_status, this_process

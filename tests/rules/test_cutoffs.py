@@ -9,11 +9,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from federation.errors import ProtocolError
-from federation.protocol.memory import MemoryTransport
-from federation.protocol.sites import Sites
-from federation.roster import align, take_roll
-from federation.rules.analysis import ANALYSIS, federate
-from federation.rules.cutoffs import (
+from federation.methods.rules.analysis import ANALYSIS, federate
+from federation.methods.rules.cutoffs import (
     Histograms,
     Spend,
     choose_cutoffs,
@@ -22,8 +19,11 @@ from federation.rules.cutoffs import (
     pool_histograms,
     public_edges,
 )
-from federation.rules.noise import discrete_laplace
-from federation.rules.settings import RulesSettings
+from federation.methods.rules.noise import discrete_laplace
+from federation.methods.rules.settings import RulesSettings
+from federation.protocol.memory import MemoryTransport
+from federation.protocol.roster import align, take_roll
+from federation.protocol.sites import Sites
 from fedsurv import Feature, Policy
 from fedsurv._memory import open_study
 

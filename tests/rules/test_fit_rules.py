@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.cohorts import DATA, cohort, outcome, scatter
 from benchmarks.rules_cohorts import divide, simulate, trauma
-from federation.rules.model import load_rules
+from federation.methods.rules.model import load_rules
 from fedsurv import Feature, InputError, Policy, fit_rules
 
 

@@ -3,11 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from federation.rules.conditions import UNUSED, Rules, screen_twins
-from federation.rules.ensemble import Condition
-from federation.rules.lasso import quadratic_lasso
-from federation.rules.terms import Sketch, Terms
-from federation.trees.binning import MISSING, Bins
+from federation.methods.rules.conditions import UNUSED, Rules, screen_twins
+from federation.methods.rules.ensemble import Condition
+from federation.methods.rules.lasso import quadratic_lasso
+from federation.methods.rules.terms import Sketch, Terms
+from federation.models.bins import Bins
+from federation.stats.binning import MISSING
 from fedsurv import Feature
 
 

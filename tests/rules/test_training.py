@@ -8,12 +8,12 @@ from benchmarks.cohorts import outcome
 from benchmarks.rules_cohorts import divide, simulate
 from benchmarks.rules_solvers import Pooled, design, validate
 from federation.errors import PolicyError, ProtocolError
-from federation.rules.analysis import ANALYSIS
-from federation.rules.candidates import Candidates, Prepared, count, propose, recall
-from federation.rules.conditions import Rules
-from federation.rules.derivatives import Fits, Point, Points, average_duals, derive
-from federation.rules.fedda import dual_averaging
-from federation.rules.outcome import FITS, FULL
+from federation.methods.rules.analysis import ANALYSIS
+from federation.methods.rules.candidates import Candidates, Prepared, count, propose, recall
+from federation.methods.rules.conditions import Rules
+from federation.methods.rules.derivatives import Fits, Point, Points, average_duals, derive
+from federation.methods.rules.fedda import dual_averaging
+from federation.methods.rules.outcome import FITS, FULL
 from fedsurv._memory import open_study
 
 

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from federation.errors import InputError
-from federation.study.alignment import read_cohort
-from federation.study.drafting import Request, draft_study
+from federation.intake.alignment import read_cohort
+from federation.intake.drafting import Request, draft_study
 from federation.study.files import load_site_file, load_study, local_site_files
 
 

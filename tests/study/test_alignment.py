@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from federation.study.cohort import Cohort
+from federation.intake.cohort import Cohort
 from federation.study.dictionary import Feature
 from federation.study.files import load_site_file, load_study
 from tests.study.exports import align, assert_same_patients, draft, edit, edit_site, patients, refusal

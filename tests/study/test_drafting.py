@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from federation.study.checking import check_study
-from federation.study.drafting import Request, draft_study, export_description
+from federation.intake.drafting import Request, draft_study, export_description
+from federation.intake.ranges import number_feature
+from federation.site.checking import check_study
 from federation.study.files import load_site_file, load_study
-from federation.study.ranges import number_feature
 from fedsurv.cli import app
 from tests.study.exports import align, assert_same_patients, draft, edit, edit_site, patients, refusal
 

@@ -6,7 +6,8 @@ import pytest
 from sksurv.util import Surv
 
 import fedsurv
-from federation.study.frames import align_frame, infer_features, split_outcome
+from federation.intake.frames import align_frame, infer_features
+from federation.intake.outcome_arrays import split_outcome
 from fedsurv._memory import open_study
 from tests.study.exports import assert_same_patients, patients, refusal
 
@@ -36,7 +37,7 @@ def records(**fields):
         (records(event=TABLE.status + 1, time=TABLE.time), "never guessed"),
         (records(event=TABLE.status, time=-TABLE.time), "negative"),
         (records(event=TABLE.status, time=TABLE.time.where(TABLE.age > 40)), "missing"),
-        (records(event=TABLE.status, entry=TABLE.time / 2, time=TABLE.time), "delayed entry"),
+        (records(event=TABLE.status, entry=TABLE.time * 2, time=TABLE.time), "whose entry"),
         (TABLE[["status", "time"]].to_numpy(), "structured array"),
         (Y[:-1], "80 rows and `y` has 79"),
     ],

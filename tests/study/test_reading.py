@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from federation.study import cells, layout, tables
+from federation.intake import cells, layout, tables
+from federation.intake.drafting import Request, draft_study
+from federation.intake.inputs import Inputs
 from federation.study.dictionary import Feature
-from federation.study.drafting import Request, draft_study
-from federation.study.inputs import Inputs
 from federation.study.mapping import Reading, Source
 from tests.study.exports import align, assert_same_patients, draft, edit_site, patients, refusal
 

@@ -6,8 +6,8 @@ from sksurv.util import Surv
 
 from benchmarks.causal_cohorts import PAPER, five_sites
 from benchmarks.intake_units import DIFFERENCES, MISTAKES, objections, share_stopped, simulate_site
-from federation.study.checking import check_study
-from federation.study.scales import UNKNOWN, measure_scales
+from federation.protocol.scales import UNKNOWN, measure_scales
+from federation.site.checking import check_study
 from fedsurv._memory import open_study
 from tests.study.exports import draft, edit, edit_site, patients, refusal
 

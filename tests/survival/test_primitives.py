@@ -7,9 +7,9 @@ from sklearn.linear_model import LogisticRegression
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.nonparametric import kaplan_meier_estimator, nelson_aalen_estimator
 
-from federation.survival.baseline import smooth_baseline, time_grid
-from federation.survival.curves import censoring_survival, kaplan_meier, nelson_aalen
-from federation.survival.likelihoods import CoxLikelihood, LogisticLikelihood, fit_ridge
+from federation.stats.baseline import smooth_baseline, time_grid
+from federation.stats.curves import censoring_survival, kaplan_meier, nelson_aalen
+from federation.stats.likelihoods import CoxLikelihood, LogisticLikelihood, fit_ridge
 from tests.sites import simulate
 
 

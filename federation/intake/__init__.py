@@ -1,0 +1,1 @@
+"""Reading, mapping and drafting a site's table."""

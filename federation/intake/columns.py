@@ -1,0 +1,277 @@
+"""A table's columns, found by name and read as numbers or levels."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from federation.errors import InputError
+from federation.intake import cells
+from federation.study.mapping import Reading
+from federation.study.problems import EXAMPLES, Problems, counted, listed, suggestion
+
+FEW_ROWS = 16
+"""Up to this length, pandas' cost per call outweighs its speed per cell."""
+MAX_SUGGESTIONS = 20
+
+_PLAIN = (float, int, np.floating, np.int64, np.int32)
+
+
+def fold(header: object) -> str:
+    """Equal for headers that differ only in letter case and in what separates their words."""
+    return re.sub(r"[\s_.#\"]+|-(?=\w)", "", cells.spelling(header).casefold())
+
+
+def as_frame(X: Any, site: str) -> pd.DataFrame:
+    """A DataFrame as it is, or a two-dimensional array with its columns named x0, x1, ..."""
+    if isinstance(X, pd.DataFrame):
+        return X
+    array = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
+    if array.ndim != 2:
+        raise InputError(f"Site {site}: `X` must be a DataFrame, or an array with a row for each patient.")
+    names = [f"x{position}" for position in range(array.shape[1])]
+    return pd.DataFrame(array, columns=names, copy=False).infer_objects()
+
+
+def rescale(values: np.ndarray, multiply: float, add: float = 0.0) -> np.ndarray:
+    """Rounded to 13 digits, so that 2.3 cm is exactly 23 mm and falls on the same side of every cut."""
+    if multiply == 1 and add == 0:
+        return values
+    with np.errstate(all="ignore"):
+        converted = values * multiply + add
+        shift = 10.0 ** (12 - np.floor(np.log10(np.abs(converted))))
+        rounded = np.round(converted * shift) / shift
+    return np.where(np.isfinite(rounded), rounded, converted)
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    values: Any
+    """A NumPy or pandas array."""
+    table: "Table"
+
+    def refuse(self, wrong: np.ndarray, what: str, remedy: str) -> None:
+        """Note a problem if any row is `wrong`. `what` has a `{}` for the number of rows."""
+        if not wrong.any():
+            return
+        positions = np.flatnonzero(wrong)
+        shown = [
+            f"row {self.table.frame.index[position]} holds {cells.spelling(self.values[position])[:60]!r}"
+            for position in positions[:EXAMPLES]
+        ]
+        more = f", and {len(positions) - EXAMPLES:,} more" if len(positions) > EXAMPLES else ""
+        self.table.problems.add(
+            f"column `{self.name}` {what.format(counted(len(positions), 'row'))}; {remedy}.",
+            private=f"column `{self.name}`: {', '.join(shown)}{more}",
+        )
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.values.dtype.kind in "biuf"
+
+    @cached_property
+    def distinct(self) -> tuple[np.ndarray, list[Any]]:
+        """Each row's position in a list of cells, so that a repeated cell is read once."""
+        if len(self.values) <= FEW_ROWS:
+            return np.arange(len(self.values)), list(self.values)
+        try:
+            positions, found = pd.factorize(self.values)
+        except (TypeError, NotImplementedError):  # Cells that are lists or records.
+            positions, found = pd.factorize(np.array([str(cell) for cell in self.values], dtype=object))
+        # A blank's position is -1, the end of the list.
+        return positions, [*found.tolist(), None]
+
+    def map(self, meaning: Callable[[Any], Any], dtype: type) -> np.ndarray:
+        positions, found = self.distinct
+        return np.array([meaning(cell) for cell in found], dtype=dtype)[positions]
+
+    def keys(self) -> np.ndarray:
+        return self.map(cells.key, object)
+
+    def is_in(self, codes: Iterable[str]) -> np.ndarray:
+        wanted = set(map(cells.key, codes))
+        return self.map(lambda cell: cells.key(cell) in wanted, bool)
+
+    def levels(self, meanings: Mapping[str, float]) -> np.ndarray:
+        """Each cell's meaning, by its exact spelling or else its key. Infinity where it has none."""
+
+        def look_up(cell: Any) -> float:
+            if (spelled := cells.spelling(cell)) in meanings:
+                return meanings[spelled]
+            return meanings.get(key := cells.key(cell), np.nan if key in cells.MISSING else np.inf)
+
+        return self.map(look_up, float)
+
+    def numbers(self, meanings: Mapping[str, float] | None = None) -> np.ndarray:
+        """Float64, with NaN for missing and refused cells. `meanings` overrides cells by their key."""
+        values, text, ambiguous = self.parse(meanings or {})
+        self.refuse(
+            text,
+            "has text that is no number in {}",
+            "correct it, or declare it under the column's `missing` or `codes`",
+        )
+        self.refuse_ambiguous(ambiguous)
+        if (infinite := np.isinf(values)).any():
+            self.refuse(infinite, "is infinite in {}", "correct the value, or leave the cell empty")
+            return np.where(infinite, np.nan, values)
+        return values
+
+    def refuse_ambiguous(self, ambiguous: np.ndarray) -> None:
+        self.refuse(
+            ambiguous,
+            "has a mark that may be a decimal one or may group thousands in {}",
+            "declare `decimal` or `thousands` under `reading` (`--decimal` or `--thousands` in `init`)",
+        )
+
+    def parse(self, meanings: Mapping[str, float]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The values, where a cell is no number, and where its mark is ambiguous."""
+        if self.is_numeric:
+            given = self.values
+            given = given.astype(float, copy=False) if isinstance(given, np.ndarray) else _floats(given)
+            values = given
+            for code, meaning in meanings.items():
+                if read := cells.number(code):
+                    values = np.where(given == read.value, meaning, values)
+            nowhere = np.zeros(len(values), dtype=bool)
+            return values, nowhere, nowhere
+        positions, found = self.distinct
+        numbers = [
+            cells.Number(meanings[key])
+            if meanings and (key := cells.key(cell)) in meanings
+            else cells.number(cell)
+            for cell in found
+        ]
+        values = np.array([self._settle(read) for read in numbers])
+        doubtful = self._doubtful_marks(numbers)
+        text = np.array([read is None for read in numbers], dtype=bool)
+        ambiguous = np.array(
+            [bool(read and read.ambiguous and read.mark in doubtful) for read in numbers], dtype=bool
+        )
+        values[ambiguous] = np.nan
+        return values[positions], text[positions], ambiguous[positions]
+
+    def _settle(self, read: cells.Number | None) -> float:
+        if read is None:
+            return np.nan
+        grouped = read.ambiguous and read.mark == self.table.reading.thousands
+        return float(round(read.value * 1000)) if grouped else read.value
+
+    def _doubtful_marks(self, numbers: Sequence[cells.Number | None]) -> set[str]:
+        """The marks for which a cell like 1,234 is refused.
+
+        Other rows can decide whether such a cell is read or refused, but never what it is read as:
+        its mark is a decimal one unless the site declares that it groups thousands.
+        """
+        reading = self.table.reading
+        if reading.thousands:
+            return set()
+        evident = {read.mark for read in numbers if read and read.mark and not read.ambiguous}
+        if len(evident) > 1:
+            return {".", ","}
+        return {".", ","} - (evident or {self.table.decimal, reading.decimal or ""})
+
+
+def _floats(values: Any) -> np.ndarray:
+    return values.to_numpy(dtype=np.float64, na_value=np.nan)
+
+
+class Table:
+    """A DataFrame whose index names its rows, with the problems found in it so far."""
+
+    def __init__(self, frame: pd.DataFrame, reading: Reading, problems: Problems) -> None:
+        self.frame = frame
+        self.reading = reading
+        self.problems = problems
+        self.decimal: str = frame.attrs.get("decimal", ".")
+        """The mark that is usual in this kind of file."""
+        self.headers = [
+            name if type(name) is str else cells.spelling(name) for name in frame.columns.tolist()
+        ]
+        self._positions = {name: position for position, name in enumerate(self.headers)}
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    @property
+    def missing_codes(self) -> dict[str, float]:
+        """The site's own codes for missing, as meanings by key."""
+        return dict.fromkeys(map(cells.key, self.reading.missing), np.nan)
+
+    def rows(self, kept: np.ndarray) -> Self:
+        return self if kept.all() else type(self)(self.frame[kept], self.reading, self.problems)
+
+    @cached_property
+    def _folded(self) -> dict[str, list[int]]:
+        positions = defaultdict(list)
+        for position, name in enumerate(self.headers):
+            positions[fold(name)].append(position)
+        return positions
+
+    def matches(self, name: str) -> list[int]:
+        """The positions of the columns of exactly this name or, failing that, of nearly this name."""
+        if name not in self._positions:
+            return self._folded.get(fold(name), [])
+        if len(self._positions) == len(self.headers):
+            return [self._positions[name]]
+        return [position for position, header in enumerate(self.headers) if header == name]
+
+    def column(self, name: str) -> Column | None:
+        """None, with the problem noted, unless exactly one column has this name."""
+        found = self.matches(name)
+        if len(found) > 1:
+            self.problems.add(f"{len(found)} columns are named `{name}`; rename or remove all but one.")
+        elif not found:
+            # In a file without a header these names are a patient's cells, so they stay private.
+            few = len(self.problems.messages) < MAX_SUGGESTIONS
+            hint = few and (suggestion(name, self.headers) or f" It has {listed(self.headers, 12)}.")
+            self.problems.add(
+                f"column `{name}` is missing; add it, or correct its name.",
+                private=f"no column `{name}`.{hint}" if hint else "",
+            )
+        return self.at(found[0]) if len(found) == 1 else None
+
+    @cached_property
+    def _cells(self) -> np.ndarray:
+        if len(self) == 1:  # Several times faster when columns are categorical.
+            return self.frame.iloc[0].to_numpy(dtype=object)[None]
+        return self.frame.to_numpy(dtype=object)
+
+    def copy_numbers(self, names: Mapping[int, str], X: np.ndarray) -> list[int]:
+        """Copy those named columns that hold only floats and integers to their positions in `X`.
+
+        This is the short cut for wide tables and single patients. Returns the positions that it filled.
+        """
+        if len(self._positions) < len(self.headers):
+            return []
+        found = {target: self._positions[name] for target, name in names.items() if name in self._positions}
+        if len(self) == 1:
+            row = self._cells[0].tolist()
+            targets = [target for target, source in found.items() if isinstance(row[source], _PLAIN)]
+            X[0, targets] = [row[found[target]] for target in targets]
+            return targets
+        if len(self) > len(found) * 100:  # In a long table the copy would cost more than it saves.
+            return []
+        numeric = [isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in self.frame.dtypes]
+        targets = [target for target, source in found.items() if numeric[source]]
+        X[:, targets] = self.frame.iloc[:, [found[target] for target in targets]].to_numpy(dtype=float)
+        return targets
+
+    def at(self, position: int) -> Column:
+        if len(self) <= FEW_ROWS:
+            return Column(self.headers[position], self._cells[:, position], self)
+        return self._typed(position, self.frame.iloc[:, position])
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """Every column, in its own dtype."""
+        return [self._typed(position, series) for position, (_, series) in enumerate(self.frame.items())]
+
+    def _typed(self, position: int, series: pd.Series) -> Column:
+        plain = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
+        return Column(self.headers[position], series.to_numpy() if plain else series.array, self)

@@ -1,0 +1,50 @@
+"""What the user tells `fedsurv init` and `fedsurv describe` about the files."""
+
+from collections.abc import Callable
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from federation.study.mapping import OneOrMore, Reading
+from federation.study.settings import Settings
+
+
+class Request(Settings):
+    """Where several columns are named for one role, each file uses the first that fits it."""
+
+    event: OneOrMore[str] = ()
+    """`COLUMN` or `COLUMN=VALUE`."""
+    time: OneOrMore[str] = ()
+    start: OneOrMore[str] = ()
+    end: OneOrMore[str] = ()
+    censored: OneOrMore[str] = ()
+    competing: OneOrMore[str] = ()
+    time_unit: Literal["hours", "days", "weeks", "months", "years"] | None = None
+    site_column: str | None = None
+    features: OneOrMore[str] = ()
+    """Column names, each entry holding one or several between commas. By default, every usable column."""
+    treatment: str | None = None
+    treated: str | None = None
+    target: str | None = None
+    anonymise: bool = False
+    reading: Reading = Reading()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if bool(self.start) != bool(self.end):
+            raise ValueError("--start and --end go together")
+        if (self.target or self.treated) and not self.treatment:
+            raise ValueError("--target and --treated need --treatment")
+        return self
+
+    def feature_names(self, is_column: Callable[[str], bool]) -> list[str]:
+        """Split at commas, except those that belong to a column's name."""
+        names = []
+        for entry in self.features:
+            parts = entry.split(",")
+            while parts:
+                lengths = range(min(len(parts), 5), 1, -1)
+                taken = next((length for length in lengths if is_column(",".join(parts[:length]))), 1)
+                names.append(",".join(parts[:taken]).strip())
+                del parts[:taken]
+        return [name for name in names if name]

@@ -1,0 +1,159 @@
+"""Describes one data file."""
+
+from pathlib import Path
+
+import numpy as np
+
+from federation.intake import cells
+from federation.intake.columns import Column, Table
+from federation.intake.drafting.description import Description, SiteSketch
+from federation.intake.drafting.endpoint import find_endpoint
+from federation.intake.drafting.request import Request
+from federation.intake.drafting.screening import Leaks
+from federation.intake.drafting.sketching import Sketcher
+from federation.intake.levels import count_levels
+from federation.intake.outcomes import Outcome, read_outcome
+from federation.intake.ranges import round_times
+from federation.intake.tables import read_table
+from federation.study.limits import MAX_SITES
+from federation.study.mapping import Endpoint, Reading
+from federation.study.names import safe_name, words
+from federation.study.problems import Problems, counted
+
+MIN_AT_RISK = 10
+
+
+def survey(path: Path, request: Request, min_cell: int) -> Description:
+    table = _open(path, request)
+    site_column = table.column(request.site_column) if request.site_column else None
+    endpoint = find_endpoint(table, request)
+    if request.time_unit and endpoint.time and not endpoint.time_unit:
+        endpoint = endpoint.model_copy(update={"time_unit": request.time_unit})
+    if endpoint.time and (time := table.column(endpoint.time)):
+        time.refuse_ambiguous(time.parse({})[2])
+    unit = endpoint.time_unit or "days"
+    outcome = _read_outcome(table, endpoint, unit)
+    values, site_of_row = _sites_in(site_column) if site_column else ([None], np.zeros(len(table), dtype=int))
+
+    asked = [*request.feature_names(lambda name: bool(table.matches(name))), request.treatment or ""]
+    wanted = {table.headers[position] for name in asked for position in table.matches(name)}
+    sketcher = Sketcher(Leaks(outcome.event, outcome.time), site_of_row, min_cell, wanted)
+    taken = {*endpoint.columns, site_column.name if site_column else None}
+    for column in table.columns:
+        if column.name not in taken:
+            sketcher.add(column)
+    table.problems.stop_if_any()
+
+    treatment = table.matches(request.treatment or "")
+    arms = table.at(treatment[0]).keys() if treatment else np.full(len(table), "all")
+    sites = [
+        SiteSketch(
+            name=safe_name(value or path.name.removesuffix(".gz").rpartition(".")[0] or path.name, "site"),
+            value=value,
+            follow_up=_follow_up(
+                outcome.time[site_of_row == site], arms[site_of_row == site], unit, min_cell
+            ),
+            lacks=tuple(name for name, lacking in sketcher.lacking.items() if lacking[site]),
+        )
+        for site, value in enumerate(values)
+    ]
+    return Description(
+        file=path.name,
+        path=path.resolve(),
+        reading=table.reading,
+        id=next(iter(sketcher.ids), None),
+        site_column=site_column.name if site_column else None,
+        sites=tuple(sites),
+        outcome=endpoint,
+        has_events=bool((outcome.event == 1).any()),
+        columns=sketcher.columns,
+        left_out=sketcher.left_out,
+        glimpses=sketcher.glimpses,
+        notes=(*_outcome_notes(endpoint, outcome, int((site_of_row < 0).sum())), *sketcher.notes),
+    )
+
+
+def _open(path: Path, request: Request) -> Table:
+    named = [given.partition("=")[0] for given in request.event]
+    named += [*request.time, *request.start, *request.end, *request.feature_names(lambda name: False)]
+    labels = [request.site_column] if request.site_column else []
+    frame = read_table(path, request.reading, [*named, *labels], labels)
+    table = Table(frame, request.reading, Problems(path.name))
+    if not len(table):
+        table.problems.add("it has no rows below its header.")
+        raise table.problems.error()
+    table.reading = _with_evident_decimal(table)
+    return table
+
+
+def _with_evident_decimal(table: Table) -> Reading:
+    """Record a decimal mark that is unusual for the delimiter, since one row alone may not show it."""
+    marks = set()
+    for column in table.columns:
+        if not column.is_numeric:
+            numbers = [cells.number(cell) for cell in column.distinct[1][:200]]
+            if numbers.count(None) < len(numbers) / 2:
+                marks |= {read.mark for read in numbers if read and read.mark and not read.ambiguous}
+        elif column.values.dtype.kind == "f" and (np.nan_to_num(column.values, posinf=0, neginf=0) % 1).any():
+            return table.reading
+    if len(marks) != 1 or table.decimal in marks or table.reading.decimal or table.reading.thousands:
+        return table.reading
+    return table.reading.model_copy(update={"decimal": marks.pop()})
+
+
+def _read_outcome(table: Table, endpoint: Endpoint, unit: str) -> Outcome:
+    """Bad rows are left to `check`, which can point at the site file's remedy, unless every row is bad."""
+    lenient = Table(table.frame, table.reading, Problems(table.frame.attrs["file"]))
+    outcome = read_outcome(lenient, [endpoint], unit, lenient)
+    if outcome is None or not (np.isfinite(outcome.time) & ~np.isnan(outcome.event)).any():
+        lenient.problems.add(
+            "no row has a usable outcome. For follow-up as two dates, give --start and --end."
+        )
+        raise lenient.problems.error()
+    return outcome
+
+
+def _sites_in(column: Column) -> tuple[list[str | None], np.ndarray]:
+    """The values that name a site, and each row's position among them, or -1."""
+    spellings = count_levels(column)
+    values = {cells.key(value): cells.key(value) if cells.number(value) else value for value in spellings}
+    if not 0 < len(values) <= MAX_SITES:
+        column.table.problems.add(
+            f"column `{column.name}` names {counted(len(values), 'site')}, and a study has from 1 to the "
+            f"limit of {MAX_SITES}; check --site-column."
+        )
+        raise column.table.problems.error()
+    positions = column.levels({key: float(position) for position, key in enumerate(values)})
+    return list(values.values()), np.where(np.isfinite(positions), positions, -1).astype(int)
+
+
+def _follow_up(time: np.ndarray, arms: np.ndarray, unit: str, min_cell: int) -> float:
+    """The last round time at which each arm still has a tenth of its patients at risk, and enough."""
+    limits = []
+    for arm in set(arms) - cells.MISSING:
+        descending = -np.sort(-time[(arms == arm) & np.isfinite(time)])
+        at_risk = max(min_cell, len(descending) // 10, min(MIN_AT_RISK, len(descending) // 2))
+        if len(descending) >= at_risk:
+            limits.append(descending[at_risk - 1])
+    return max(round_times(min(limits, default=0), unit), default=0)
+
+
+def _outcome_notes(endpoint: Endpoint, outcome: Outcome, unassigned: int) -> list[str]:
+    notes = []
+    if unassigned:
+        notes.append(
+            f"no site is recorded for {counted(unassigned, 'row')}, which the report counts as excluded."
+        )
+    if not (outcome.event == 1).any():
+        notes.append(f"nobody has the event in `{endpoint.event}`. If that is unexpected, check its code.")
+    if endpoint.entry:
+        notes.append(
+            f"`{endpoint.entry}` looks like delayed entry, which fedsurv cannot analyse, so `check` will "
+            "refuse it. If it is something else, set `entry: false` in the site file."
+        )
+    if not endpoint.event_codes and {"censored", "alive", "survived"} & set(words(endpoint.event)):
+        notes.append(
+            f"1 in `{endpoint.event}` is read as the event. If it means the opposite, give "
+            f"`--event {endpoint.event}=0`."
+        )
+    return notes

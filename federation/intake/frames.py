@@ -1,0 +1,139 @@
+"""A study dictionary and cohorts from DataFrames, for one person who holds all the data."""
+
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from federation.errors import InputError
+from federation.intake import cells
+from federation.intake.cohort import Cohort
+from federation.intake.columns import Column, Table, as_frame
+from federation.intake.inputs import Inputs
+from federation.intake.levels import (
+    count_spellings,
+    holds_numbers,
+    merge_spellings,
+    natural_order,
+    too_varied,
+)
+from federation.intake.outcome_arrays import unpack_outcome
+from federation.intake.ranges import number_feature
+from federation.study.dictionary import Feature
+from federation.study.limits import MAX_FEATURES, MAX_LEVELS, MAX_ROWS
+from federation.study.mapping import Reading
+from federation.study.names import names_patient
+from federation.study.problems import Problems, counted
+
+
+def infer_features(
+    tables: Mapping[str, pd.DataFrame], declared: Mapping[str, Feature] | None = None
+) -> dict[str, Feature]:
+    """Numeric columns become numbers with bounds rounded outward, and the others categories.
+
+    The bounds only place bins: they refuse no later patient. A column with no value is no feature.
+    """
+    problems = Problems()
+    columns: dict[str, dict[str, Column]] = defaultdict(dict)
+    for site, X in tables.items():
+        table = Table(as_frame(X, site), Reading(), problems)
+        if len(table) > MAX_ROWS or len(table.headers) > MAX_FEATURES:
+            raise InputError(
+                f"Site {site}: `X` is past the limit of {MAX_ROWS:,} rows or {MAX_FEATURES:,} columns."
+            )
+        for column in table.columns:
+            if site in columns[column.name]:
+                problems.add(f"Site {site}: more than one column is named `{column.name}`; keep one.")
+            columns[column.name][site] = column
+    features = dict(declared or {})
+    for name in features.keys() - columns.keys():
+        problems.add(f"`features` declares `{name}`, which no site has; correct its name.")
+    for name in columns.keys() - features.keys():
+        with problems.gather():
+            if feature := _infer(name, columns[name]):
+                features[name] = feature
+    problems.messages.sort()
+    problems.stop_if_any()
+    return dict(sorted(features.items()))
+
+
+def _infer(name: str, columns: Mapping[str, Column]) -> Feature | None:
+    numbers, texts = {}, {}
+    for site, column in columns.items():
+        if column.values.dtype.kind in "mMc":
+            raise InputError(f"Site {site}: column `{name}` holds dates or the like; turn it into a number.")
+        values, text, ambiguous = column.parse({})
+        if isinstance(column.values, pd.Categorical) or not holds_numbers(values, text, ambiguous):
+            texts[site] = column
+        elif len(recorded := values[np.isfinite(values)]):
+            numbers[site] = recorded
+    if texts:
+        return _category(name, texts, {site: columns[site] for site in numbers})
+    if not numbers:
+        return None
+    if names_patient(name) and all(len(np.unique(values)) > len(values) / 2 for values in numbers.values()):
+        warnings.warn(f"Column `{name}` is a patient identifier, so it is left out.", stacklevel=2)
+        return None
+    return number_feature(np.concatenate(list(numbers.values())), strict=False)
+
+
+def _category(name: str, texts: Mapping[str, Column], numeric: Mapping[str, Column]) -> Feature | None:
+    counts: Counter[str] = Counter()
+    declared: dict[str, None] = {}
+    ordered = False
+    longest = max(len(column.values) for column in texts.values())
+    for site, column in texts.items():
+        is_declared = isinstance(column.values, pd.Categorical)
+        distinct = (
+            len(column.values.categories) if is_declared else len(set(column.distinct[1][:1000]) - {None})
+        )
+        if distinct > MAX_LEVELS or (not is_declared and too_varied(distinct, longest)):
+            raise InputError(
+                f"Site {site}: column `{name}` looks like an identifier or free text, or is past the "
+                f"limit of {MAX_LEVELS} levels; drop it, or group its values."
+            )
+        if is_declared:
+            # A category that this sample lacks may turn up in the next one.
+            declared |= dict.fromkeys(map(cells.spelling, column.values.categories))
+            ordered |= column.values.ordered
+        else:
+            counts += count_spellings(column)
+    known = set(map(cells.key, (*declared, *counts))) - cells.MISSING
+    for site, column in numeric.items():
+        own = count_spellings(column)
+        if len(own) > MAX_LEVELS or known.isdisjoint(map(cells.key, own)):
+            raise InputError(
+                f"Column `{name}` holds numbers at site {site} and levels at site {next(iter(texts))}; "
+                "code it alike at both."
+            )
+        counts += own
+    levels = _levels(list(declared), merge_spellings(counts), ordered)
+    if len(levels) > MAX_LEVELS:
+        raise InputError(f"Column `{name}` is past the limit of {MAX_LEVELS} levels; group its values.")
+    return Feature(type="category", levels=tuple(levels)) if levels else None
+
+
+def _levels(declared: list[str], seen: Collection[str], ordered: bool) -> list[str]:
+    taken = set(map(cells.key, declared))
+    levels = [*filter(None, declared), *(level for level in seen if cells.key(level) not in taken)]
+    return levels if ordered else natural_order(levels)
+
+
+def align_frame(site: str, features: Mapping[str, Feature], X: pd.DataFrame, y: Any) -> tuple[Cohort, Inputs]:
+    X = as_frame(X, site)
+    try:
+        event, time, competing_event, entry = unpack_outcome(y)
+    except InputError as error:
+        raise InputError(f"Site {site}: {error}") from None
+    if len(X) != len(event) or not len(X):
+        raise InputError(
+            f"Site {site}: `X` has {counted(len(X), 'row')} and `y` has {len(event):,}; they must agree."
+        )
+    present = set(Table(X, Reading(), Problems()).headers)
+    inputs = Inputs(site=site, features={name: features[name] for name in features if name in present})
+    columns = dict(zip(inputs.features, inputs.matrix(X).T, strict=True))
+    cohort = Cohort.build(features, columns, event, time, None, competing_event, entry)
+    return cohort, inputs.only(cohort.features)

@@ -1,0 +1,178 @@
+"""What a model needs to turn a site's own table into its feature matrix."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, model_validator
+
+from federation.intake import cells
+from federation.intake.columns import Column, Table, as_frame, rescale
+from federation.intake.tables import describe_file, read_table
+from federation.study.dictionary import Feature
+from federation.study.mapping import Reading, Source
+from federation.study.problems import Problems, listed
+from federation.study.settings import Settings
+
+_TRUTHS = {"1": "true", "0": "false", "true": "1", "false": "0"}
+
+
+@dataclass(frozen=True, eq=False)
+class _Coder:
+    """Turns one local column into one column of the matrix."""
+
+    feature: Feature
+    source: Source
+    meanings: dict[str, float]
+    """By a cell's spelling or key: its level's position, its number, or NaN if it is a missing code."""
+
+    @classmethod
+    def of(cls, feature: Feature, source: Source, reading: Reading) -> Self:
+        missing = dict.fromkeys(map(cells.key, (*reading.missing, *source.missing)), np.nan)
+        if not feature.is_category or source.bins:
+            return cls(
+                feature, source, missing | {cells.key(code): float(n) for code, n in source.codes.items()}
+            )
+        positions = {level: float(position) for position, level in enumerate(feature.levels)}
+        meanings: dict[str, float] = {}
+        # A local code overrides a level that is spelled the same, as when 0/1 is recoded to 1/2.
+        for spellings in (positions, {code: positions[level] for code, level in source.codes.items()}):
+            meanings |= {cells.key(code): position for code, position in spellings.items()}
+            meanings |= {cells.spelling(code): position for code, position in spellings.items()}
+        aliases = {alias: meanings[code] for code, alias in _TRUTHS.items() if code in meanings}
+        hidden = {spelled: np.nan for spelled in meanings if cells.key(spelled) in missing}
+        return cls(feature, source, aliases | meanings | missing | hidden)
+
+    @cached_property
+    def reads_labels(self) -> bool:
+        return self.feature.is_category and not self.source.bins
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether a number in the table is already the number in the matrix."""
+        source = self.source
+        return (
+            not (self.feature.is_category or self.meanings or source.add) and source.scale(self.feature) == 1
+        )
+
+    def code(self, column: Column) -> np.ndarray:
+        source = self.source
+        if self.reads_labels:
+            return column.levels(self.meanings)
+        values = rescale(column.numbers(self.meanings), source.scale(self.feature) or 1, source.add)
+        if not source.bins:
+            return values
+        classes = np.searchsorted(
+            source.bins, values, side="left" if source.bins_include == "upper" else "right"
+        )
+        return np.where(np.isnan(values), np.nan, classes)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """An undeclared level is coded as infinity, so it lies outside them too."""
+        largest = np.finfo(float).max
+        return self.feature.range if self.feature.range and self.feature.strict else (-largest, largest)
+
+    def refuse(self, column: Column) -> None:
+        """Note the cells that are coded outside the bounds."""
+        low, high = self.bounds
+        values = self.code(column)
+        outside = (values < low) | (values > high)
+        if self.feature.is_category:
+            column.refuse(
+                outside,
+                "has an undeclared level in {}",
+                f"the levels are {listed(self.feature.levels, 12)}: correct it, declare it, or map it under "
+                "the column's `codes` or `missing`",
+            )
+        else:
+            column.refuse(
+                outside,
+                f"lies outside the declared range, {low:g} to {high:g}, in {{}}",
+                "check its unit, declare a `missing` code, or widen the range",
+            )
+
+
+class Inputs(Settings):
+    """Stored inside every model, so that it predicts from the site's columns as they are.
+
+    It holds what the site declared, and neither a file's path nor anything read from a patient's row.
+    """
+
+    site: str
+    features: dict[str, Feature]
+    """In the order of the matrix's columns."""
+    sources: dict[str, Source] = Field(default_factory=dict)
+    """A feature without one is the column of its own name."""
+    reading: Reading = Reading()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name, source in self.sources.items():
+            if name not in self.features or source.conflicts(self.features[name]):
+                raise ValueError(f"the source of `{name}` does not fit the feature")
+        return self
+
+    def only(self, names: Iterable[str]) -> Self:
+        features = {name: self.features[name] for name in names}
+        sources = {name: self.sources[name] for name in features if name in self.sources}
+        return type(self)(site=self.site, features=features, sources=sources, reading=self.reading)
+
+    def read(
+        self, path: str | Path, also: Iterable[str] = (), also_labels: Iterable[str] = ()
+    ) -> pd.DataFrame:
+        """One row per patient, indexed by its row number in the file. `also` names other columns in use."""
+        coders = self._coders
+        labels = [
+            *also_labels,
+            *(coder.source.column for coder in coders if coder.reads_labels or coder.source.codes),
+        ]
+        expected = [*also, *labels, *(coder.source.column for coder in coders)]
+        return read_table(Path(path), self.reading, expected, labels, self.site)
+
+    def table(self, frame: pd.DataFrame) -> Table:
+        frame = as_frame(frame, self.site)
+        return Table(frame, self.reading, Problems(describe_file(frame.attrs.get("file", ""), self.site)))
+
+    def matrix(self, table: pd.DataFrame) -> np.ndarray:
+        """(rows, features) float64 coded like `Cohort.X`, in the table's row order."""
+        opened = self.table(table)
+        X = self.code(opened)
+        opened.problems.stop_if_any()
+        return X
+
+    def code(self, table: Table) -> np.ndarray:
+        """`matrix`, with problems noted in the table instead of raised."""
+        coders = self._coders
+        X = np.full((len(table), len(coders)), np.nan, order="F")
+        pending = np.ones(len(coders), dtype=bool)
+        pending[table.copy_numbers(self._plain, X)] = False
+        for position in np.flatnonzero(pending):
+            if column := table.column(coders[position].source.column):
+                X[:, position] = coders[position].code(column)
+        low, high = np.array(self._bounds)
+        for position in np.flatnonzero(((low > X) | (high < X)).any(axis=0)):
+            if column := table.column(coders[position].source.column):
+                coders[position].refuse(column)
+        return X
+
+    @cached_property
+    def _coders(self) -> list[_Coder]:
+        return [
+            _Coder.of(feature, self.sources.get(name) or Source(column=name), self.reading)
+            for name, feature in self.features.items()
+        ]
+
+    @cached_property
+    def _plain(self) -> dict[int, str]:
+        return {
+            position: coder.source.column for position, coder in enumerate(self._coders) if coder.is_plain
+        }
+
+    @cached_property
+    def _bounds(self) -> tuple[list[float], list[float]]:
+        return [coder.bounds[0] for coder in self._coders], [coder.bounds[1] for coder in self._coders]

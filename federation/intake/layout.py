@@ -1,0 +1,72 @@
+"""Where the table is in a file: its header row, and the empty rows around its patients."""
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from federation.errors import InputError
+from federation.intake.columns import fold
+from federation.study.limits import MAX_COLUMNS, MAX_ROWS, MAX_ROWS_ABOVE_HEADER
+
+EMPTY_FILE = "it is empty; export it again, with a header row."
+
+
+class Fit(NamedTuple):
+    """How much a row looks like the header. A higher one is better."""
+
+    names_found: int
+    is_no_comment: bool
+    filled_cells: int
+
+
+class Header(NamedTuple):
+    fit: Fit
+    position: int
+    cells: Sequence[Any]
+
+    def is_certain(self, names: Collection[str]) -> bool:
+        return self.fit.names_found == len(names) > 1 and self.fit.is_no_comment
+
+
+def find_header(rows: Iterable[Sequence[Any]], names: set[str]) -> Header:
+    """The first row that holds most of the folded `names`."""
+    best = Header(Fit(0, False, 0), 0, [])
+    for position, row in enumerate(islice(rows, MAX_ROWS_ABOVE_HEADER + 1)):
+        check_size(0, len(row))
+        filled = [cell for cell in row if cell != ""]
+        found = names.intersection(fold(cell) for cell in filled if not _is_fraction(cell))
+        fit = Fit(len(found), not filled or not str(filled[0]).startswith("#"), len(filled))
+        if filled and fit > best.fit:
+            best = Header(fit, position, row)
+        if best.is_certain(names):
+            break
+    return best
+
+
+def _is_fraction(cell: Any) -> bool:
+    """Most cells of a wide file are, and they are slow to fold."""
+    return isinstance(cell, str) and "." in cell and cell.replace(".", "").lstrip("-").isdigit()
+
+
+def check_size(rows: int, columns: int) -> None:
+    for count, limit, noun in ((rows, MAX_ROWS, "rows"), (columns, MAX_COLUMNS, "columns")):
+        if count > limit:
+            raise InputError(f"it has more than the limit of {limit:,} {noun}; export fewer.")
+
+
+def is_blank(column: pd.Series) -> np.ndarray:
+    blank = column.isna()
+    return (blank if column.dtype.kind != "O" else blank | (column.astype(str).str.strip() == "")).to_numpy()
+
+
+def empty_rows(frame: pd.DataFrame) -> np.ndarray:
+    """Positions of the rows with nothing in them. Most tables are cleared by their first column."""
+    positions = np.arange(len(frame))
+    for column in range(frame.shape[1]):
+        if not len(positions):
+            break
+        positions = positions[is_blank(frame.iloc[:, column].take(positions))]
+    return positions

@@ -1,0 +1,42 @@
+"""The shape that every method shares."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from pydantic import BaseModel
+
+from federation.protocol.roster import Roster
+from federation.protocol.site import Site
+from federation.protocol.sites import Sites
+from federation.protocol.steps import Step
+from federation.report.blocks import Section
+from federation.report.results import Results
+from federation.study.dictionary import Study
+from federation.study.settings import Settings
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """An analysis's part of results.json: `overall` under its name, `by_site` under each site's."""
+
+    overall: BaseModel
+    by_site: Mapping[str, BaseModel] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Analysis(Generic[S]):
+    name: str
+    settings: type[S]
+    """What `analyses: {name: ...}` in the study file may hold."""
+    steps: tuple[Step, ...]
+    run: Callable[[Sites, Roster, S], Findings]
+    """The coordinator's side."""
+    problems: Callable[[Study, S], list[str]] = lambda study, settings: []
+    """Why the study cannot run this analysis, found before any site is asked."""
+    section: Callable[[Results], Section] | None = None
+    """Its part of the report, from results.json."""
+    check_site: Callable[[Site, S], None] = lambda site, settings: None
+    """Raises the InputError with which this site's data would stop the round, for `fedsurv check`."""

@@ -1,0 +1,57 @@
+"""What a study asks of the causal analysis."""
+
+from typing import Any, Literal
+
+from pydantic import Field, PositiveFloat, field_validator
+
+from federation.study.arms import levels_of, treated_level
+from federation.study.dictionary import Study
+from federation.study.settings import Settings
+
+MAX_TIMES = 400
+TREES = 50
+
+Models = Literal["ensemble", "cox"]
+
+
+class CausalSettings(Settings):
+    treatment: str
+    """A category with two levels, or a number that is 0 or 1."""
+    target: str
+    """The site whose patients the answer is about."""
+    treated: str | bool | None = None
+    """The level that counts as treated, unless that is self-evident."""
+    confounders: tuple[str, ...] | None = None
+    """By default, the target's other features."""
+    times: tuple[PositiveFloat, ...] = Field(default=(), max_length=MAX_TIMES)
+    """By default, the study's horizons."""
+    models: Models = "ensemble"
+    weights: Literal["shared", "per_time"] = "shared"
+
+    @field_validator("times", "confounders")
+    @classmethod
+    def _ascending(cls, given: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
+        return given and tuple(sorted(set(given)))
+
+
+def problems(study: Study, settings: CausalSettings) -> list[str]:
+    found = []
+    if study.outcome != "survival":
+        found.append("survival curves need a follow-up time, and this study's outcome is binary.")
+    elif not (settings.times or study.horizons):
+        found.append("give `times`, at which the curves are compared.")
+    if settings.target not in study.sites:
+        found.append(f"the target `{settings.target}` is not a site; choose from {', '.join(study.sites)}.")
+    for name in settings.confounders or ():
+        if name == settings.treatment:
+            found.append(f"`{name}` is the treatment; remove it from `confounders`.")
+        elif name not in study.features:
+            found.append(f"the confounder `{name}` is not a feature of the study; correct or add it.")
+    name, treatment = settings.treatment, study.features.get(settings.treatment)
+    if treatment is None:
+        found.append(f"the treatment `{name}` is not a feature of the study; correct or add it.")
+    elif len(levels := levels_of(treatment)) != 2:
+        found.append(f"the treatment `{name}` has {len(levels)} levels; recode it to two.")
+    elif treated_level(treatment, settings.treated) is None:
+        found.append(f"say which level of `{name}` is treated: set `treated` to {' or '.join(levels)}.")
+    return found

@@ -1,0 +1,184 @@
+"""The report's figures of the participants."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from federation.methods.describe.results import SiteDescription, SurvivalCurve
+from federation.report.blocks import Figure, Sheet
+from federation.report.canvas import (
+    AXIS,
+    GREY,
+    INK,
+    MUTED,
+    PALETTE,
+    WIDTH,
+    Canvas,
+    Fill,
+    Panel,
+    Pen,
+    text_width,
+    ticks,
+)
+from federation.report.results import Results
+from federation.report.wording import listed, percent
+from federation.study.problems import counted
+
+MAX_MAP_ROWS, MAX_MAP_LABELS, MAX_REASONS = 40, 45, 6
+
+_SHADES = {
+    "complete or nearly": Fill("#2f7bb5"),
+    "< 20% missing": Fill("#7db3d9"),
+    "≥ 20% missing": Fill("#c0daed"),
+    "held, not described": Fill(GREY),
+    "not collected": Fill("#f1f2f4"),
+}
+
+
+def flow_diagram(results: Results, sites: Mapping[str, SiteDescription]) -> Figure:
+    reasons = defaultdict(list)
+    for site in sites.values():
+        for reason, count in site.excluded.items():
+            reasons[reason].append(count)
+    excluded = [count for counts in reasons.values() for count in counts]
+    patients = [profile.patients for profile in results.roster.values()]
+    events = [profile.events for profile in results.roster.values()]
+    lines = [f"{reason}: {_about(counts)}" for reason, counts in reasons.items()]
+    if len(lines) > MAX_REASONS:
+        lines[MAX_REASONS - 1 :] = [f"and {len(lines) - MAX_REASONS + 1} other reasons"]
+    analysed, left_out = (sum(filter(None, counts)) for counts in (patients, excluded))
+    over = "over " if None in patients else ""
+    read = "about " if left_out else "over " if excluded else over
+    released = [count for count in events if count is not None]
+    where = f" at {counted(len(released), 'site')}" if None in events else ""
+    boxes = [
+        [f"{counted(len(sites), 'site')} took part", f"{read}{analysed + left_out:,} rows read"],
+        [f"Excluded: {_about(excluded) if excluded else 'none'}", *lines],
+        [
+            f"{over}{analysed:,} patients analysed".capitalize(),
+            *([f"{sum(released):,} with the event{where}"] if released else []),
+            *([f"events withheld at {counted(events.count(None), 'site')}"] if None in events else []),
+        ],
+    ]
+    if absent := results.document["absent"]:
+        boxes[0].append(f"absent: {listed(absent, 3)}")
+
+    heights = [12 * len(box) + 12 for box in boxes]
+    middle = max(heights[0], heights[2]) / 2 + 1
+    canvas = Canvas(max(2 * middle, middle + 15 + heights[1]))
+    places = [(1, middle - heights[0] / 2, 140), (150, middle + 14, 210), (369, middle - heights[2] / 2, 140)]
+    for box, height, (left, top, width) in zip(boxes, heights, places, strict=True):
+        canvas.line(left + width * np.array([0, 1, 1, 0, 0]), top + height * np.array([0, 0, 1, 1, 0]), AXIS)
+        for row, line in enumerate(box):
+            canvas.text(left + width / 2, top + 12 + 12 * row, line, "center", room=width - 8, bold=row == 0)
+    canvas.line([141, 367], middle, AXIS)
+    canvas.line(WIDTH / 2, [middle, middle + 12], AXIS)
+    canvas.line(366.5, middle, Pen(MUTED, 5, marker=">"))
+    canvas.line(WIDTH / 2, middle + 11.5, Pen(MUTED, 5, marker="v"))
+    return Figure("participant-flow", "Flow of participants", canvas)
+
+
+def _about(counts: list[int | None]) -> str:
+    """The total of rounded counts, of which None is a small one."""
+    total = sum(filter(None, counts))
+    return f"about {total:,}" if total else "a few"
+
+
+def feature_map(results: Results, sites: Mapping[str, SiteDescription]) -> Figure:
+    features = list(results.study.features)
+    position = {feature: row for row, feature in enumerate(features)}
+    held, missing = np.zeros((len(features), len(sites)), dtype=bool), np.zeros((len(features), len(sites)))
+    for column, (name, site) in enumerate(sites.items()):
+        rows = [position[feature] for feature in results.roster[name].features]
+        held[rows, column] = True
+        missing[rows, column] = list(site.missing_shares(results.roster[name]).values()) or np.nan
+
+    groups = [[row] for row in range(len(features))]
+    note = "A feature that is recorded for almost nobody counts as not collected."
+    if len(groups) > MAX_MAP_ROWS:
+        alike = defaultdict(list)
+        for row, holders in enumerate(held):
+            alike[holders.tobytes()].append(row)
+        groups = sorted(alike.values(), key=len, reverse=True)[:MAX_MAP_ROWS]
+        note += " Features that the same sites hold share a row."
+        if len(groups) < len(alike):
+            note += f" Shown are the {len(groups)} largest of {len(alike):,} such groups."
+    labels = [features[rows[0]] + (f" and {len(rows) - 1:,} more" if rows[1:] else "") for rows in groups]
+    shares = np.array([missing[rows].mean(axis=0) for rows in groups])
+    shade = np.select(
+        [~held[[rows[0] for rows in groups]], shares >= 0.2, shares > 0, shares == 0], [4, 2, 1, 0], 3
+    )
+    if len(sites) > MAX_MAP_LABELS:
+        note += " Sites are in the order of the tables, and only some are named."
+    sheet = Sheet(
+        "features-by-site",
+        ["feature", *sites],
+        ([feature, *row] for feature, row in zip(features, held.astype(int).tolist(), strict=True)),
+    )
+    canvas = _map(labels, list(sites), shade)
+    return Figure("features-by-site", "Which site holds which feature", canvas, note, sheet)
+
+
+def _map(features: list[str], sites: list[str], shade: np.ndarray) -> Canvas:
+    left = min(max(map(text_width, features)), 130) + 10
+    width, height = min((WIDTH - left) / len(sites), 110), 12
+    upright = max(map(text_width, sites)) > width - 4 and width < 60
+    top = min(max(map(text_width, sites)), 70) + 8 if upright else 16
+    canvas = Canvas(top + height * len(features) + 22)
+    for column in range(0, len(sites), -(-len(sites) // MAX_MAP_LABELS)):
+        x = left + width * (column + 0.5)
+        if upright:
+            canvas.text(x, top - 4, sites[column], room=70, angle=90)
+        else:
+            canvas.text(x, top - 8, sites[column], "center", room=width - 4)
+    fills = list(_SHADES.values())
+    for row, feature in enumerate(features):
+        canvas.text(left - 6, top + height * (row + 0.5), feature, "right", room=130)
+        for column, index in enumerate(shade[row]):
+            canvas.box(left + width * column, top + height * row, width - 1, height - 1, fills[index])
+    canvas.legend(
+        0, canvas.height - 8, (item for index, item in enumerate(_SHADES.items()) if index in shade)
+    )
+    return canvas
+
+
+def time_ticks(curve: SurvivalCurve) -> list[float]:
+    return [time for time in ticks(curve.times, 8) if time <= curve.times[-1]]
+
+
+def survival_figure(overall: SurvivalCurve, sites: Mapping[str, SurvivalCurve], time_unit: str) -> Canvas:
+    """Up to a palette's worth of sites are told apart, each with its numbers at risk."""
+    named = [("All sites", overall, Pen(INK, 1.8))]
+    if len(sites) <= len(PALETTE):
+        named += [(name, sites[name], Pen(colour, 1.1)) for name, colour in zip(sites, PALETTE, strict=False)]
+    canvas = Canvas(252 + 11 * len(named))
+    lowest = min(
+        min(curve.lower if curve is overall else curve.survival) for curve in (overall, *sites.values())
+    )
+    # A rare event would otherwise be a flat line along the top.
+    levels = ticks([0 if lowest < 0.7 else min(lowest, 0.99), 1])
+    panel = Panel(canvas, 110, 8, WIDTH - 130, 195, (0, overall.times[-1]), (levels[0], 1))
+    times = time_ticks(overall)
+    panel.y_axis("Free of the event", levels, lambda level: percent(level, int(levels[0] > 0.96)))
+    panel.x_axis(f"Time ({time_unit})", times)
+    panel.band(overall.times, overall.lower, overall.upper, Fill(INK, 0.13))
+    if len(sites) > len(PALETTE):
+        for curve in sites.values():
+            panel.line(curve.times, curve.survival, Pen(GREY, 0.6))
+        canvas.legend(panel.left + 6, panel.bottom - 10, [("One site", Pen(GREY, 0.6))])
+    canvas.text(0, 236, "Number at risk", bold=True)
+    for row, (name, curve, pen) in enumerate(named):
+        y = 249 + 11 * row
+        panel.line(curve.times, curve.survival, pen)
+        canvas.legend(0, y, [(name, pen)], room=72)
+        for time in times:
+            if point := curve.at(time):
+                canvas.text(
+                    float(panel.x(time)),
+                    y,
+                    f"{point[1]:,}" if point[1] else "few",
+                    "center",
+                    colour=pen.colour,
+                )
+    return canvas

@@ -1,0 +1,136 @@
+"""A site's forest: trees from itself and others, on its own baseline."""
+
+import zipfile
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import safetensors.numpy
+from pydantic import model_validator
+from safetensors import SafetensorError
+
+from federation.errors import InputError, ProtocolError
+from federation.intake.inputs import Inputs
+from federation.methods.forest.blend import Blend, Member, reweighted
+from federation.methods.forest.calibration import Baseline
+from federation.models.survival import SurvivalModel
+from federation.protocol.messages import MAX_BYTES, Message, decode, encode
+
+MODEL_FORMAT = 1
+
+
+class _Contents(Message):
+    kind: Literal["forest"] = "forest"
+    inputs: Inputs
+    members: tuple[Member, ...]
+    baseline: Baseline
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        periods = len(self.baseline.hazard)
+        for member in self.members:
+            if not len(member.trees) or member.trees.periods not in (1, periods):
+                raise ValueError("each site needs trees with the baseline's periods")
+            if member.weight.shape != (periods,) or (member.weight <= 0).any():
+                raise ValueError("each site needs a positive weight in each period")
+        return self
+
+
+class ForestModel(SurvivalModel):
+    """Predicts from a table with the site's own columns. Without trees, it gives everybody the baseline."""
+
+    def __init__(self, inputs: Inputs, members: Sequence[Member], baseline: Baseline) -> None:
+        self.inputs = inputs
+        self.members = tuple(members)
+        self.baseline = baseline
+        self._blend: Blend | None = None
+
+    def __repr__(self) -> str:
+        return f"ForestModel(site={self.inputs.site!r}, trees={self.trees_})"
+
+    @property
+    def trees_(self) -> dict[str, int]:
+        """How many trees came from each site."""
+        return {member.site: len(member.trees) for member in self.members}
+
+    @property
+    def unique_times_(self) -> np.ndarray:
+        return self.baseline.grid
+
+    def log_ratios(self, X: Any, threads: int = 1) -> np.ndarray:
+        """(rows, periods): the log hazard ratio against the site's baseline."""
+        if self._blend is None:
+            self._blend = Blend(self.members, tuple(self.inputs.features), len(self.baseline.hazard))
+        return self._blend.log_ratios(self.inputs.matrix(X), threads)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's log hazard ratio, averaged over periods by their events; higher is worse."""
+        return self.baseline.risk(self.log_ratios(X))
+
+    def cumulative_hazard(self, X: Any, points: np.ndarray) -> np.ndarray:
+        return self.baseline.cumulative_hazard(self.log_ratios(X), points)
+
+    def only(self, sites: Iterable[str]) -> Self:
+        """A new model from these sites' trees alone.
+
+        A model holds no patients to recalibrate on, so it keeps the baseline and the total of the weights.
+        """
+        names = {sites} if isinstance(sites, str) else set(map(str, sites))
+        kept = [member for member in self.members if member.site in names]
+        if not kept or len(kept) < len(names):
+            lacking = ", ".join(sorted(names - set(self.trees_))) or "an empty list of sites"
+            raise InputError(
+                f"Site {self.inputs.site}'s model has no trees from {lacking}; "
+                f"it has trees from {', '.join(self.trees_) or 'no site'}."
+            )
+        scale = sum(member.weight for member in self.members) / sum(member.weight for member in kept)
+        return type(self)(self.inputs, reweighted(kept, scale), self.baseline)
+
+    def save(self, path: str | Path) -> None:
+        """Write an .npz file of plain arrays. Its `json` array describes the others."""
+        contents = _Contents(inputs=self.inputs, members=self.members, baseline=self.baseline)
+        if len(data := encode(contents)) > MAX_BYTES:
+            raise InputError(
+                f"This forest is past the limit of {MAX_BYTES // 2**20} MB for a model file; "
+                "raise `min_samples_leaf` or lower `n_estimators`."
+            )
+        arrays: dict[str, Any] = dict(sorted(safetensors.numpy.load(data).items()))
+        with Path(path).open("wb") as file:
+            np.savez_compressed(file, format=MODEL_FORMAT, **arrays)
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        damaged = InputError(f"{path} is damaged, or is not a fedsurv forest; copy or train it again.")
+        with Path(path).open("rb") as file:
+            try:
+                arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+                version = int(arrays.pop("format"))
+                data = safetensors.numpy.save(arrays)
+            except _UNREADABLE:
+                raise damaged from None
+        if version != MODEL_FORMAT:
+            raise InputError(
+                f"{path} has forest format {version}, and this fedsurv reads {MODEL_FORMAT}; "
+                "install the release that wrote it, or a newer one."
+            )
+        try:
+            contents = decode(_Contents, data, str(path))
+        except ProtocolError:
+            raise damaged from None
+        return cls(contents.inputs, contents.members, contents.baseline)
+
+
+_UNREADABLE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    SafetensorError,
+    AttributeError,
+    EOFError,
+    KeyError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)

@@ -1,0 +1,177 @@
+"""A site's rule ensemble, as it is saved in rules.json and as users call it."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import NonNegativeFloat, ValidationError, model_validator
+
+from federation.errors import InputError
+from federation.intake.inputs import Inputs
+from federation.methods.rules.ensemble import Ensemble, Rule
+from federation.methods.rules.results import RulesAtSite, RulesOverall, TermRow
+from federation.models.survival import SurvivalModel
+from federation.protocol.messages import Message
+from federation.stats.likelihoods import expit
+
+FILE_NAME = "rules.json"
+FORMAT = 1
+
+
+class Baseline(Message):
+    """The site's cumulative hazard for a score of zero."""
+
+    times: tuple[NonNegativeFloat, ...]
+    cumulative_hazard: tuple[NonNegativeFloat, ...]
+
+    @model_validator(mode="after")
+    def _ascending(self) -> Self:
+        if len(self.times) != len(self.cumulative_hazard) or self.times[:1] != (0,):
+            raise ValueError("a baseline has a hazard for each of its times, which start at zero")
+        if (np.diff(self.times) <= 0).any() or (np.diff(self.cumulative_hazard) < 0).any():
+            raise ValueError("a baseline's times and hazards ascend")
+        return self
+
+
+class SavedRules(Message):
+    format: int = FORMAT
+    model: Literal["rules"] = "rules"
+    inputs: Inputs
+    ensemble: Ensemble
+    baseline: Baseline | None
+    """None for a binary outcome."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if not set(self.ensemble.features) <= set(self.inputs.features):
+            raise ValueError("a term uses a feature that is not among the inputs")
+        return self
+
+
+class RuleModel:
+    """What the models of both outcomes share. `X` is a table with the site's own columns."""
+
+    _RATIO: str
+    results_: RulesOverall | None = None
+    accuracy_: RulesAtSite | None = None
+    """Set by `fit_rules`. A study writes these two to results.json instead."""
+
+    def __init__(self, saved: SavedRules) -> None:
+        self._saved = saved
+        self.inputs = saved.inputs
+        self.ensemble = saved.ensemble
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(site={self.inputs.site!r}, terms={len(self.ensemble.terms)})"
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Each row's log odds, or log hazard ratio against the study's average patient."""
+        return self.ensemble.score(self.inputs.matrix(X), self.inputs.features)
+
+    @property
+    def rules_(self) -> pd.DataFrame:
+        """A row for each rule and linear term, in descending importance; see `TermRow`."""
+        rows = [row.model_dump() for row in self.ensemble.table(self.inputs.features)]
+        table = pd.DataFrame(rows, columns=list(TermRow.model_fields)).astype({"support": float})
+        return table.rename(columns={"ratio": self._RATIO})
+
+    @property
+    def importance_(self) -> pd.Series:
+        """Each feature's share of the importance, in descending order."""
+        return pd.Series(self.ensemble.importance(), name="importance", dtype=float)
+
+    def explain(self, patient: pd.Series | pd.DataFrame) -> pd.DataFrame:
+        """The rules that apply to one patient, and the linear terms, by how far they move the score.
+
+        `contribution` is in log odds or log hazard: a rule's against a patient to whom it does not apply,
+        and a linear term's against the study's mean.
+        """
+        table = patient.to_frame().T.infer_objects() if isinstance(patient, pd.Series) else patient
+        if len(table) != 1:
+            raise InputError(
+                f"`explain` takes one patient, not {len(table)}; pass a row such as X.iloc[[0]]."
+            )
+        features = self.inputs.features
+        columns = dict(zip(features, self.inputs.matrix(table).T, strict=True))
+        contributions = [
+            term.coefficient * term.applies(columns, features)[0]
+            if isinstance(term, Rule)
+            else term.contribution(columns, features)[0]
+            for term in self.ensemble.terms
+        ]
+        terms = self.rules_.assign(contribution=np.array(contributions, dtype=float))
+        fired = terms.loc[terms["contribution"] != 0, ["rule", "kind", self._RATIO, "contribution"]]
+        return fired.sort_values("contribution", key=np.abs, ascending=False)
+
+    def save(self, path: str | Path) -> None:
+        Path(path).write_text(self._saved.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: str | Path) -> "RuleClassifier | RuleSurvivalModel":
+        return load_rules(path)
+
+
+class RuleClassifier(RuleModel):
+    """For a binary outcome, in scikit-learn's conventions."""
+
+    _RATIO = "odds_ratio"
+    classes_ = np.array([0, 1])
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(rows, 2): the probability of not having the outcome, and of having it."""
+        risk = expit(self.decision_function(X))
+        return np.column_stack([1 - risk, risk])
+
+    def predict(self, X: Any) -> np.ndarray:
+        """1 where the outcome is more likely than not, else 0."""
+        return (self.decision_function(X) > 0).astype(np.int64)
+
+    def score(self, X: Any, y: Any) -> float:
+        """Accuracy."""
+        predicted = self.predict(X)
+        if np.shape(y) != predicted.shape or not np.isin(y, (0, 1)).all():
+            raise InputError("`y` must hold a 0 or a 1 for each row of `X`.")
+        return float(np.mean(predicted == np.asarray(y)))
+
+
+class RuleSurvivalModel(RuleModel, SurvivalModel):
+    """Proportional hazards, with the shared score and the site's own baseline."""
+
+    _RATIO = "hazard_ratio"
+
+    @cached_property
+    def _baseline(self) -> np.ndarray:
+        assert self._saved.baseline is not None
+        return np.array([self._saved.baseline.times, self._saved.baseline.cumulative_hazard])
+
+    @property
+    def unique_times_(self) -> np.ndarray:
+        return self._baseline[0]
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.decision_function(X)
+
+    def cumulative_hazard(self, X: Any, points: np.ndarray) -> np.ndarray:
+        return np.outer(np.exp(self.predict(X)), self._baseline[1, points])
+
+
+def as_model(saved: SavedRules) -> RuleClassifier | RuleSurvivalModel:
+    return RuleClassifier(saved) if saved.baseline is None else RuleSurvivalModel(saved)
+
+
+def load_rules(path: str | Path) -> RuleClassifier | RuleSurvivalModel:
+    damaged = InputError(f"{path} is damaged, or is not a {FILE_NAME} of fedsurv's; run the study again.")
+    try:
+        document = json.loads(Path(path).read_bytes())
+        kind, version = document["model"], document["format"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise damaged from None
+    if kind == "rules" and version != FORMAT:
+        raise InputError(f"{path} has format {version}, and this fedsurv reads {FORMAT}; upgrade fedsurv.")
+    try:
+        return as_model(SavedRules.model_validate(document))
+    except ValidationError:
+        raise damaged from None

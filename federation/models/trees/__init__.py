@@ -1,0 +1,1 @@
+"""Survival trees as flat arrays: growing them, and routing patients through them."""

@@ -1,0 +1,1 @@
+"""What runs at a hospital: checking its files, and the worker that answers requests."""

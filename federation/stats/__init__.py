@@ -1,0 +1,1 @@
+"""Likelihoods, baselines, curves, binning and trees: arrays in, arrays out."""

@@ -1,6 +1,0 @@
-"""Drafts a study's files from its sites' tables, or from descriptions that the sites export."""
-
-from federation.study.drafting.draft import Draft, draft_study, export_description
-from federation.study.drafting.request import Request
-
-__all__ = ["Draft", "Request", "draft_study", "export_description"]

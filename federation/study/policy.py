@@ -1,0 +1,27 @@
+"""What a site is willing to release. The policy is the site's own: no request can loosen it."""
+
+from pydantic import Field
+
+from federation.study.settings import Settings
+
+
+class Policy(Settings):
+    min_cell: int = Field(default=5, ge=1)
+    """No released figure rests on fewer patients."""
+    allow_periods: bool = False
+    """Whether shared trees may hold a hazard ratio per period, which says more about when events fell."""
+    max_epsilon: float = Field(default=1.0, gt=0)
+    """The most that one differentially private release may spend."""
+    epsilon_budget: float = Field(default=10.0, ge=0)
+    """The most that all of a study's rounds may spend together."""
+    min_change: int = Field(default=20, ge=0)
+    """A site releases anew only once at least this many patients differ from each earlier release. With
+    zero, it compares nothing with earlier rounds."""
+
+    def is_small(self, count: int) -> bool:
+        return 0 < count < self.min_cell
+
+    def count(self, count: int, out_of: int | None = None) -> int | None:
+        """The count, or None when it, or what it leaves of a released total, is a small cell."""
+        hidden = self.is_small(count) or (out_of is not None and self.is_small(out_of - count))
+        return None if hidden else int(count)

@@ -1,1 +1,0 @@
-"""Survival primitives that every method shares."""

@@ -1,1 +1,0 @@
-"""The tree machinery that forests and rule ensembles share."""
