@@ -20,11 +20,11 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Cancelling
 
 from federation.errors import FedsurvError
+from federation.site.notices import MAX_REASON, Fault
 from federation.study.files import local_site_files
 from flows.site import EmbeddedSite, deployment_name, embedded_site, site_round
 from flows.venue import Venue
 from tasks.labels import run_name
-from tasks.notices import MAX_REASON, Fault
 from tasks.site.attendance import SiteFailed, safe_fault
 
 WATCH_SECONDS = 3

@@ -16,11 +16,11 @@ from prefect.states import AwaitingRetry
 from prefect.types.entrypoint import EntrypointType
 
 from federation.errors import InputError, ProtocolError
+from federation.site.folder import SiteFolder
+from federation.site.notices import Call
 from flows.loading import loading
 from flows.venue import Venue
 from tasks.exchange import Exchange
-from tasks.notices import Call
-from tasks.site.folder import SiteFolder
 from tasks.stages import StageTasks
 
 TAG = "fedsurv"

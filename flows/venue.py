@@ -6,6 +6,7 @@ from pathlib import Path
 
 import httpx
 
+from federation.site.notices import Process
 from federation.study.dictionary import Study
 from federation.study.files import load_study, study_file
 from flows.services.connection import Connection, find_connection
@@ -13,7 +14,6 @@ from flows.services.home import state_folder
 from storage import FolderStore
 from tasks.exchange import OUTAGE_SECONDS, Exchange
 from tasks.history import has_died
-from tasks.notices import Process
 
 ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 

@@ -7,8 +7,8 @@ from itertools import count
 from typing import TypeVar
 
 from federation.protocol.messages import MAX_BYTES, M, Message, decode, encode
+from federation.site.notices import Call, Closing, Opening
 from storage import Layout, Store, StoreUnavailable
-from tasks.notices import Call, Closing, Opening
 
 T = TypeVar("T")
 

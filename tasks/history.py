@@ -10,8 +10,8 @@ import psutil
 from pydantic import BaseModel
 
 from federation.errors import InputError
+from federation.site.notices import Call, Closing, Process
 from tasks.exchange import Exchange
-from tasks.notices import Call, Closing, Process
 
 INTERRUPTED = "The coordinator stopped before the round was over."
 

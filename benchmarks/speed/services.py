@@ -19,6 +19,7 @@ from benchmarks.speed.commands import init, write_sites
 from benchmarks.speed.rounds import REPORT, Round, hospitals, stage_of, warm_up
 from benchmarks.speed.timing import FEDSURV, command_seconds, figure, ratio
 from benchmarks.tables import print_table
+from federation.site.folder import SiteFolder
 from federation.study.files import load_study, local_site_files
 from flows.services.connection import local_connection
 from flows.services.environment import prefect_environment
@@ -26,7 +27,6 @@ from flows.services.home import Home
 from flows.services.process import Process, family, stop, wait_until_ready
 from flows.services.servers import prefect_server
 from flows.site import POLL_SECONDS
-from tasks.site.folder import SiteFolder
 
 EMPTY = [sys.executable, "-m", "benchmarks.speed.empty_flows"]
 NOT_COLLECTED = ([], ["estrec", "tgrade"], ["tsize", "menostat"])

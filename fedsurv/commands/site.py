@@ -11,7 +11,7 @@ from federation.errors import InputError
 from fedsurv.commands._display import local_time, print_table
 
 if TYPE_CHECKING:
-    from tasks.site.hold import HeldRelease, Hold
+    from federation.site.hold import HeldRelease, Hold
 
 app = typer.Typer()
 
@@ -23,9 +23,10 @@ SHOWN_VALUES = 12
 @app.command()
 def serve(site: SitePath) -> None:
     """Take part in the study's rounds until stopped. Makes outbound connections only."""
+    from federation.site.folder import SiteFolder
     from flows.launch import connect
     from flows.venue import Venue
-    from tasks.site.folder import SiteFolder
+    from tasks.site.attendance import publish_missed
 
     folder = SiteFolder(site)
     folder.check_allowed()
@@ -34,7 +35,7 @@ def serve(site: SitePath) -> None:
     connect(venue, folder.path)
     from flows.site import serve_site
 
-    folder.publish_missed(venue.exchange())
+    publish_missed(folder, venue.exchange())
     ready = f"serving study {folder.study.name} as site {folder.name}; its models go to {folder.output}"
     with suppress(KeyboardInterrupt):
         serve_site(site, folder, ready=lambda: print(ready, flush=True))
@@ -47,7 +48,7 @@ def audit(
     as_json: Annotated[bool, typer.Option("--json", help="Print each entry in full, one a line.")] = False,
 ) -> None:
     """Show everything that the site has released."""
-    from tasks.site.folder import SiteFolder
+    from federation.site.folder import SiteFolder
 
     folder = SiteFolder(site)
     ledger = folder.records.entries()
@@ -113,8 +114,8 @@ def approve(
 
 
 def _waiting(site: Path) -> "list[tuple[Hold, HeldRelease]]":
-    from tasks.site.folder import SiteFolder
-    from tasks.site.hold import Hold
+    from federation.site.folder import SiteFolder
+    from federation.site.hold import Hold
 
     folder = SiteFolder(site)
     holds = [Hold(folder, round) for round in folder.unfinished_rounds()]

@@ -16,6 +16,7 @@ from federation.protocol.gate import VERSION
 from federation.protocol.sites import Sites
 from federation.reporting import render_report
 from federation.round import run_round
+from federation.site.notices import Call, Closing, Fault, Opening, Process
 from federation.study.dictionary import Study
 from federation.study.operation import StudyOperation
 from storage import KeyTaken, StoreError
@@ -23,7 +24,6 @@ from tasks.coordinator.transport import Crew, SitesFailed, StoreTransport, Taken
 from tasks.exchange import Exchange, Keys
 from tasks.history import INTERRUPTED, read_results
 from tasks.labels import Perform
-from tasks.notices import Call, Closing, Fault, Opening, Process
 
 RESTART_PAUSES = (1, 5)
 """Seconds before each restart of a site that crashed. One more crash, and it has failed."""

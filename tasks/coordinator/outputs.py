@@ -5,12 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from federation.errors import InputError
+from federation.files import publish, read_folder
+from federation.site.folder import SiteFolder
 from federation.study.files import local_site_files
 from storage import KeyTaken
 from tasks.exchange import Exchange
-from tasks.files import publish, read_folder
 from tasks.history import completed_files
-from tasks.site.folder import SiteFolder
 
 
 def choose_folder(study_path: Path, exchange: Exchange, round: int, given: Path | None) -> Path:

@@ -17,10 +17,10 @@ from federation.protocol.envelopes import Reply, content_hash
 from federation.protocol.messages import decode
 from federation.protocol.secure_sum import Masked, share_key
 from federation.protocol.sites import EncodedRequest
+from federation.site.notices import Call, Delivery, Fault, Receipt
 from storage import DamagedObject, OversizedObject
 from tasks.exchange import Exchange, Keys, polls
 from tasks.labels import Perform, stage_label
-from tasks.notices import Call, Delivery, Fault, Receipt
 
 T = TypeVar("T")
 

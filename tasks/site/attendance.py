@@ -8,13 +8,13 @@ from typing import TypeVar
 
 from federation.errors import FedsurvError, ProtocolError
 from federation.protocol.steps import Stage
+from federation.site.folder import SiteFolder
+from federation.site.notices import MAX_REASON, Call, Closing, Fault
 from federation.study.problems import without_row_counts
 from storage import DamagedObject, OversizedObject, StoreError, StoreUnavailable
 from tasks.exchange import Exchange, Keys
 from tasks.labels import Perform, stage_label
-from tasks.notices import MAX_REASON, Call, Closing, Fault
 from tasks.site.desk import Desk
-from tasks.site.folder import SiteFolder
 from tasks.site.inbox import AttemptOver, Inbox
 
 T = TypeVar("T")
@@ -58,6 +58,16 @@ def cleanly(site: str, work: Callable[[], T], record: Callable[[Exception], None
     raise SiteFailed(fault)
 
 
+def publish_missed(folder: SiteFolder, exchange: Exchange) -> None:
+    """Publish any round that completed while the site was down."""
+    for round in folder.unfinished_rounds():
+        opening = exchange.opening(round.number) if round.models.exists() else None
+        if opening and folder.round(opening).path == round.path:
+            call, closing = exchange.attempts(opening.round)[-1]
+            if closing and closing.state == "completed" and folder.name in call.participants:
+                folder.publish(opening)
+
+
 @dataclass(frozen=True)
 class Attendance:
     folder: SiteFolder
@@ -84,7 +94,7 @@ class Attendance:
     def _attend(self, keys: Keys) -> Closing | None:
         folder, exchange = self.folder, self.exchange
         folder.create()
-        folder.publish_missed(exchange)
+        publish_missed(folder, exchange)
         opening, call = exchange.opening(self.round), exchange.read(Call, keys.call)
         if not opening or not call or opening.round != self.round or folder.name not in call.participants:
             raise ProtocolError(f"Site {folder.name} finds no call for it in round {self.round}.")

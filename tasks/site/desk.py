@@ -4,6 +4,7 @@ import shutil
 import time
 
 from federation.errors import InputError, ProtocolError
+from federation.files import write_file
 from federation.protocol.envelopes import content_hash
 from federation.protocol.gate import Draft, Gate, Question
 from federation.protocol.messages import Nothing
@@ -11,13 +12,12 @@ from federation.protocol.secure_sum import share_key
 from federation.protocol.site import Site
 from federation.protocol.steps import Stage, Step
 from federation.round import allowed_steps
+from federation.site.checkpoint import Checkpoint
+from federation.site.cohorts import CohortChoice
+from federation.site.folder import SiteFolder
+from federation.site.hold import Hold
+from federation.site.notices import Call, Delivery, Opening, Receipt
 from tasks.exchange import Exchange, Keys
-from tasks.files import write_file
-from tasks.notices import Call, Delivery, Opening, Receipt
-from tasks.site.checkpoint import Checkpoint
-from tasks.site.cohorts import CohortChoice
-from tasks.site.folder import SiteFolder
-from tasks.site.hold import Hold
 from tasks.site.inbox import AttemptOver, Inbox
 
 PINNED = (

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from federation.errors import ProtocolError
 from federation.protocol.envelopes import content_hash
+from federation.site.notices import Call, Closing, Delivery
 from tasks.exchange import Exchange, Keys, polls
-from tasks.notices import Call, Closing, Delivery
 
 T = TypeVar("T")
 

@@ -17,9 +17,9 @@ from federation.protocol.memory import MemoryTransport
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.round import allowed_steps, run_round
+from federation.site.folder import SiteFolder
+from federation.site.hold import Hold
 from federation.study.files import load_site_file, load_study
-from tasks.site.folder import SiteFolder
-from tasks.site.hold import Hold
 from tests.rounds.studies import CELL_MARKER, ID_MARKER, SITES, TIME_MARKER, site_file
 
 FEDSURV = str(Path(sys.executable).with_name("fedsurv"))

@@ -297,11 +297,11 @@ def test_a_failed_round_leaves_the_last_good_models_in_use(trial, undisturbed):
 
 def test_a_site_that_was_down_when_the_round_completed_publishes_later(trial, undisturbed, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("tasks.site.folder.SiteFolder.publish", lambda *_: raising(Killed(), on={1})(1))
+        patch.setattr("federation.site.folder.SiteFolder.publish", lambda *_: raising(Killed(), on={1})(1))
         trial.run()
     assert trial.models() == {}
     for site in SITES:
-        trial.folder(site).publish_missed(trial.exchange)
+        publish_missed(trial.folder(site), trial.exchange)
     assert trial.models() == undisturbed[1]
 
 

@@ -9,11 +9,11 @@ import pytest
 from typer.testing import CliRunner
 
 from federation.errors import InputError
+from federation.files import publish
 from federation.protocol.envelopes import content_hash
+from federation.site.records import FolderRecords
 from fedsurv.cli import app
 from tasks.coordinator.conduct import RoundFailed
-from tasks.files import publish
-from tasks.site.records import FolderRecords
 from tests.rounds import toy
 from tests.rounds.commands import until
 from tests.rounds.studies import SITES, add_patients, edit, site_file

@@ -13,14 +13,14 @@ from federation.methods.analysis import Analysis, Findings
 from federation.protocol.messages import Float64s, Message, Nothing
 from federation.protocol.site import Site
 from federation.protocol.steps import Release, step
+from federation.site.folder import SiteFolder
+from federation.site.notices import Fault
 from federation.study.files import load_study
 from federation.study.settings import Settings
 from tasks.coordinator.conduct import Conductor, open_round
 from tasks.exchange import Exchange
 from tasks.history import round_status, this_process
-from tasks.notices import Fault
 from tasks.site.attendance import Attendance, SiteFailed
-from tasks.site.folder import SiteFolder
 from tests.rounds.studies import SITES, site_file
 
 ITERATIONS = 3

@@ -11,11 +11,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from federation.errors import FedsurvError, InputError, PolicyError
+from federation.files import publish, read_folder, write_file
+from federation.site.notices import Opening
+from federation.site.records import FolderRecords
 from federation.study.files import SiteFile, load_site_file, load_study
-from tasks.exchange import Exchange
-from tasks.files import publish, read_folder, write_file
-from tasks.notices import Opening
-from tasks.site.records import FolderRecords
 
 SECRET_VARIABLE = "FEDSURV_SITE_SECRET"
 MIN_SECRET_LENGTH = 16
@@ -92,15 +91,6 @@ class SiteFolder:
                 except Timeout:
                     continue
         shutil.rmtree(completed.work, ignore_errors=True)
-
-    def publish_missed(self, exchange: Exchange) -> None:
-        """Publish any round that completed while the site was down."""
-        for round in self.unfinished_rounds():
-            opening = exchange.opening(round.number) if round.models.exists() else None
-            if opening and self.round(opening).path == round.path:
-                call, closing = exchange.attempts(opening.round)[-1]
-                if closing and closing.state == "completed" and self.name in call.participants:
-                    self.publish(opening)
 
     def record_error(self, error: BaseException) -> None:
         """Keep what may not leave the site: the traceback, and the rows or cells at fault."""

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import cloudpickle
 
+from federation.files import replacing
 from federation.protocol.gate import VERSION, Gate
-from tasks.files import replacing
 
 WORK_PER_SAVE = 10
 """A checkpoint is due after work that took this many times as long as saving the last one."""

@@ -14,14 +14,14 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from federation.errors import InputError
+from federation.files import replacing, write_file
 from federation.intake.alignment import read_cohort
 from federation.intake.cohort import Cohort, hash_rows
 from federation.intake.inputs import Inputs
 from federation.protocol.changes import Footprint, patients_differing, unmatched
 from federation.protocol.envelopes import content_hash
+from federation.site.folder import RoundFolder, SiteFolder
 from federation.study.operation import SiteOperation
-from tasks.files import replacing, write_file
-from tasks.site.folder import RoundFolder, SiteFolder
 
 FORMAT = 1
 

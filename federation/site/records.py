@@ -8,8 +8,8 @@ from filelock import FileLock
 from pydantic import ValidationError
 
 from federation.errors import InputError
+from federation.files import write_file
 from federation.protocol.records import AuditEntry, Records
-from tasks.files import write_file
 
 
 class FolderRecords(Records):

@@ -6,12 +6,12 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel
 
+from federation.files import write_file
 from federation.protocol.envelopes import content_hash
 from federation.protocol.gate import Draft
 from federation.protocol.messages import Nothing, encode
 from federation.protocol.secure_sum import PublicKey
-from tasks.files import write_file
-from tasks.site.folder import RoundFolder, SiteFolder
+from federation.site.folder import RoundFolder, SiteFolder
 
 
 class HeldRelease(BaseModel):
