@@ -7,11 +7,11 @@ from federation.intake import cells
 from federation.intake.cohort import Cohort
 from federation.intake.columns import Column, Table, fold
 from federation.intake.inputs import Inputs
-from federation.intake.outcomes import find_entry, read_outcome
+from federation.intake.outcomes import COMPETING, EVENT, find_entry, read_outcome
 from federation.study.confirmations import unknown_confirmations
 from federation.study.dictionary import Study
 from federation.study.files import SiteFile
-from federation.study.mapping import Criterion, Endpoint, Source
+from federation.study.mapping import Criterion, Source
 from federation.study.problems import Problems, suggestion
 from federation.study.units import DAYS
 
@@ -55,13 +55,23 @@ def _check_against_study(site_file: SiteFile, study: Study, problems: Problems) 
             problems.add("the study's outcome is binary, so `outcome` takes no follow-up; remove it.")
         if endpoint.time_unit and endpoint.time_unit not in DAYS:
             problems.add(f"`outcome.time_unit` must be one of {', '.join(DAYS)}.")
+    if not any(endpoint.event_codes or not endpoint.competing_codes for endpoint in site_file.outcome):
+        problems.add("`outcome` names only competing events; add `event_codes`.")
+    has_age = any(endpoint.age for endpoint in site_file.outcome)
+    if has_age and study.time_scale != "age":
+        problems.add("`outcome.age` needs `time_scale: age` in the study file; add that, or remove it.")
+    if study.time_scale == "age" and not has_age and not any(each.entry for each in site_file.outcome):
+        problems.add(
+            "the study's time scale is age, so `outcome` needs `age`, the column of ages at time zero, or "
+            "else `entry`, with every time counted from birth."
+        )
     for message in unknown_confirmations(site_file.confirmed, [*study.features, *study.leave_out]):
         problems.add(message)
 
 
 def _usable_sources(site_file: SiteFile, study: Study, problems: Problems) -> dict[str, Source]:
     reserved = {
-        name for endpoint in site_file.outcome for name in (endpoint.event, endpoint.time, endpoint.end)
+        name for each in site_file.outcome for name in (each.event, each.time, each.end, each.last_contact)
     }
     sources = {}
     for name, source in site_file.columns.items():
@@ -112,8 +122,8 @@ def _align(whole_file: Table, site_file: SiteFile, study: Study, inputs: Inputs)
 
     if site_file.id and (column := table.column(site_file.id)):
         _refuse_repeats(column)
-    endpoints = [_with_entry(endpoint, table, site_file) for endpoint in site_file.outcome]
-    outcome = read_outcome(table, endpoints, study.time_unit, whole_file)
+    _ask_about_entry(table, site_file)
+    outcome = read_outcome(table, site_file.outcome, study.time_unit, whole_file)
     kept = np.ones(len(table), dtype=bool)
     for reason, rows in (outcome.excluded if outcome else {}).items():
         excluded[reason] = rows.sum()
@@ -125,29 +135,37 @@ def _align(whole_file: Table, site_file: SiteFile, study: Study, inputs: Inputs)
         )
     if outcome is None:
         return None
-    readable = ~np.isnan(outcome.event) & (outcome.time >= 0) & np.isfinite(outcome.time)
+    readable = outcome.usable
     if not readable[kept].all():
         X, kept = X[readable[kept]], kept & readable
     if not kept.any():
         return None
+    competes = any(endpoint.competing_codes for endpoint in site_file.outcome)
     return Cohort.build(
         inputs.features,
         dict(zip(inputs.features, X.T, strict=True)),
-        outcome.event[kept],
+        outcome.status[kept] == EVENT,
         outcome.time[kept],
         {reason: int(count) for reason, count in excluded.items() if count},
-        np.zeros(kept.sum()) if any(endpoint.competing_codes for endpoint in site_file.outcome) else None,
+        outcome.status[kept] == COMPETING if competes else None,
+        outcome.entry[kept],
     )
 
 
-def _with_entry(endpoint: Endpoint, table: Table, site_file: SiteFile) -> Endpoint:
-    """A later export, or a file that `init` never saw, may hold an entry time that nobody declared."""
-    found = table.matches(endpoint.time) if endpoint.time and endpoint.entry is None else []
-    if not found:
-        return endpoint
-    taken = [name for each in site_file.outcome for name in each.columns]
+def _ask_about_entry(table: Table, site_file: SiteFile) -> None:
+    """Ignoring delayed entry biases every result, and a later export may hold one that `init` never saw."""
+    if any(endpoint.entry is not None for endpoint in site_file.outcome):
+        return
+    taken = [name for endpoint in site_file.outcome for name in endpoint.columns]
     taken += [source.column for source in site_file.columns.values()]
-    return endpoint.model_copy(update={"entry": find_entry(table, table.at(found[0]), taken)})
+    for endpoint in site_file.outcome:
+        found = table.matches(endpoint.time) if endpoint.time else []
+        if found and (name := find_entry(table, table.at(found[0]), taken)):
+            table.problems.add(
+                f"column `{name}` looks like delayed entry (left truncation). If patients came under "
+                f"observation at that time, add `entry: {name}` under `outcome` (`--entry {name}` in "
+                "`fedsurv init`); if it is something else, add `entry: false`."
+            )
 
 
 def _meets(column: Column, criterion: Criterion, site_file: SiteFile) -> np.ndarray:

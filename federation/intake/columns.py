@@ -98,6 +98,10 @@ class Column:
         wanted = set(map(cells.key, codes))
         return self.map(lambda cell: cells.key(cell) in wanted, bool)
 
+    def is_missing(self) -> np.ndarray:
+        values, text, ambiguous = self.parse(self.table.missing_codes)
+        return np.isnan(values) & ~text & ~ambiguous
+
     def levels(self, meanings: Mapping[str, float]) -> np.ndarray:
         """Each cell's meaning, by its exact spelling or else its key. Infinity where it has none."""
 

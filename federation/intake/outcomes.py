@@ -1,6 +1,6 @@
 """Who had the event, and when. Event codes are declared, never guessed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,54 +11,76 @@ from federation.intake.dates import read_dates
 from federation.study.mapping import Endpoint
 from federation.study.names import names_entry
 from federation.study.problems import listed
-from federation.study.units import factor
+from federation.study.units import DAYS
 
-SELF_EVIDENT = {"1": 1.0, "true": 1.0, "0": 0.0, "false": 0.0}
+CENSORED, EVENT, COMPETING = 0.0, 1.0, 2.0
+SELF_EVIDENT = {"1": EVENT, "true": EVENT, "0": CENSORED, "false": CENSORED}
+OLDEST = 125
+"""In years. An age beyond it is in another unit, or is a code."""
+
 NO_OUTCOME = "no outcome recorded"
 INCOMPLETE = "only part of the outcome recorded"
+NEVER_AT_RISK = "follow-up ends on entry"
 
 Gaps = dict[Column, np.ndarray]
-"""For each column of the outcome, the rows in which it is missing."""
+"""For each column of the outcome, the rows that need it and lack it."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    event: np.ndarray
-    """1, 0, or NaN in a row that is excluded or refused."""
+    status: np.ndarray
+    """CENSORED, EVENT, COMPETING, or NaN in a row that is excluded or refused."""
     time: np.ndarray
     """In the study's unit. All zero when the outcome is binary."""
+    entry: np.ndarray
+    duration: np.ndarray
+    """`time` before any age is added."""
     excluded: dict[str, np.ndarray]
     """Rows to leave out, by reason."""
+
+    @property
+    def usable(self) -> np.ndarray:
+        return ~np.isnan(self.status) & np.isfinite(self.time) & (self.entry >= 0) & (self.time >= self.entry)
 
 
 def read_outcome(table: Table, endpoints: Sequence[Endpoint], unit: str, whole_file: Table) -> Outcome | None:
     """None if a column is missing. Codes are judged on `whole_file`, of which `table` holds some rows.
 
-    With several endpoints the time is that of the first event, and without one the longest follow-up.
+    With several endpoints, follow-up ends at the first event of any kind, and the event under study wins
+    a tie with a competing one. Without any event it is the longest follow-up.
     """
-    events, times = np.zeros((2, len(endpoints), len(table)))
+    statuses, times, entries, ages = np.zeros((4, len(endpoints), len(table)))
     gaps: Gaps = {}
     complete = True
-    for position, endpoint in enumerate(endpoints):
+    for at, endpoint in enumerate(endpoints):
         columns = {name: column for name in endpoint.columns if (column := table.column(name))}
-        complete &= len(columns) == len(endpoint.columns)
         if endpoint.event in columns:
-            events[position] = _read_event(columns[endpoint.event], endpoint, whole_file, gaps)
-        if endpoint.time in columns:
-            to_unit = factor(endpoint.time_unit or unit, unit) or 1
-            times[position] = rescale(_read_time(columns[endpoint.time], gaps), to_unit)
-        if endpoint.start in columns and endpoint.end in columns:
-            days = _days_between(columns[endpoint.start], columns[endpoint.end], gaps)
-            times[position] = rescale(days, factor("days", unit) or 1)
-        if endpoint.entry and endpoint.entry in columns:
-            _refuse_delayed_entry(columns[endpoint.entry])
+            statuses[at] = _read_status(columns[endpoint.event], endpoint, whole_file, gaps)
+        if len(columns) < len(endpoint.columns):
+            complete = False
+        elif endpoint.has_time:
+            times[at], entries[at] = _read_follow_up(columns, endpoint, statuses[at], unit, gaps)
+            if endpoint.age:
+                ages[at] = _read_age(columns[endpoint.age], unit, gaps)
     if not complete:
         return None
-    event = events.max(axis=0)
-    time = np.where(event == 1, np.where(events == 1, times, np.inf).min(axis=0), times.max(axis=0))
-    # A start date is known long before any outcome, so it does not make a row's outcome partly recorded.
-    starts = {endpoint.start for endpoint in endpoints}
-    blank = np.all([rows for column, rows in gaps.items() if column.name not in starts], axis=0)
+    first = np.where(statuses > CENSORED, times, np.inf).min(axis=0)
+    ended = [((statuses == kind) & ~(times > first)).any(axis=0) for kind in (EVENT, COMPETING)]
+    status = np.select([np.isnan(statuses).any(axis=0), *ended], [np.nan, EVENT, COMPETING], CENSORED)
+    time, entry = np.where(status > CENSORED, first, times.max(axis=0)), entries.max(axis=0)
+    excluded = _incomplete(endpoints, gaps)
+    if (age := ages.max(axis=0)).any():
+        duration, time, entry = time, np.round(time + age, 9), np.round(entry + age, 9)
+    else:
+        duration = time
+    excluded[NEVER_AT_RISK] = (entry > 0) & (entry >= time) & ~np.any(list(excluded.values()), axis=0)
+    return Outcome(status, time, entry, duration, excluded)
+
+
+def _incomplete(endpoints: Sequence[Endpoint], gaps: Gaps) -> dict[str, np.ndarray]:
+    # These are known long before any outcome, so they do not make a row's outcome partly recorded.
+    early = {fold(name) for each in endpoints for name in (each.start, each.entry, each.age) if name}
+    blank = np.all([rows for column, rows in gaps.items() if fold(column.name) not in early], axis=0)
     partial = np.any(list(gaps.values()), axis=0) & ~blank
     if not any(endpoint.exclude_incomplete for endpoint in endpoints):
         for column, rows in gaps.items():
@@ -67,54 +89,91 @@ def read_outcome(table: Table, endpoints: Sequence[Endpoint], unit: str, whole_f
                 "is missing, or holds a code declared as missing, in {} with an otherwise recorded outcome",
                 "fill it in, or set `exclude_incomplete: true` under `outcome` to leave such rows out",
             )
-    return Outcome(event, time, {NO_OUTCOME: blank, INCOMPLETE: partial})
+    return {NO_OUTCOME: blank, INCOMPLETE: partial}
 
 
-def _read_event(column: Column, endpoint: Endpoint, whole_file: Table, gaps: Gaps) -> np.ndarray:
-    events = dict.fromkeys(map(cells.key, endpoint.event_codes), 1.0)
-    others = dict.fromkeys(map(cells.key, (*endpoint.censored_codes, *endpoint.competing_codes)), 0.0)
-    if both := sorted(events.keys() & others.keys()):
-        column.table.problems.add(f"`outcome` declares {listed(both)} both as the event and not; choose one.")
-    meanings = column.table.missing_codes | (others | events or SELF_EVIDENT)
+def _read_status(column: Column, endpoint: Endpoint, whole_file: Table, gaps: Gaps) -> np.ndarray:
+    kinds = {
+        EVENT: endpoint.event_codes,
+        CENSORED: endpoint.censored_codes,
+        COMPETING: endpoint.competing_codes,
+    }
+    declared: dict[str, float] = {}
+    for kind, codes in kinds.items():
+        if twice := sorted(declared.keys() & map(cells.key, codes)):
+            column.table.problems.add(f"`outcome` gives {listed(twice)} two meanings; choose one.")
+        declared |= dict.fromkeys(map(cells.key, codes), kind)
+    meanings = column.table.missing_codes | (declared or SELF_EVIDENT)
     # A small site may hold only the 1s of a file that is coded 1/2.
     everyone = whole_file.at(whole_file.matches(endpoint.event)[0])
     undeclared = set(map(cells.key, everyone.distinct[1])) - cells.MISSING - meanings.keys()
-    if not events and undeclared:
+    if not declared and undeclared:
         everyone.refuse(
             everyone.is_in(undeclared),
             "has an event code other than 0/1 or true/false in {}",
             "declare `event_codes` and `censored_codes` under `outcome`, since event codes are never guessed",
         )
     elif len(undeclared) == 1 and not endpoint.censored_codes:
-        meanings[undeclared.pop()] = 0.0
-    event = column.levels(meanings)
-    if events:
+        meanings[undeclared.pop()] = CENSORED
+    status = column.levels(meanings)
+    if declared:
         column.refuse(
-            np.isinf(event),
+            np.isinf(status),
             "has an undeclared event code in {}",
-            "list it under `event_codes`, `censored_codes` or, for a competing event that is to count as "
-            "censoring, `competing_codes`",
+            "list it under `event_codes`, `censored_codes` or `competing_codes`",
         )
-    gaps[column] = np.isnan(event)
-    return np.where(np.isinf(event), np.nan, event)
+    gaps[column] = np.isnan(status)
+    return np.where(np.isinf(status), np.nan, status)
 
 
-def _read_time(column: Column, gaps: Gaps) -> np.ndarray:
-    time = column.numbers(column.table.missing_codes)
-    column.refuse(time < 0, "has a negative time in {}", "correct or remove those rows")
-    values, text, ambiguous = column.parse(column.table.missing_codes)
-    gaps[column] = np.isnan(values) & ~text & ~ambiguous
-    return time
+def _read_follow_up(
+    columns: Mapping[str, Column], endpoint: Endpoint, status: np.ndarray, unit: str, gaps: Gaps
+) -> tuple[np.ndarray, np.ndarray]:
+    """The end of follow-up and the entry, in `unit` since time zero."""
+    names = [
+        name
+        for name in (endpoint.start, endpoint.time, endpoint.end, endpoint.last_contact, endpoint.entry)
+        if name
+    ]
+    absent = {name: columns[name].is_missing() for name in names}
+    if endpoint.start:
+        dates = read_dates([columns[name] for name in names], list(absent.values()))
+        values = {name: np.round(days - dates[0], 6) for name, days in zip(names, dates, strict=True)}
+        what, remedy = "is before the start, which makes follow-up negative, in {}", "correct the dates"
+    else:
+        values = {name: columns[name].numbers(columns[name].table.missing_codes) for name in names}
+        what, remedy = "has a negative time in {}", "correct it"
+    ending = endpoint.time or endpoint.end or ""
+    if contact := endpoint.last_contact:
+        # The last contact never stands in for the time of an event.
+        instead = absent[ending] & (status != EVENT)
+        values[ending] = np.where(instead, values[contact], values[ending])
+        absent[ending] = absent[ending] & (absent.pop(contact) | ~instead)
+        del values[contact]
+    for name, times in values.items():
+        columns[name].refuse(times < 0, what, remedy)
+        gaps[columns[name]] = absent[name]
+    entry = np.zeros(len(status))
+    if endpoint.entry:
+        entry = values[endpoint.entry]
+        columns[endpoint.entry].refuse(
+            entry > values[ending],
+            "puts entry after the end of follow-up in {}",
+            "correct it, and check that both are counted from the same time zero",
+        )
+    scale = DAYS.get("days" if endpoint.start else endpoint.time_unit or unit, 1) / DAYS[unit]
+    return rescale(values[ending], scale), rescale(entry, scale)
 
 
-def _days_between(start: Column, end: Column, gaps: Gaps) -> np.ndarray:
-    for column in (start, end):
-        gaps[column] = column.is_in([*cells.MISSING, *column.table.missing_codes])
-    first, last = read_dates([start, end], [gaps[start], gaps[end]])
-    end.refuse(
-        last < first, "is before the start, which makes follow-up negative, in {}", "correct the dates"
+def _read_age(column: Column, unit: str, gaps: Gaps) -> np.ndarray:
+    years = column.numbers(column.table.missing_codes)
+    column.refuse(
+        (years < 0) | (years > OLDEST),
+        "is no age in years in {}",
+        "convert it, or declare its `missing` code",
     )
-    return np.round(last - first, 6)
+    gaps[column] = column.is_missing()
+    return rescale(years, DAYS["years"] / DAYS[unit])
 
 
 def find_entry(table: Table, time: Column, taken: Collection[str]) -> str | None:
@@ -126,12 +185,3 @@ def find_entry(table: Table, time: Column, taken: Collection[str]) -> str | None
             if (entry > 0).any() and (entry <= times).sum() >= 0.9 * known.sum():
                 return name
     return None
-
-
-def _refuse_delayed_entry(entry: Column) -> None:
-    entry.refuse(
-        np.nan_to_num(entry.numbers()) != 0,
-        "shows delayed entry (left truncation) in {}",
-        "fedsurv assumes that every patient is observed from time zero, so count follow-up from entry "
-        "instead. After that, or if the column means something else, set `entry: false` under `outcome`",
-    )

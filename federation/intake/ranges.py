@@ -71,3 +71,8 @@ def horizons_within(limit: float, unit: str) -> tuple[float, ...]:
     times = round_times(limit, unit)
     aims = [times[-1] * share for share in (0.22, 0.55, 1)] if times else []
     return tuple(sorted({min(times, key=lambda time: abs(math.log(time / aim))) for aim in aims}))
+
+
+def ages_within(limit: float) -> tuple[float, ...]:
+    """Round ages five years apart, the last at or below `limit`."""
+    return tuple(age for back in (10, 5, 0) if (age := limit // 5 * 5 - back) > 0)

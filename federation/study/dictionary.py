@@ -54,6 +54,8 @@ class Study(StudyOperation):
     sites: tuple[str, ...] = Field(min_length=1, max_length=MAX_SITES)
     outcome: Literal["survival", "binary"] = "survival"
     time_unit: str = "days"
+    time_scale: Literal["follow-up", "age"] = "follow-up"
+    """On the scale of age, time zero is birth and every patient enters late."""
     horizons: tuple[PositiveFloat, ...] = ()
     """The times at which accuracy is judged, in `time_unit`."""
     features: dict[Label, Feature] = Field(max_length=MAX_FEATURES)
@@ -83,4 +85,6 @@ class Study(StudyOperation):
     def digest(self) -> str:
         """Identifies what the words in a message mean; all parties of a round must agree on it."""
         meaning = self.model_dump(mode="json", include={"name", "outcome", "time_unit", "features"})
+        # Only where given, so that what a site stored for a study without them stays valid.
+        meaning |= self.model_dump(mode="json", include={"time_scale"}, exclude_defaults=True)
         return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()

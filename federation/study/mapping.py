@@ -120,16 +120,20 @@ class Endpoint(Settings):
     censored_codes: OneOrMore[Label] = ()
     """The codes of a patient without the event."""
     competing_codes: OneOrMore[Label] = ()
-    """Other events that end follow-up. They count as censoring, and the report says so."""
+    """Events that rule out the one under study."""
     time: Label | None = None
     time_unit: str = ""
     start: Label | None = None
     end: Label | None = None
+    last_contact: Label | None = None
+    """Stands in for `time` or `end` where that is empty and the patient did not have the event."""
     entry: Literal[False] | Label | None = None
-    """When observation began, on the scale of `time`. Anything but zero is refused.
+    """When observation began: a number like `time`, or a date like `end`.
 
-    By default, an unused column that looks like it. False says that none is.
+    Without it, an unused column that looks like it is refused. False says that none is.
     """
+    age: Label | None = None
+    """The age in years at time zero, which is added to follow-up and entry on the time scale of age."""
     exclude_incomplete: bool = False
     """Whether a row with only one of event and time is excluded, and counted, rather than refused."""
 
@@ -139,14 +143,17 @@ class Endpoint(Settings):
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in (self.event, self.time, self.start, self.end, self.entry) if name]
+        roles = (self.event, self.time, self.start, self.end, self.last_contact, self.entry, self.age)
+        return [name for name in roles if name]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if bool(self.start) != bool(self.end) or (self.start and (self.time or self.time_unit)):
             raise ValueError("give follow-up either as `time` or as the two dates `start` and `end`")
-        if (self.censored_codes or self.competing_codes) and not self.event_codes:
-            raise ValueError("`censored_codes` and `competing_codes` need `event_codes` beside them")
+        if (self.last_contact or self.entry or self.age) and not self.has_time:
+            raise ValueError("`last_contact`, `entry` and `age` need `time`, or `start` and `end`")
+        if self.censored_codes and not (self.event_codes or self.competing_codes):
+            raise ValueError("`censored_codes` needs `event_codes` beside it")
         if len(set(self.columns)) < len(self.columns):
             raise ValueError("the event and each part of follow-up need a column of their own")
         return self

@@ -11,7 +11,8 @@ _PATIENT_ID = re.compile(
     r"|id|pid|mrn|ssn|usubjid|patient|subject|nhs number|id (patient|pat)"
 )
 _ENTRY = re.compile(
-    r"(t ?|time (of |at |to )?|delayed |study )?(start|entry|enter)( (time|days?|weeks|months|years))?"
+    r"(t ?|(time|days|weeks|months|years) (of |at |to |until |from \w+ to )?|delayed )?(study |cohort )?"
+    r"(start|entry|enter|enroll?ment|inclusion|recruitment)( (time|days?|weeks|months|years))?"
     r"|t0|left trunc\w*( time)?|trunc\w*( time)?"
 )
 _UNITS = {

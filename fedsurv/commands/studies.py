@@ -32,8 +32,14 @@ Start = Annotated[
     list[str] | None, _repeatable("COL", "The date on which follow-up starts, instead of --time.")
 ]
 End = Annotated[list[str] | None, _repeatable("COL", "The date of the event or of the last contact.")]
+Entry = Annotated[
+    list[str] | None, _repeatable("COL", "When a patient came under observation: a time, or a date.")
+]
+AgeScale = Annotated[
+    list[str] | None, _repeatable("COL", "The age in years at time zero. Makes age the time scale.")
+]
 Censored = Annotated[list[str] | None, _repeatable("CODE", "A code of censoring, if there are several.")]
-Competing = Annotated[list[str] | None, _repeatable("CODE", "A competing event, to count as censoring.")]
+Competing = Annotated[list[str] | None, _repeatable("CODE", "An event that rules out the one studied.")]
 Features = Annotated[
     list[str] | None, _repeatable("A,B,...", "The columns to use. By default, all that fit.")
 ]
@@ -75,6 +81,8 @@ def init(
     ] = False,
     start: Start = None,
     end: End = None,
+    entry: Entry = None,
+    age_scale: AgeScale = None,
     censored: Censored = None,
     competing: Competing = None,
     time_unit: TimeUnit = None,
@@ -109,6 +117,8 @@ def describe(
     min_cell: Annotated[int, typer.Option(min=1, help="Name no level that fewer patients share.")] = 5,
     start: Start = None,
     end: End = None,
+    entry: Entry = None,
+    age_scale: AgeScale = None,
     censored: Censored = None,
     competing: Competing = None,
     time_unit: TimeUnit = None,

@@ -17,7 +17,7 @@ from federation.intake.drafting.request import Request
 from federation.intake.drafting.survey import survey
 from federation.intake.drafting.text import site_text, study_text
 from federation.intake.drafting.variables import Selection, select_variables
-from federation.intake.ranges import horizons_within
+from federation.intake.ranges import ages_within, horizons_within
 from federation.study.arms import treated_level
 from federation.study.dictionary import Feature, Study
 from federation.study.documents import read_document
@@ -79,6 +79,8 @@ def draft_study(paths: Sequence[Path], out: Path, request: Request) -> Draft:
     """Write `out/study.yaml` and `out/sites/NAME.yaml` from data files or exported descriptions."""
     files = _describe_all(paths, request)
     _check_outcomes(files)
+    if request.entry and not any(file.outcome.entry for file in files):
+        raise InputError(f"No file has the column `{request.entry[0]}`; correct --entry.")
     places = _name_sites(files)
     selection = select_variables(files, request)
     notes = [f"In {file.file}, {note}" for file in files for note in file.notes] + selection.notes
@@ -88,11 +90,17 @@ def draft_study(paths: Sequence[Path], out: Path, request: Request) -> Draft:
     unit: str = next((given for given in (request.time_unit, *named) if given), "days")
     if is_survival and not all(named):
         notes.append(f"Follow-up is taken to be in {unit}. If it is not, draft again with --time-unit.")
+    on_age_scale = any(file.outcome.age for file in files)
+    named = [given or unit for given in named]
+    if on_age_scale:
+        files = [_in_unit(file, given) for file, given in zip(files, named, strict=True)]
+        unit = "years"
     follow_up = {
-        name: place.sketch.follow_up * (factor(named[place.at] or unit, unit) or 1) * 1.01
+        name: place.sketch.follow_up * (factor(named[place.at], unit) or 1) * 1.01
         for name, place in places.items()
     }
-    horizons = horizons_within(_common_follow_up(follow_up.values()), unit) if is_survival else ()
+    reach = _common_follow_up(follow_up.values())
+    horizons = ages_within(reach) if on_age_scale else horizons_within(reach, unit) if is_survival else ()
 
     treatment = selection.treatment
     treated = _treated(treatment.feature, request.treated, notes) if treatment else 0
@@ -117,6 +125,7 @@ def draft_study(paths: Sequence[Path], out: Path, request: Request) -> Draft:
         sites=tuple(places),
         outcome="survival" if is_survival else "binary",
         time_unit=unit,
+        time_scale="age" if on_age_scale else "follow-up",
         horizons=horizons,
         features={variable.name: variable.feature for variable in selection.variables},
         analyses=analyses,
@@ -153,6 +162,8 @@ def _check_outcomes(files: Sequence[Description]) -> None:
     if not any(file.has_events for file in files):
         column = files[0].outcome.event
         raise InputError(f"Nobody has the event in `{column}`; check the code in `--event {column}=CODE`.")
+    if len({bool(file.outcome.age) for file in files}) > 1:
+        raise InputError("Some files have age as their time scale and others not; describe them all alike.")
     first: dict[tuple[str, ...], Description] = {}
     for file in files:
         codes = file.outcome.censored_codes
@@ -167,6 +178,11 @@ def _check_outcomes(files: Sequence[Description]) -> None:
                 f"another in {file.file}, so the files may be coded differently. Give --event once for each "
                 "coding, or name the codes with --censored and --competing."
             )
+
+
+def _in_unit(file: Description, unit: str) -> Description:
+    outcome = file.outcome.model_copy(update={"time_unit": unit if file.outcome.time else ""})
+    return file.model_copy(update={"outcome": outcome})
 
 
 def _common_follow_up(follow_ups: Iterable[float]) -> float:

@@ -6,7 +6,7 @@ from federation.intake import cells
 from federation.intake.columns import Column, Table
 from federation.intake.drafting.request import Request
 from federation.intake.levels import count_levels
-from federation.intake.outcomes import SELF_EVIDENT, find_entry
+from federation.intake.outcomes import SELF_EVIDENT
 from federation.study.mapping import Endpoint
 from federation.study.names import unit_in
 from federation.study.problems import listed
@@ -18,7 +18,10 @@ def find_endpoint(table: Table, request: Request) -> Endpoint:
     has_dates = any(map(table.matches, request.start)) or not request.time
     time = _first_column(table, () if has_dates else request.time)
     start, end = (_first_column(table, names if has_dates else ()) for names in (request.start, request.end))
-    named = [column.name for column in (event, time, start, end) if column]
+    # Patients may enter late in some files only.
+    entry = _first_column(table, [name for name in request.entry if table.matches(name)])
+    age = _first_column(table, request.age_scale)
+    named = [column.name for column in (event, time, start, end, entry, age) if column]
     if len(set(named)) < len(named):
         table.problems.add("the event and each part of follow-up need a column of their own.")
     if event and event.is_in([event.name]).any():
@@ -39,7 +42,8 @@ def find_endpoint(table: Table, request: Request) -> Endpoint:
         time_unit=unit if unit in DAYS else "",
         start=start.name if start else None,
         end=end.name if end else None,
-        entry=find_entry(table, time, named) if time else None,
+        entry=entry.name if entry else None,
+        age=age.name if age else None,
     )
 
 
@@ -71,7 +75,7 @@ def _event_codes(column: Column, request: Request) -> dict:
         return {}
     column.table.problems.add(
         f"column `{column.name}` has more than one code besides the event's. Name the event's code with "
-        f"`--event {column.name}=CODE`, each competing event that is to count as censoring with "
+        f"`--event {column.name}=CODE`, each competing event with "
         "`--competing CODE`, and each kind of censoring with `--censored CODE`."
         if any(values)
         else f"column `{column.name}` is not coded 0/1 or true/false, and event codes are never guessed; "

@@ -17,6 +17,9 @@ class Request(Settings):
     time: OneOrMore[str] = ()
     start: OneOrMore[str] = ()
     end: OneOrMore[str] = ()
+    entry: OneOrMore[str] = ()
+    age_scale: OneOrMore[str] = ()
+    """The column of ages at time zero, which makes age the time scale."""
     censored: OneOrMore[str] = ()
     competing: OneOrMore[str] = ()
     time_unit: Literal["hours", "days", "weeks", "months", "years"] | None = None
@@ -33,6 +36,8 @@ class Request(Settings):
     def _consistent(self) -> Self:
         if bool(self.start) != bool(self.end):
             raise ValueError("--start and --end go together")
+        if (self.entry or self.age_scale) and not (self.time or self.start):
+            raise ValueError("--entry and --age-scale need --time, or --start and --end")
         if (self.target or self.treated) and not self.treatment:
             raise ValueError("--target and --treated need --treatment")
         return self

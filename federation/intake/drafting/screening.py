@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from federation.intake.outcomes import EVENT, Outcome
 from federation.study.names import is_named, names_patient, words
 
 LEAK = "gives the outcome away"
@@ -55,10 +56,10 @@ def is_serial(recorded: np.ndarray) -> bool:
 class Leaks:
     """Tests columns against the outcome, on the rows that have one."""
 
-    def __init__(self, event: np.ndarray, time: np.ndarray) -> None:
-        known = np.flatnonzero(~np.isnan(event) & np.isfinite(time))
+    def __init__(self, outcome: Outcome) -> None:
+        known = np.flatnonzero(outcome.usable)
         self.known = known[:: 1 + len(known) // MAX_TESTED]
-        self.event, self.time = event[self.known] == 1, time[self.known]
+        self.event, self.time = outcome.status[self.known] == EVENT, outcome.duration[self.known]
 
     def find(self, values: np.ndarray, is_number: bool) -> str | None:
         """How numbers or level codes, with NaN for missing, give the outcome away, if they do."""

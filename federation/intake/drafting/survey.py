@@ -12,13 +12,14 @@ from federation.intake.drafting.request import Request
 from federation.intake.drafting.screening import Leaks
 from federation.intake.drafting.sketching import Sketcher
 from federation.intake.levels import count_levels
-from federation.intake.outcomes import Outcome, read_outcome
+from federation.intake.outcomes import EVENT, Outcome, find_entry, read_outcome
 from federation.intake.ranges import round_times
 from federation.intake.tables import read_table
 from federation.study.limits import MAX_SITES
 from federation.study.mapping import Endpoint, Reading
 from federation.study.names import safe_name, words
 from federation.study.problems import Problems, counted
+from federation.study.units import DAYS
 
 MIN_AT_RISK = 10
 
@@ -37,8 +38,16 @@ def survey(path: Path, request: Request, min_cell: int) -> Description:
 
     asked = [*request.feature_names(lambda name: bool(table.matches(name))), request.treatment or ""]
     wanted = {table.headers[position] for name in asked for position in table.matches(name)}
-    sketcher = Sketcher(Leaks(outcome.event, outcome.time), site_of_row, min_cell, wanted)
+    leaks = Leaks(outcome)
+    sketcher = Sketcher(leaks, site_of_row, min_cell, wanted)
     taken = {*endpoint.columns, site_column.name if site_column else None}
+    time = table.column(endpoint.time) if endpoint.time and not endpoint.entry else None
+    if time and (entry := find_entry(table, time, [*endpoint.columns, *wanted])):
+        taken.add(entry)
+        sketcher.left_out[entry] = (
+            f"looks like delayed entry. If it is, draft again with `--entry {entry}`; if not, add "
+            "`entry: false` under `outcome` in the site file"
+        )
     for column in table.columns:
         if column.name not in taken:
             sketcher.add(column)
@@ -51,7 +60,7 @@ def survey(path: Path, request: Request, min_cell: int) -> Description:
             name=safe_name(value or path.name.removesuffix(".gz").rpartition(".")[0] or path.name, "site"),
             value=value,
             follow_up=_follow_up(
-                outcome.time[site_of_row == site], arms[site_of_row == site], unit, min_cell
+                outcome.time[site_of_row == site], arms[site_of_row == site], unit, min_cell, endpoint
             ),
             lacks=tuple(name for name, lacking in sketcher.lacking.items() if lacking[site]),
         )
@@ -65,7 +74,7 @@ def survey(path: Path, request: Request, min_cell: int) -> Description:
         site_column=site_column.name if site_column else None,
         sites=tuple(sites),
         outcome=endpoint,
-        has_events=bool((outcome.event == 1).any()),
+        has_events=bool((outcome.status == EVENT).any()),
         columns=sketcher.columns,
         left_out=sketcher.left_out,
         glimpses=sketcher.glimpses,
@@ -75,7 +84,8 @@ def survey(path: Path, request: Request, min_cell: int) -> Description:
 
 def _open(path: Path, request: Request) -> Table:
     named = [given.partition("=")[0] for given in request.event]
-    named += [*request.time, *request.start, *request.end, *request.feature_names(lambda name: False)]
+    named += [*request.time, *request.start, *request.end, *request.entry, *request.age_scale]
+    named += [*request.feature_names(lambda name: False)]
     labels = [request.site_column] if request.site_column else []
     frame = read_table(path, request.reading, [*named, *labels], labels)
     table = Table(frame, request.reading, Problems(path.name))
@@ -105,7 +115,7 @@ def _read_outcome(table: Table, endpoint: Endpoint, unit: str) -> Outcome:
     """Bad rows are left to `check`, which can point at the site file's remedy, unless every row is bad."""
     lenient = Table(table.frame, table.reading, Problems(table.frame.attrs["file"]))
     outcome = read_outcome(lenient, [endpoint], unit, lenient)
-    if outcome is None or not (np.isfinite(outcome.time) & ~np.isnan(outcome.event)).any():
+    if outcome is None or not outcome.usable.any():
         lenient.problems.add(
             "no row has a usable outcome. For follow-up as two dates, give --start and --end."
         )
@@ -127,7 +137,7 @@ def _sites_in(column: Column) -> tuple[list[str | None], np.ndarray]:
     return list(values.values()), np.where(np.isfinite(positions), positions, -1).astype(int)
 
 
-def _follow_up(time: np.ndarray, arms: np.ndarray, unit: str, min_cell: int) -> float:
+def _follow_up(time: np.ndarray, arms: np.ndarray, unit: str, min_cell: int, endpoint: Endpoint) -> float:
     """The last round time at which each arm still has a tenth of its patients at risk, and enough."""
     limits = []
     for arm in set(arms) - cells.MISSING:
@@ -135,6 +145,9 @@ def _follow_up(time: np.ndarray, arms: np.ndarray, unit: str, min_cell: int) -> 
         at_risk = max(min_cell, len(descending) // 10, min(MIN_AT_RISK, len(descending) // 2))
         if len(descending) >= at_risk:
             limits.append(descending[at_risk - 1])
+    if endpoint.age:
+        five_years = 5 * DAYS["years"] / DAYS[unit]
+        return float(min(limits, default=0) // five_years * five_years)
     return max(round_times(min(limits, default=0), unit), default=0)
 
 
@@ -144,13 +157,8 @@ def _outcome_notes(endpoint: Endpoint, outcome: Outcome, unassigned: int) -> lis
         notes.append(
             f"no site is recorded for {counted(unassigned, 'row')}, which the report counts as excluded."
         )
-    if not (outcome.event == 1).any():
+    if not (outcome.status == EVENT).any():
         notes.append(f"nobody has the event in `{endpoint.event}`. If that is unexpected, check its code.")
-    if endpoint.entry:
-        notes.append(
-            f"`{endpoint.entry}` looks like delayed entry, which fedsurv cannot analyse, so `check` will "
-            "refuse it. If it is something else, set `entry: false` in the site file."
-        )
     if not endpoint.event_codes and {"censored", "alive", "survived"} & set(words(endpoint.event)):
         notes.append(
             f"1 in `{endpoint.event}` is read as the event. If it means the opposite, give "

@@ -38,6 +38,7 @@ def study_text(study: Study) -> str:
         lines += [
             _entry("time_unit", study.time_unit)
             + "  # of every site's follow-up, unless its file says otherwise",
+            *([_entry("time_scale", study.time_scale)] if study.time_scale == "age" else []),
             _entry("horizons", study.horizons) + "  # the times at which accuracy is judged",
         ]
     lines += [
