@@ -7,7 +7,6 @@ from federation.intake.inputs import Inputs
 from federation.methods.describe.curves import survival_curve
 from federation.methods.describe.steps import summarise
 from federation.protocol.messages import Nothing
-from federation.protocol.roster import align
 from federation.protocol.site import Site
 from federation.stats.curves import kaplan_meier
 from federation.study.dictionary import Study

@@ -26,7 +26,7 @@ def natural_splits() -> None:
         figures = []
         for seed in range(SEEDS):
             study = open_study(sites, STEPS, random_state=seed, horizons=HORIZONS[title])
-            for name, found in run(study.sites, study.roster, ForestSettings()).by_site.items():
+            for name, found in run(study.sites, study.profiles, ForestSettings()).by_site.items():
                 scores = [("C", found.c_index), *(("Brier", at.brier) for at in found.horizons)]
                 figures += [(name, metric, each.local, each.federated) for metric, each in scores]
         frame = pd.DataFrame(figures, columns=["site", "metric", "local", "federated"]).dropna()

@@ -30,8 +30,8 @@ def validate(sites: Federation, seed: int = 0, **settings: object) -> tuple[Loca
         open_study(sites, ANALYSIS.steps, random_state=seed),
         RulesSettings.model_validate(settings),
     )
-    cutoffs, _, _ = share_cutoffs(study.sites, study.roster, chosen)
-    return study, cross_validate(study.sites, study.roster, cutoffs, chosen)
+    cutoffs, _, _ = share_cutoffs(study.sites, study.profiles, chosen)
+    return study, cross_validate(study.sites, study.profiles, cutoffs, chosen)
 
 
 def _meets(condition: Condition, column: pd.Series) -> pd.Series:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from federation.methods.analysis import Analysis
 from federation.methods.registry import ANALYSES
-from federation.protocol.roster import align, take_roll
+from federation.protocol.participants import OPENING, introduce_sites
 from federation.protocol.sites import Sites
 from federation.protocol.steps import Step
 from federation.study.dictionary import Study
@@ -48,18 +48,21 @@ def plan(study: Study) -> list[tuple[Analysis, Settings]]:
 def allowed_steps(analyses: tuple[str, ...] | None = None) -> list[Step]:
     """The steps that a site answers when it allows these analyses, or all of them."""
     names = ANALYSES if analyses is None else (*ALWAYS, *analyses)
-    return [align, *(step for name, analysis in ANALYSES.items() if name in names for step in analysis.steps)]
+    return [
+        *OPENING,
+        *(step for name, analysis in ANALYSES.items() if name in names for step in analysis.steps),
+    ]
 
 
 def run_round(sites: Sites) -> dict[str, Any]:
     """Run every analysis, and return the contents of results.json."""
     study = sites.study
     planned = plan(study)
-    roster = take_roll(sites)
-    by_site = {name: profile.model_dump(mode="json") for name, profile in roster.items()}
+    profiles = introduce_sites(sites)
+    by_site = {name: profile.model_dump(mode="json") for name, profile in profiles.items()}
     results: dict[str, Any] = {"format": RESULTS_FORMAT, "sites": by_site}
     for analysis, settings in planned:
-        findings = analysis.run(sites, roster, settings)
+        findings = analysis.run(sites, profiles, settings)
         results[analysis.name] = findings.overall.model_dump(mode="json")
         for name, found in findings.by_site.items():
             by_site[name][analysis.name] = found.model_dump(mode="json")

@@ -13,7 +13,7 @@ from federation.errors import InputError
 from federation.intake.frames import align_frame, infer_features
 from federation.intake.outcome_arrays import unpack_outcome
 from federation.protocol.memory import MemoryTransport
-from federation.protocol.roster import Roster, align, take_roll
+from federation.protocol.participants import OPENING, Profiles, introduce_sites
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.protocol.steps import Step
@@ -29,7 +29,7 @@ SiteFrames = Mapping[Any, tuple[pd.DataFrame, Any]]
 @dataclass(frozen=True)
 class LocalStudy:
     sites: Sites
-    roster: Roster
+    profiles: Profiles
     transport: MemoryTransport
     keys: dict[str, Any]
     """By a site's name, which is always text, the key that the user gave it."""
@@ -81,9 +81,9 @@ def open_study(
         )
         for name in keys
     ]
-    transport = MemoryTransport(members, [align, *steps])
+    transport = MemoryTransport(members, [*OPENING, *steps])
     sites = Sites(study, transport, keys, round=1, nonce=secrets.token_hex(16))
-    return LocalStudy(sites, take_roll(sites), transport, keys)
+    return LocalStudy(sites, introduce_sites(sites), transport, keys)
 
 
 def _site_keys(frames: SiteFrames) -> dict[str, Any]:

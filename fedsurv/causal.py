@@ -145,4 +145,4 @@ def estimate_effect(
     )
     if found := problems(study.sites.study, settings):
         raise InputError("\n".join(f"estimate_effect: {problem}" for problem in found))
-    return Effect(estimate(study.sites, study.roster, settings))
+    return Effect(estimate(study.sites, study.profiles, settings))

@@ -51,9 +51,9 @@ def fit_rules(
         horizons=horizons,
         confirmed=confirmed,
     )
-    if all(each.events == 0 for each in study.roster.values()):
+    if all(each.events == 0 for each in study.profiles.values()):
         raise InputError("No patient at any site has the event, so there is nothing to learn; check `y`.")
-    results, accuracy = federate(study.sites, study.roster, chosen, evaluate)
+    results, accuracy = federate(study.sites, study.profiles, chosen, evaluate)
     if not results.fitted_on:
         raise InputError("The sites have too few patients for `min_cell`; add patients, or merge sites.")
     for note in results.notes:

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
-from federation.protocol.roster import Roster
+from federation.protocol.participants import Profiles
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.protocol.steps import Step
@@ -32,7 +32,7 @@ class Analysis(Generic[S]):
     settings: type[S]
     """What `analyses: {name: ...}` in the study file may hold."""
     steps: tuple[Step, ...]
-    run: Callable[[Sites, Roster, S], Findings]
+    run: Callable[[Sites, Profiles, S], Findings]
     """The coordinator's side."""
     problems: Callable[[Study, S], list[str]] = lambda study, settings: []
     """Why the study cannot run this analysis, found before any site is asked."""

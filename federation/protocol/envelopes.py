@@ -1,10 +1,13 @@
 """The wrapping that ties a message to its study, round and request."""
 
 import hashlib
+from dataclasses import dataclass
 
 import numpy as np
 
+from federation.protocol.members import Peer
 from federation.protocol.messages import Message, UInt8s, encode
+from federation.protocol.steps import Step
 
 
 class Request(Message):
@@ -14,10 +17,10 @@ class Request(Message):
     """Drawn once per round, so that no two rounds share a request, even in different stores."""
     participants: tuple[str, ...]
     sequence: int
-    """Counts the requests made of these participants in this round."""
+    """Rises with every request that a site is sent in this round."""
     step: str
-    peers: dict[str, str]
-    """For a summed step, the public key of each site in the sum."""
+    peers: dict[str, Peer]
+    """The sites in the sum, if the step is one."""
     body: UInt8s
 
 
@@ -25,6 +28,21 @@ class Reply(Message):
     site: str
     request_hash: str
     body: UInt8s
+
+
+@dataclass(frozen=True)
+class Question:
+    """A request that has been validated."""
+
+    envelope: Request
+    hash: str
+    step: Step
+    message: Message
+
+    @property
+    def masked(self) -> bool:
+        """A sum over one site is that site's own figures."""
+        return self.step.summed and len(self.envelope.peers) > 1
 
 
 def as_body(message: Message) -> np.ndarray:

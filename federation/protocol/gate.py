@@ -1,38 +1,32 @@
-"""The one door out of a site: allowed step, disclosure policy, masking and audit log."""
+"""The one door out of a site. It checks that the step is allowed, protects its release, and logs it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
+from typing import Any
 
 from federation.errors import PolicyError, ProtocolError
-from federation.protocol.envelopes import Reply, Request, as_body, content_hash
+from federation.protocol.envelopes import Question, Reply, Request, as_body, content_hash
+from federation.protocol.exact_sums import protect_exact_sum
 from federation.protocol.messages import Message, UInt8s, decode, encode
+from federation.protocol.noisy_sums import protect_noisy_sum
 from federation.protocol.records import AuditEntry
-from federation.protocol.secure_sum import mask, share_key
+from federation.protocol.releases import ExactSum, Model, NoisySum, Statement
+from federation.protocol.secure_sum import mask
 from federation.protocol.site import Site
-from federation.protocol.steps import Model, Release, Step
+from federation.protocol.statements import protect_statement
+from federation.protocol.steps import Kind, Release, Step
 
 COORDINATOR = "The coordinator"
 VERSION = version("fedsurv")
-
-
-@dataclass(frozen=True)
-class Question:
-    """A request that has been validated."""
-
-    envelope: Request
-    hash: str
-    step: Step
-    message: Message
 
 
 class _Contents(Message):
     """A reply's body, as the site stores it."""
 
     body: UInt8s
-    smallest_cell: int | None
-    epsilon: float
+    smallest_cell: int | None = None
 
 
 @dataclass(frozen=True)
@@ -42,16 +36,22 @@ class Draft:
     question: Question
     reply: bytes
     contents: _Contents
-    message: Message | None
-    """What the reply says, before any masking. None when it repeats a stored release."""
+    preview: dict[str, Any] | None
+    """The reply's figures, before any masking. None when it repeats a stored release."""
+
+    @property
+    def kind(self) -> Kind:
+        return self.question.step.kind
 
 
 class Gate:
     def __init__(self, site: Site, steps: Iterable[Step]) -> None:
         self.site = site
-        self.steps = {step.name: step for step in (share_key, *steps)}
+        self.steps = {step.name: step for step in steps}
         self.records = site.records
         self.models: dict[str, Model] = {}
+        budgets = {step.budget.name: step.budget.weight for step in self.steps.values() if step.budget}
+        site.memory["budgets"] = round(sum(budgets.values()), 1)
 
     def read(self, data: bytes) -> Question:
         envelope = decode(Request, data, COORDINATOR)
@@ -74,54 +74,84 @@ class Gate:
 
     def draft(self, question: Question) -> Draft:
         """Run the step, which also brings `site.memory` and `models` up to date."""
-        site, step = self.site, question.step
+        self._check_allowed(question)
         if stored := self._stored(question):
-            contents, message = decode(_Contents, stored, f"Site {site.name}"), None
+            contents, preview = decode(_Contents, stored, f"Site {self.site.name}"), None
         else:
-            release = step.run(site, question.message)
-            self._enforce_min_cell(step, release)
-            self.models.update(release.models)
-            message = release.message
-            sent = mask(site, message, question.envelope.peers, question.hash) if step.summed else message
-            contents = _Contents(
-                body=as_body(sent), smallest_cell=release.smallest_cell, epsilon=release.epsilon
-            )
-        reply = encode(Reply(site=site.name, request_hash=question.hash, body=contents.body))
-        return Draft(question, reply, contents, message)
+            contents, preview = self._protect(question, question.step.run(self.site, question.message))
+        reply = encode(Reply(site=self.site.name, request_hash=question.hash, body=contents.body))
+        return Draft(question, reply, contents, preview)
 
     def release(self, draft: Draft) -> bytes:
-        """Charge the budget and log the reply. The log comes first, so a crash can only overstate."""
+        """Log the reply. The log comes first, so a crash can only overstate what left."""
         question, contents = draft.question, draft.contents
         with self.records.lock():
-            stored = self._stored(question)
-            reused = stored is not None and stored == encode(contents)
-            epsilon = 0.0 if reused else contents.epsilon
-            self._enforce_budget(question.step, epsilon)
-            self._log(
-                question, draft.reply, smallest_cell=contents.smallest_cell, epsilon=epsilon, reused=reused
-            )
+            reused = self._stored(question) == encode(contents) if question.step.reusable else False
+            self._log(question, draft.reply, contents.smallest_cell, reused=reused)
             if question.step.reusable and not reused:
                 self.records.store(self._release_key(question), encode(contents))
         return draft.reply
 
     def log_again(self, question: Question, reply: bytes) -> None:
         """Log a reply that was released before and is sent once more, because it was lost on the way."""
-        self._log(question, reply, smallest_cell=None, epsilon=0.0, reused=True)
+        self._log(question, reply, None, reused=True)
 
-    def _log(
-        self, question: Question, reply: bytes, *, smallest_cell: int | None, epsilon: float, reused: bool
-    ) -> None:
+    def _check_allowed(self, question: Question) -> None:
+        site, step, peers = self.site, question.step, question.envelope.peers
+        if step.needs and not getattr(site.policy, step.needs):
+            raise PolicyError(
+                f"Site {site.name} does not allow {step.name}, which shows more of its patients than the "
+                f"default method does. Use the default, or set `{step.needs}: true` in that site's policy."
+            )
+        if step.summed:
+            own, event = peers.get(site.name), site.cohort.event
+            known = peers.keys() <= site.members.sites.keys()
+            if own is None or not known or own.patients > len(event) or own.events > event.sum():
+                raise ProtocolError(f"Site {site.name} was asked for a sum that misstates who is in it.")
+
+    def _protect(self, question: Question, release: object) -> tuple[_Contents, dict[str, Any]]:
+        site, step = self.site, question.step
+        if not step.reusable:
+            # Noise is drawn from all that the analysis has asked, so it never covers two different values.
+            asked = site.memory.setdefault(("asked", step.analysis), {})
+            asked[question.hash] = step.name + content_hash(question.envelope.body.tobytes())
+        match release:
+            case NoisySum():
+                noisy, values = protect_noisy_sum(site, question, release)
+                return _Contents(body=as_body(noisy)), {"sums with noise": values}
+            case ExactSum():
+                exact, figures = protect_exact_sum(site, question, release)
+                return _Contents(body=as_body(exact)), figures
+            case Statement():
+                message, smallest = protect_statement(site, step.name, release)
+                self.models.update(release.models)
+                return _Contents(body=as_body(message), smallest_cell=smallest), message.model_dump()
+            case Release():
+                if release.smallest_cell is not None and site.policy.is_small(release.smallest_cell):
+                    raise PolicyError(
+                        f"Site {site.name} withheld {step.name}: a figure rests on fewer than "
+                        f"{site.policy.min_cell} patients."
+                    )
+                self.models.update(release.models)
+                sent = release.message
+                if step.summed:
+                    sent = mask(site, sent, question.envelope.peers, question.hash)
+                contents = _Contents(body=as_body(sent), smallest_cell=release.smallest_cell)
+                return contents, release.message.model_dump()
+        raise TypeError(f"{step.name} returned no release.")
+
+    def _log(self, question: Question, reply: bytes, smallest_cell: int | None, *, reused: bool) -> None:
         entry = AuditEntry(
             time=datetime.now(UTC),
             study=self.site.study.name,
             round=question.envelope.round,
             step=question.step.name,
+            kind=question.step.kind,
             size=len(reply),
             hash=content_hash(reply),
             policy=self.site.policy,
             smallest_cell=smallest_cell,
-            epsilon=epsilon,
-            masked=question.step.summed,
+            masked=question.masked,
             reused=reused,
         )
         self.records.log(entry)
@@ -135,17 +165,3 @@ class Gate:
         return site.key(
             question.step.name, body, site.cohort.fingerprint, site.policy.model_dump_json(), VERSION
         ).hex()
-
-    def _enforce_min_cell(self, step: Step, release: Release) -> None:
-        name, policy = self.site.name, self.site.policy
-        if release.smallest_cell is not None and policy.is_small(release.smallest_cell):
-            raise PolicyError(
-                f"Site {name} withheld {step.name}: a figure rests on fewer than {policy.min_cell} patients."
-            )
-
-    def _enforce_budget(self, step: Step, epsilon: float) -> None:
-        if epsilon > 0 and epsilon > self.site.epsilon_allowed() + 1e-9:
-            raise PolicyError(
-                f"Site {self.site.name} withheld {step.name}: epsilon {epsilon:g} is past its `max_epsilon` "
-                "or what is left of its `epsilon_budget`."
-            )

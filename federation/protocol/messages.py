@@ -37,6 +37,7 @@ Int64s = Annotated[np.ndarray, _array_of(np.int64)]
 Int32s = Annotated[np.ndarray, _array_of(np.int32)]
 Int16s = Annotated[np.ndarray, _array_of(np.int16)]
 UInt64s = Annotated[np.ndarray, _array_of(np.uint64)]
+UInt32s = Annotated[np.ndarray, _array_of(np.uint32)]
 UInt8s = Annotated[np.ndarray, _array_of(np.uint8)]
 Bools = Annotated[np.ndarray, _array_of(np.bool_)]
 

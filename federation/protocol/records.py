@@ -10,17 +10,17 @@ from federation.study.policy import Policy
 
 
 class AuditEntry(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     time: datetime
     study: str
     round: int
     step: str
+    kind: str = ""
+    """A noisy sum, an exact sum or a statement. Format 1 does not say."""
     size: int
     hash: str
     policy: Policy
     smallest_cell: int | None
-    epsilon: float
-    """Spent by this release. Sending a stored release again spends nothing."""
     masked: bool
     reused: bool
 
@@ -33,7 +33,7 @@ class Records:
         self._releases: dict[str, bytes] = {}
 
     def lock(self) -> AbstractContextManager[object]:
-        """Held from reading the ledger to writing it, so that two rounds cannot spend the same budget."""
+        """Held from reading a record to writing it, since two rounds may overlap."""
         return nullcontext()
 
     def entries(self) -> list[AuditEntry]:

@@ -3,12 +3,14 @@
 import hmac
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from federation.errors import ProtocolError
 from federation.intake.cohort import Cohort
 from federation.intake.inputs import Inputs
+from federation.protocol.members import Members
 from federation.protocol.records import Records
 from federation.study.dictionary import Study
 from federation.study.policy import Policy
@@ -28,7 +30,7 @@ class Site:
     withholds_events: bool = False
     """Whether its number of events, less that of an earlier round, would be a small cell."""
     records: Records = field(default_factory=Records)
-    memory: dict[str, Any] = field(default_factory=dict)
+    memory: dict[Any, Any] = field(default_factory=dict)
     """What a step leaves for later steps of the round. Replaying the round's requests rebuilds it."""
 
     def key(self, *purpose: str) -> bytes:
@@ -40,9 +42,14 @@ class Site:
         return np.random.default_rng(int.from_bytes(self.key("rng", *purpose)))
 
     def epsilon_allowed(self) -> float:
-        """The most that the next release may spend. The audit log is the ledger."""
-        spent = sum(entry.epsilon for entry in self.records.entries())
-        return max(0.0, min(self.policy.max_epsilon, self.policy.epsilon_budget - spent))
+        """DO NOT USE: it goes with its last caller."""
+        return self.policy.max_epsilon
+
+    @property
+    def members(self) -> Members:
+        if "members" not in self.memory:
+            raise ProtocolError(f"Site {self.name} was asked for a sum before it was told who takes part.")
+        return cast(Members, self.memory["members"])
 
     def folds(self, count: int, strata: np.ndarray | None = None) -> np.ndarray:
         """Each patient's cross-validation fold, balanced within `strata` (by default the outcome)."""

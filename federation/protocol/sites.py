@@ -1,28 +1,42 @@
 """The coordinator's handle on the sites of a round."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Any, Protocol, Self, cast, overload
 
 from federation.errors import ProtocolError
 from federation.protocol.envelopes import Reply, Request, as_body, content_hash
-from federation.protocol.messages import M, Message, Nothing, decode, encode
-from federation.protocol.secure_sum import Masked, share_key, unmask
-from federation.protocol.steps import Q, R, Step
+from federation.protocol.exact_sums import MaskedExactSum, add_exact_sums
+from federation.protocol.members import Members, Peer, Size
+from federation.protocol.messages import Message, decode, encode
+from federation.protocol.noisy_sums import MaskedNoisySum, add_noisy_sums
+from federation.protocol.releases import ExactSum, ExactTotal, NoisySum, NoisyTotal, R, Statement
+from federation.protocol.secure_sum import Masked, unmask
+from federation.protocol.steps import Q, Release, Step, T
 from federation.study.dictionary import Study
 
 
 @dataclass(frozen=True)
 class EncodedRequest:
-    """One encoded request, stored once however many sites it is for."""
+    """One request, stored once however many sites it is for."""
 
     step: Step
     sequence: int
     recipients: tuple[str, ...]
     data: bytes
     hash: str
+
+    def open(self, site: str, data: bytes) -> Any:
+        """A site's validated reply. Raises a ProtocolError if it is damaged, or answers something else."""
+        reply = decode(Reply, data, f"Site {site}")
+        if (reply.site, reply.request_hash) != (site, self.hash):
+            raise ProtocolError(f"Site {site} answered another request than {self.step.name}.")
+        kinds = {"noisy sum": MaskedNoisySum, "exact sum": MaskedExactSum, "statement": self.step.says}
+        return decode(
+            Masked if self.step.legacy_sum else kinds[self.step.kind], reply.body.tobytes(), f"Site {site}"
+        )
 
 
 class Transport(Protocol):
@@ -42,6 +56,10 @@ class Traffic:
 class Sites:
     """A method is a deterministic function of this handle, so running it again resumes it."""
 
+    members: Members
+    peers: dict[str, Peer]
+    """Both are set by `agree_on_sites`."""
+
     def __init__(
         self, study: Study, transport: Transport, names: Iterable[str], round: int, nonce: str
     ) -> None:
@@ -51,12 +69,17 @@ class Sites:
         self.traffic: dict[str, dict[str, Traffic]] = {name: defaultdict(Traffic) for name in self.names}
         self._transport = transport
         self._nonce = nonce
-        self._keys: dict[str, str] = {}
         self._asked = dict.fromkeys(self.names, 0)
+        self._results: dict[Callable[..., object], object] = {}
 
     @property
     def round_trips(self) -> int:
         return max(self._asked.values())
+
+    @property
+    def size(self) -> Size:
+        """The study has at least so many patients and events. It is exact unless a site withholds a count."""
+        return Size.total(self.peers)
 
     def at(self, site: str) -> Self:
         """This handle for one site. Each site's can be used in a thread of its own."""
@@ -64,26 +87,39 @@ class Sites:
         narrowed.names = (site,)
         return narrowed
 
-    def ask(self, step: Step[Q, R], request: Q, only: Iterable[str] | None = None) -> dict[str, R]:
-        """Put one request to every site, or to `only` some."""
-        return self._exchange(step, step.reply, self._chosen(only), request, {})
+    def once(self, find: Callable[["Sites"], T]) -> T:
+        """`find(sites)`, asked only the first time in a round, for releases that analyses share."""
+        if find not in self._results:
+            self._results[find] = find(self)
+        return cast(T, self._results[find])
 
-    def total(self, step: Step[Q, R], request: Q, only: Iterable[str] | None = None) -> R:
-        """The sum of the sites' replies to a summed step. No single site's reply can be read."""
-        if not self._keys:
-            self._keys = {name: reply.key for name, reply in self.ask(share_key, Nothing()).items()}
+    def ask(
+        self, step: Step[Q, Statement[R]] | Step[Q, Release[R]], request: Q, only: Iterable[str] | None = None
+    ) -> dict[str, R]:
+        """Each site's own statement, or `only` some sites'."""
         names = self._chosen(only)
-        peers = {name: self._keys[name] for name in names}
-        return unmask(step.reply, self._exchange(step, Masked, names, request, peers))
+        return self._exchange(self._encode(step, names, request)) if names else {}
+
+    @overload
+    def total(self, step: Step[Q, NoisySum], request: Q, only: Iterable[str] | None = None) -> NoisyTotal: ...
+    @overload
+    def total(self, step: Step[Q, ExactSum], request: Q, only: Iterable[str] | None = None) -> ExactTotal: ...
+    @overload
+    def total(self, step: Step[Q, Release[R]], request: Q, only: Iterable[str] | None = None) -> R: ...
+    def total(self, step: Step, request: Message, only: Iterable[str] | None = None) -> Any:
+        """The sum over every site, or `only` some. No single site's share of it can be read."""
+        encoded = self._encode(step, self._chosen(only), request)
+        replies = self._exchange(encoded)
+        if step.legacy_sum:
+            return unmask(step.says, replies)
+        if step.kind == "noisy sum":
+            return add_noisy_sums(step.name, replies)
+        return add_exact_sums(step.name, encoded.hash, replies)
 
     def _chosen(self, only: Iterable[str] | None) -> tuple[str, ...]:
         return self.names if only is None else tuple(sorted(set(only) & set(self.names)))
 
-    def _exchange(
-        self, step: Step, kind: type[M], names: tuple[str, ...], request: Message, peers: dict[str, str]
-    ) -> dict[str, M]:
-        if not names:
-            return {}
+    def _encode(self, step: Step, names: tuple[str, ...], request: Message) -> EncodedRequest:
         sequence = 1 + max(self._asked[name] for name in names)
         self._asked.update(dict.fromkeys(names, sequence))
         envelope = Request(
@@ -93,20 +129,17 @@ class Sites:
             participants=self.participants,
             sequence=sequence,
             step=step.name,
-            peers=peers,
+            peers={name: self.peers[name] for name in names} if step.summed else {},
             body=as_body(request),
         )
         data = encode(envelope)
-        encoded = EncodedRequest(step, sequence, names, data, content_hash(data))
-        replies = self._transport.deliver(encoded)
-        return {name: self._open(kind, name, replies[name], encoded) for name in names}
+        return EncodedRequest(step, sequence, names, data, content_hash(data))
 
-    def _open(self, kind: type[M], name: str, data: bytes, encoded: EncodedRequest) -> M:
-        reply = decode(Reply, data, f"Site {name}")
-        if (reply.site, reply.request_hash) != (name, encoded.hash):
-            raise ProtocolError(f"Site {name} answered another request than {encoded.step.name}.")
-        traffic = self.traffic[name][encoded.step.name]
-        traffic.messages += 1
-        traffic.bytes += len(data)
-        traffic.masked = encoded.step.summed
-        return decode(kind, reply.body.tobytes(), f"Site {name}")
+    def _exchange(self, encoded: EncodedRequest) -> dict[str, Any]:
+        replies = self._transport.deliver(encoded)
+        for name in encoded.recipients:
+            traffic = self.traffic[name][encoded.step.name]
+            traffic.messages += 1
+            traffic.bytes += len(replies[name])
+            traffic.masked = encoded.step.summed and len(encoded.recipients) > 1
+        return {name: encoded.open(name, replies[name]) for name in encoded.recipients}

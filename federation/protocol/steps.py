@@ -2,67 +2,84 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Generic, Literal, Protocol, TypeVar, get_args, get_type_hints
+from typing import Any, Generic, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from federation.protocol.messages import Message
+from federation.protocol.noise import Budget
+from federation.protocol.releases import ExactSum, Model, NoisySum, R, Statement
 from federation.protocol.site import Site
 
 Q = TypeVar("Q", bound=Message)
-R = TypeVar("R", bound=Message)
+T = TypeVar("T")
 
 Stage = Literal["align", "describe", "train", "aggregate", "filter", "evaluate", "report"]
-
-
-class Model(Protocol):
-    def save(self, path: str | Path) -> None: ...
+Kind = Literal["noisy sum", "exact sum", "statement"]
+Permission = Literal["allow_local_leaves", "allow_exact_rules"]
 
 
 @dataclass(frozen=True)
 class Release(Generic[R]):
-    """A step's reply, with what the gate needs to judge it. Only `message` leaves the site."""
+    """DO NOT USE: the three kinds in releases.py replace it, and it goes with its last caller."""
 
     message: R
     smallest_cell: int | None
-    """The fewest patients that any figure in the message rests on, empty cells apart. None when no
-    figure comes straight from patients."""
     epsilon: float = 0.0
-    """What a differentially private release spends."""
     models: Mapping[str, Model] = field(default_factory=dict)
-    """The site's own results, by file name. They replace the last ones when the round completes."""
 
 
 @dataclass(frozen=True)
-class Step(Generic[Q, R]):
+class Step(Generic[Q, T]):
     name: str
     stage: Stage
-    run: Callable[[Site, Q], Release[R]]
+    run: Callable[[Site, Q], T]
     request: type[Q]
-    reply: type[R]
-    summed: bool
+    kind: Kind
+    says: Any
+    """The type of a statement's message."""
     reusable: bool
+    budget: Budget | None
+    needs: Permission | None
+    legacy_sum: bool = False
 
     @property
     def analysis(self) -> str:
         return self.name.partition(".")[0]
 
+    @property
+    def summed(self) -> bool:
+        return self.kind != "statement" or self.legacy_sum
+
 
 def step(
-    name: str, *, stage: Stage, summed: bool = False, reusable: bool = False
-) -> Callable[[Callable[[Site, Q], Release[R]]], Step[Q, R]]:
-    """Declare `def work(site: Site, request: Q) -> Release[R]` as the step "analysis.work".
+    name: str,
+    *,
+    stage: Stage = "train",
+    reusable: bool = False,
+    budget: Budget | None = None,
+    needs: Permission | None = None,
+    summed: bool = False,
+) -> Callable[[Callable[[Site, Q], T]], Step[Q, T]]:
+    """Declare `def work(site: Site, request: Q)` as the step "analysis.work".
 
-    A step is deterministic: its reply follows from the site and the round's requests so far.
+    It returns a `NoisySum`, an `ExactSum` or a `Statement[...]`, and its docstring tells the steward what
+    leaves the site. A step is deterministic: its reply follows from the site and the round's requests so far.
 
-    summed: the reply is masked, and the coordinator learns only its total over sites. Its fields are
-        all `Float64s`, of the same shape at every site.
-    reusable: the reply follows from this request alone, and the step neither uses `site.memory` nor
-        leaves a model. The site stores it, and resends it in later rounds until its data change.
+    Args:
+        reusable: the statement follows from this request alone, and the step neither uses `site.memory` nor
+            leaves a model. The site stores it, and resends it in later rounds until its data change.
+        budget: what a noisy sum draws on. Several steps may share one.
+        needs: the key of a site's policy that must allow this step, which shows more than the gate otherwise
+            lets out. Its exact sums are not locked.
     """
 
-    def declare(run: Callable[[Site, Q], Release[R]]) -> Step[Q, R]:
+    def declare(run: Callable[[Site, Q], T]) -> Step[Q, T]:
         hints = get_type_hints(run)
-        (reply,) = get_args(hints["return"])
-        return Step(name, stage, run, hints["request"], reply, summed, reusable)
+        kinds: dict[Any, Kind] = {NoisySum: "noisy sum", ExactSum: "exact sum", Statement: "statement"}
+        kinds[Release] = "statement"
+        kind = kinds[get_origin(hints["return"]) or hints["return"]]
+        if (kind == "noisy sum") != (budget is not None) or (reusable and kind != "statement"):
+            raise TypeError(f"{name}: only a noisy sum has a budget, and only a statement is reusable.")
+        says = next(iter(get_args(hints["return"])), None)
+        return Step(name, stage, run, hints["request"], kind, says, reusable, budget, needs, summed)
 
     return declare

@@ -75,7 +75,7 @@ def _all_sites(sites: BySite, results: Results) -> dict[Candidate, Calibration]:
         parts = []
         for name, candidates in sites.items():
             if candidates.keys() == most:
-                groups, patients = candidates[candidate], results.roster[name].patients or 1
+                groups, patients = candidates[candidate], results.profiles[name].patients or 1
                 parts.append(
                     np.array([np.multiply(groups.share, patients), groups.predicted, groups.observed])
                 )

@@ -17,7 +17,7 @@ ROLL_CALL = (
 
 def summary(results: Results) -> list[str]:
     """The line under the title."""
-    profiles = results.roster.values()
+    profiles = results.profiles.values()
     patients, events = [profile.patients for profile in profiles], [profile.events for profile in profiles]
     known = counted(sum(filter(None, patients)), "patient")
     parts = [
@@ -37,7 +37,7 @@ def caveats(results: Results) -> Iterator[str]:
             f"Absent from this round: {sites_named(absent, len(absent))}. "
             "The results describe only the sites that took part."
         )
-    if competing := [name for name, profile in results.roster.items() if profile.competing]:
+    if competing := [name for name, profile in results.profiles.items() if profile.competing]:
         yield (
             f"Competing events were declared as censoring at {sites_named(competing, len(competing))}. "
             "Risks are therefore those of patients who could not have the competing event, "
@@ -68,7 +68,7 @@ def _releases(results: Results, analyses: Sequence[Section]) -> Section:
         total = Counter[str]()
         for traffic in steps.values():
             total.update(traffic | {"masked": traffic["masked"] * traffic["messages"]})
-        cell = str(results.roster[name].min_cell)
+        cell = str(results.profiles[name].min_cell)
         rows.append([name, cell, f"{total['messages']:,}", f"{total['masked']:,}", size(total["bytes"])])
     contents = [["Roll call", ROLL_CALL]]
     contents += [[section.title, section.released] for section in analyses if section.released]

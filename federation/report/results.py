@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from federation.protocol.roster import Profile
+from federation.protocol.participants import Profile
 from federation.study.dictionary import Study
 
 M = TypeVar("M", bound=BaseModel)
@@ -16,7 +16,7 @@ class Results:
     def __init__(self, document: Mapping[str, Any]) -> None:
         self.document = document
         self.study = Study.model_validate(document["study"])
-        self.roster = {
+        self.profiles = {
             name: Profile(**{key: site[key] for key in Profile.model_fields if key in site})
             for name, site in sorted(document["sites"].items(), key=lambda item: _natural(item[0]))
         }
@@ -35,23 +35,23 @@ class Results:
         sites = self.document["sites"]
         return {
             name: kind.model_validate(sites[name][analysis])
-            for name in self.roster
+            for name in self.profiles
             if analysis in sites[name]
         }
 
     def largest(self, count: int, among: Mapping[str, object] | None = None) -> list[str]:
         """Up to `count` sites with the most patients, in their usual order."""
-        names = list(self.roster if among is None else among)
-        kept = set(sorted(names, key=lambda name: -(self.roster[name].patients or 0))[:count])
+        names = list(self.profiles if among is None else among)
+        kept = set(sorted(names, key=lambda name: -(self.profiles[name].patients or 0))[:count])
         return [name for name in names if name in kept]
 
     def patients(self, site: str) -> str:
-        profile = self.roster[site]
+        profile = self.profiles[site]
         return f"<{profile.min_cell}" if profile.patients is None else f"{profile.patients:,}"
 
     def events(self, site: str) -> str:
         """A hidden count may be small or nearly everybody, so it is not shown as small."""
-        events = self.roster[site].events
+        events = self.profiles[site].events
         return "withheld" if events is None else f"{events:,}"
 
     def duration(self, time: float) -> str:

@@ -9,8 +9,6 @@ from pydantic import BaseModel
 from federation.files import write_file
 from federation.protocol.envelopes import content_hash
 from federation.protocol.gate import Draft
-from federation.protocol.messages import Nothing, encode
-from federation.protocol.secure_sum import PublicKey
 from federation.site.folder import RoundFolder, SiteFolder
 
 
@@ -22,7 +20,7 @@ class HeldRelease(BaseModel):
     explanation: str
     size: int
     smallest_cell: int | None
-    epsilon: float
+    kind: str = ""
     masked: bool
     contents: dict[str, Any]
     """Every figure in the release, before any masking."""
@@ -42,15 +40,10 @@ class Hold:
         self._blanket = round.work / "approved"
 
     def allows(self, draft: Draft) -> bool:
-        return (
-            draft.message is None
-            or isinstance(draft.message, Nothing | PublicKey)
-            or self.is_approved(self._identify(draft))
-        )
+        return not draft.preview or self.is_approved(self._identify(draft))
 
     def submit(self, draft: Draft) -> str:
         """Put the draft before the steward, and return its id."""
-        assert draft.message is not None
         step = draft.question.step
         held = HeldRelease(
             id=self._identify(draft),
@@ -59,9 +52,9 @@ class Hold:
             explanation=" ".join((step.run.__doc__ or "").split()),
             size=len(draft.reply),
             smallest_cell=draft.contents.smallest_cell,
-            epsilon=draft.contents.epsilon,
-            masked=step.summed,
-            contents=json.loads(json.dumps(draft.message.model_dump(), default=np.ndarray.tolist)),
+            kind=draft.kind,
+            masked=draft.question.masked,
+            contents=json.loads(json.dumps(draft.preview, default=np.ndarray.tolist)),
         )
         write_file(self.path, held.model_dump_json().encode())
         return held.id
@@ -82,7 +75,6 @@ class Hold:
             self._blanket.touch()
 
     def _identify(self, draft: Draft) -> str:
-        assert draft.message is not None
         step = draft.question.step
-        subject = self._round.path.name.encode() if step.summed else encode(draft.message)
+        subject = self._round.path.name.encode() if step.summed else draft.contents.body.tobytes()
         return content_hash(step.name.encode() + subject)[:16]

@@ -8,6 +8,14 @@ from federation.study.settings import Settings
 class Policy(Settings):
     min_cell: int = Field(default=5, ge=1)
     """No released figure rests on fewer patients."""
+    events_per_term: int = Field(default=10, ge=1, le=1000)
+    """A model's exact sums can be read only if the study has so many events for each of its terms."""
+    noise: float = Field(default=1.0, ge=0, le=100)
+    """Scales the noise in noisy sums. The disclosure that has been measured is that of 1."""
+    allow_local_leaves: bool = False
+    """Whether the site shares finished trees, whose leaves describe its own patients."""
+    allow_exact_rules: bool = False
+    """Whether the site proposes rules and adds to their exact gradients, which tell who took part."""
     allow_periods: bool = False
     """Whether shared trees may hold a hazard ratio per period, which says more about when events fell."""
     max_epsilon: float = Field(default=1.0, gt=0)

@@ -67,15 +67,13 @@ def audit(
                 "sha256": entry.hash[:16],
                 "min_cell": str(entry.policy.min_cell),
                 "smallest cell": str(entry.smallest_cell or "-"),
-                "epsilon": f"{entry.epsilon:g}" if entry.epsilon else "-",
+                "kind": entry.kind or "-",
                 "note": "sent again" if entry.reused else "masked" if entry.masked else "",
             }
             for entry in entries
         ]
     )
-    spent, budget = sum(entry.epsilon for entry in ledger), folder.file.policy.epsilon_budget
-    print(f"{len(entries)} releases. Epsilon spent in all rounds: {spent:g} of {budget:g}.")
-    print(f"The log is {folder.records.path}")
+    print(f"{len(entries)} releases. The log is {folder.records.path}")
 
 
 @app.command()
@@ -86,8 +84,6 @@ def preview(site: SitePath) -> None:
         print(f"Release {held.id}: {held.step}, round {held.round}, {held.size:,} bytes\n{held.explanation}")
         if held.smallest_cell:
             print(f"The smallest figure rests on {held.smallest_cell:,} patients.")
-        if held.epsilon:
-            print(f"It is differentially private, and spends epsilon {held.epsilon:g}.")
         if held.masked:
             print("It leaves masked. Approving it approves this step's repeats in the rest of the round.")
         print(json.dumps(_abridged(held.contents), indent=2, ensure_ascii=False))

@@ -13,9 +13,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from federation.errors import FedsurvError, ProtocolError
-from federation.protocol.envelopes import Reply, content_hash
-from federation.protocol.messages import decode
-from federation.protocol.secure_sum import Masked, share_key
+from federation.protocol.envelopes import content_hash
 from federation.protocol.sites import EncodedRequest
 from federation.site.notices import Call, Delivery, Fault, Receipt
 from storage import DamagedObject, OversizedObject
@@ -85,8 +83,7 @@ class StoreTransport:
             return {}
         step = letters[0].step
         label = stage_label(step.analysis, step.stage)
-        if step is not share_key:
-            progress.info(label)
+        progress.info(label)
         for encoded in filter(_is_shared, letters):
             self._exchange.put(self._keys.shared_request(encoded.hash), encoded.data)
         earlier = dict(zip(addressed, self._pool.map(self._send, addressed, addressed.values()), strict=True))
@@ -133,10 +130,7 @@ class StoreTransport:
         """Checked here as well as by `Sites`, so that a bad reply counts against its site."""
         if (data := self._exchange.get(key)) is None:
             return None
-        reply = decode(Reply, data, f"Site {site}")
-        if (reply.site, reply.request_hash) != (site, encoded.hash):
-            raise ProtocolError(f"Site {site} answered another request than {encoded.step.name}.")
-        decode(Masked if encoded.step.summed else encoded.step.reply, reply.body.tobytes(), f"Site {site}")
+        encoded.open(site, data)
         return data
 
     def _gather(

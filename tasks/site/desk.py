@@ -8,7 +8,6 @@ from federation.files import write_file
 from federation.protocol.envelopes import content_hash
 from federation.protocol.gate import Draft, Gate, Question
 from federation.protocol.messages import Nothing
-from federation.protocol.secure_sum import share_key
 from federation.protocol.site import Site
 from federation.protocol.steps import Stage, Step
 from federation.round import allowed_steps
@@ -27,8 +26,7 @@ PINNED = (
 
 
 def _belongs(step: Step, analysis: str, stage: Stage) -> bool:
-    """Keys are shared in the middle of whichever stage first needs a sum."""
-    return step is share_key or (step.analysis, step.stage) == (analysis, stage)
+    return (step.analysis, step.stage) == (analysis, stage)
 
 
 class Desk:

@@ -13,7 +13,6 @@ from federation.methods.describe.analysis import _describe_site
 from federation.methods.describe.results import SurvivalCurve
 from federation.methods.describe.steps import LifeTable, summarise
 from federation.protocol.messages import Nothing
-from federation.protocol.roster import align
 from federation.study.policy import Policy
 from tests.report.studies import gbsg2, members_of, outcome, results_of, run, simulated
 

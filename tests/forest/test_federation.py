@@ -34,7 +34,7 @@ def sites_of(*sizes, without=(), **keywords):
 
 def findings(sites, policy=None, horizons=(0.5,), **settings):
     study = open_study(sites, STEPS, random_state=0, horizons=horizons, policy=policy)
-    return run(study.sites, study.roster, ForestSettings(**settings))
+    return run(study.sites, study.profiles, ForestSettings(**settings))
 
 
 def test_marginalising_beats_the_strict_filter_which_beats_training_alone():

@@ -9,10 +9,12 @@ from pydantic import ValidationError
 from federation.errors import PolicyError, ProtocolError
 from federation.protocol import messages
 from federation.protocol.messages import Float64s, Int16s, Message, Nothing, decode, encode
+from federation.protocol.releases import Statement
 from federation.protocol.site import Site
-from federation.protocol.steps import Release, step
+from federation.protocol.steps import step
 from federation.study.policy import Policy
 from fedsurv._memory import open_study
+from tests.protocol.sums import hospital, study_of
 from tests.sites import one_site, simulate
 
 
@@ -27,8 +29,8 @@ class Mean(Message):
 
 
 @step("test.mean_time", stage="train")
-def mean_time(site: Site, request: Nothing) -> Release[Mean]:
-    return Release(Mean(value=site.cohort.time.mean()), len(site.cohort))
+def mean_time(site: Site, request: Nothing) -> Statement[Mean]:
+    return Statement(Mean(value=site.cohort.time.mean()), behind=[np.ones(len(site.cohort), dtype=bool)])
 
 
 SAMPLE = Sample(name="a", values=np.eye(3), codes={"x": [1, 2]})
@@ -78,7 +80,7 @@ def test_the_gate_withholds_a_small_cell_and_a_step_that_is_not_allowed():
     frames = {"large": simulate(50), "tiny": simulate(4)}
     sites = open_study(frames, [mean_time], random_state=0).sites
     assert sites.ask(mean_time, Nothing(), only=["large"])["large"].value == pytest.approx(
-        frames["large"][1]["time"].mean()
+        frames["large"][1]["time"].mean(), abs=0.05
     )
     with pytest.raises(PolicyError, match="Site tiny"):
         sites.ask(mean_time, Nothing())
@@ -94,3 +96,16 @@ def test_folds_are_balanced_within_the_outcome():
     site = one_site(*simulate(103))
     for rows in (site.cohort.event, ~site.cohort.event):
         assert np.ptp(np.bincount(site.folds(5)[rows])) <= 1
+
+
+def test_a_statement_is_rounded():
+    X, y = simulate(50)
+    said = open_study({"north": (X, y)}, [mean_time], random_state=0).sites.ask(mean_time, Nothing())
+    assert said["north"].value == float(f"{y['time'].mean():.3g}")
+
+
+def test_no_site_is_alone_in_withholding_its_events():
+    frames = {"a": hospital(40, 2), "b": hospital(40, 20), "c": hospital(40, 21)}
+    study = study_of(frames)
+    assert [profile.events for profile in study.profiles.values()] == [None, 20, None]
+    assert study.sites.size.events <= 43

@@ -76,7 +76,7 @@ def keep(site: Site, request: Numbers) -> Release[Nothing]:
     return Release(Nothing(), None, models={"toy.json": Trace(site.memory["residuals"])})
 
 
-def _run(sites, roster, settings):
+def _run(sites, profiles, settings):
     noisy = sum(reply.values[0] for reply in sites.ask(count, Nothing()).values())
     mean = np.zeros(1)
     for _ in range(ITERATIONS):

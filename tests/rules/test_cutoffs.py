@@ -22,7 +22,7 @@ from federation.methods.rules.cutoffs import (
 from federation.methods.rules.noise import discrete_laplace
 from federation.methods.rules.settings import RulesSettings
 from federation.protocol.memory import MemoryTransport
-from federation.protocol.roster import align, take_roll
+from federation.protocol.participants import OPENING, introduce_sites
 from federation.protocol.sites import Sites
 from fedsurv import Feature, Policy
 from fedsurv._memory import open_study
@@ -80,9 +80,9 @@ def test_scheduled_rounds_stop_spending_at_the_budget_and_go_on():
     for number, seed in enumerate([0, 0, 1, 2]):
         site = replace(site_with(seed, policy=policy), records=records)
         sites = Sites(
-            site.study, MemoryTransport([site], [align, *ANALYSIS.steps]), ["a"], number, str(number)
+            site.study, MemoryTransport([site], [*OPENING, *ANALYSIS.steps]), ["a"], number, str(number)
         )
-        found.append(federate(sites, take_roll(sites), RulesSettings(trees=10), evaluate=False))
+        found.append(federate(sites, introduce_sites(sites), RulesSettings(trees=10), evaluate=False))
     spent = [entry.epsilon for entry in records.entries() if entry.step == "rules.histograms"]
     assert spent == [1.0, 0.0, 0.5, 0.0]
     assert [by_site["a"].epsilon for _, by_site in found] == [1.0, 1.0, 0.5, 0.0]

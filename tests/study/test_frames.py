@@ -107,7 +107,7 @@ def test_arrays_and_names_that_are_not_text():
     array = X[["age", "size"]].to_numpy()
     study = opened({1: (array, Y), 2: (pd.DataFrame(array), Y)})
     assert study.keys == {"1": 1, "2": 2}
-    assert [profile.features for profile in study.roster.values()] == [("x0", "x1"), ("0", "1")]
+    assert [profile.features for profile in study.profiles.values()] == [("x0", "x1"), ("0", "1")]
     assert "widths" in str(refusal(opened, {1: (array, Y), 2: (array[:, :1], Y)}))
 
 

@@ -25,7 +25,7 @@ def test_an_honest_difference_passes(difference):
 @pytest.mark.parametrize("scenario", PAPER)
 def test_the_causal_simulation_s_shifts_pass(scenario):
     for seed in range(3):
-        assert len(open_study(five_sites(PAPER[scenario], seed), [], random_state=0).roster) == 5
+        assert len(open_study(five_sites(PAPER[scenario], seed), [], random_state=0).profiles) == 5
 
 
 def test_many_tiny_sites_pass():
@@ -81,4 +81,4 @@ def test_the_roll_call_stops_a_round():
         for name, days in (("a", 1), ("b", 30))
     }
     assert "Site b: its follow-up times" in str(refusal(open_study, sites, [], random_state=0))
-    assert list(open_study(sites, [], random_state=0, confirmed={"b": ["time"]}).roster) == ["a", "b"]
+    assert list(open_study(sites, [], random_state=0, confirmed={"b": ["time"]}).profiles) == ["a", "b"]

@@ -23,18 +23,18 @@ from federation.methods.causal.weights import (
     inverse_variance,
     per_time_weights,
 )
-from federation.protocol.roster import Roster
+from federation.protocol.participants import Profiles
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.study.arms import levels_of, treated_level
 from federation.study.dictionary import Study
 
 
-def estimate(sites: Sites, roster: Roster, settings: CausalSettings) -> CausalResults:
+def estimate(sites: Sites, profiles: Profiles, settings: CausalSettings) -> CausalResults:
     """Two exchanges: the target describes its patients and their outcomes, then each source compares."""
-    if settings.target not in roster:
+    if settings.target not in profiles:
         raise InputError(f"Site {settings.target} is the causal target, so no round can go on without it.")
-    question = _question(sites.study, roster[settings.target].features, settings)
+    question = _question(sites.study, profiles[settings.target].features, settings)
     target = sites.ask(summarise_target, question, only=[settings.target])[settings.target]
     cells = 2 * len(question.grid)
     _require_size(settings.target, target.moments, 2 * cells)
@@ -44,7 +44,9 @@ def estimate(sites: Sites, roster: Roster, settings: CausalSettings) -> CausalRe
         raise ProtocolError(f"Site {settings.target} sent a model that does not fit the question.") from None
 
     others = [name for name in sites.names if name != settings.target]
-    left_out = {name: reason for name in others if (reason := not_recorded(question, roster[name].features))}
+    left_out = {
+        name: reason for name in others if (reason := not_recorded(question, profiles[name].features))
+    }
     sources = {}
     for name, reply in sites.ask(summarise_source, request, only=set(others) - set(left_out)).items():
         if isinstance(reply.answer, LeftOut):
@@ -153,7 +155,7 @@ ANALYSIS = Analysis(
     name="causal",
     settings=CausalSettings,
     steps=(summarise_target, summarise_source),
-    run=lambda sites, roster, settings: Findings(estimate(sites, roster, settings)),
+    run=lambda sites, profiles, settings: Findings(estimate(sites, profiles, settings)),
     problems=problems,
     check_site=check_site,
     section=section,

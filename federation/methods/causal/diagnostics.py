@@ -20,7 +20,7 @@ def diagnose(
     """
     patients, policy = fit.patients, fit.policy
     without_treatment = policy.count(enrolled - len(patients))
-    # The roster holds the number enrolled, so the arms' sizes would give a hidden remainder away.
+    # The profiles holds the number enrolled, so the arms' sizes would give a hidden remainder away.
     exact = without_treatment is not None
     missing = dict(zip(patients.features, np.isnan(patients.X).sum(axis=0).tolist(), strict=True))
     extreme = policy.count(int(fit.propensity.extreme.sum()), out_of=len(patients))

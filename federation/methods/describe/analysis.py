@@ -9,7 +9,7 @@ from federation.methods.describe.results import Characteristics, Description, Si
 from federation.methods.describe.section import section
 from federation.methods.describe.steps import FeatureTables, Summary, summarise
 from federation.protocol.messages import Nothing
-from federation.protocol.roster import Profile, Roster
+from federation.protocol.participants import Profile, Profiles
 from federation.protocol.sites import Sites
 from federation.study.dictionary import Study
 from federation.study.settings import Settings
@@ -19,12 +19,13 @@ class DescribeSettings(Settings):
     """There are none: how coarse a description is follows from each site's policy."""
 
 
-def describe(sites: Sites, roster: Roster, settings: DescribeSettings) -> Findings:
+def describe(sites: Sites, profiles: Profiles, settings: DescribeSettings) -> Findings:
     summaries = sites.ask(summarise, Nothing())
     by_site = {
-        name: _describe_site(sites.study, name, roster[name], summary) for name, summary in summaries.items()
+        name: _describe_site(sites.study, name, profiles[name], summary)
+        for name, summary in summaries.items()
     }
-    tables = {name: (roster[name], table) for name in summaries if (table := summaries[name].life_table)}
+    tables = {name: (profiles[name], table) for name in summaries if (table := summaries[name].life_table)}
     curve = survival_curve(list(tables.values())) if tables else None
     return Findings(Description(curve=curve, curve_sites=list(tables)), by_site)
 

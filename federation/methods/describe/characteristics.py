@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from federation.methods.describe.results import Characteristics, SiteDescription
-from federation.protocol.roster import Profile
+from federation.protocol.participants import Profile
 from federation.report.blocks import Indented, Sheet, Table
 from federation.report.results import Results
 from federation.report.wording import NO_FIGURE, fixed, listed, percent, short
@@ -54,7 +54,7 @@ class Entry:
 def characteristics_table(results: Results, sites: Mapping[str, SiteDescription]) -> Table:
     described = {name: site.characteristics for name, site in sites.items() if site.characteristics}
     features = dict(list(results.study.features.items())[:MAX_FEATURES])
-    entries = {name: _entries(results.roster[name], found, features) for name, found in described.items()}
+    entries = {name: _entries(results.profiles[name], found, features) for name, found in described.items()}
     shown = results.largest(MAX_SITES, described)
     rows: list[Sequence[str]] = []
     for name, feature in features.items():
@@ -70,7 +70,7 @@ def characteristics_table(results: Results, sites: Mapping[str, SiteDescription]
         note += f" Shown are the first {len(features)} features; the file holds all."
     if len(shown) < len(described):
         note += f" Shown are the {len(shown)} largest sites; the file holds all."
-    patients = sum(results.roster[name].patients or 0 for name in described)
+    patients = sum(results.profiles[name].patients or 0 for name in described)
     header = [
         "Feature",
         f"All\nn = {patients:,}",
@@ -156,7 +156,7 @@ def _sheet_rows(
 ) -> Iterator[Sequence[str | float | None]]:
     features = results.study.features
     for name, found in sites.items():
-        profile = results.roster[name]
+        profile = results.profiles[name]
         base, small = profile.min_cell, f"<{profile.min_cell}"
         for feature, missing, mean, sd in zip(
             profile.features, found.missing, found.mean, found.sd, strict=True
@@ -170,7 +170,7 @@ def _sheet_rows(
 def missingness_table(results: Results, sites: Mapping[str, SiteDescription]) -> Table:
     rows = []
     for name, site in sites.items():
-        profile = results.roster[name]
+        profile = results.profiles[name]
         shares = site.missing_shares(profile)
         worst = sorted(filter(shares.__getitem__, shares), key=lambda feature: -shares[feature])
         gaps = listed((f"{feature} ({percent(shares[feature])})" for feature in worst), 4)

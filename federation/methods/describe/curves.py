@@ -6,7 +6,7 @@ import numpy as np
 
 from federation.methods.describe.results import SurvivalCurve
 from federation.methods.describe.steps import LifeTable
-from federation.protocol.roster import Profile
+from federation.protocol.participants import Profile
 from federation.stats.curves import Z_95, hazard
 
 

@@ -42,8 +42,8 @@ def flow_diagram(results: Results, sites: Mapping[str, SiteDescription]) -> Figu
         for reason, count in site.excluded.items():
             reasons[reason].append(count)
     excluded = [count for counts in reasons.values() for count in counts]
-    patients = [profile.patients for profile in results.roster.values()]
-    events = [profile.events for profile in results.roster.values()]
+    patients = [profile.patients for profile in results.profiles.values()]
+    events = [profile.events for profile in results.profiles.values()]
     lines = [f"{reason}: {_about(counts)}" for reason, counts in reasons.items()]
     if len(lines) > MAX_REASONS:
         lines[MAX_REASONS - 1 :] = [f"and {len(lines) - MAX_REASONS + 1} other reasons"]
@@ -90,9 +90,9 @@ def feature_map(results: Results, sites: Mapping[str, SiteDescription]) -> Figur
     position = {feature: row for row, feature in enumerate(features)}
     held, missing = np.zeros((len(features), len(sites)), dtype=bool), np.zeros((len(features), len(sites)))
     for column, (name, site) in enumerate(sites.items()):
-        rows = [position[feature] for feature in results.roster[name].features]
+        rows = [position[feature] for feature in results.profiles[name].features]
         held[rows, column] = True
-        missing[rows, column] = list(site.missing_shares(results.roster[name]).values()) or np.nan
+        missing[rows, column] = list(site.missing_shares(results.profiles[name]).values()) or np.nan
 
     groups = [[row] for row in range(len(features))]
     note = "A feature that is recorded for almost nobody counts as not collected."

@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import BaseModel
 
-from federation.protocol.roster import Profile
+from federation.protocol.participants import Profile
 
 
 class SurvivalCurve(BaseModel):

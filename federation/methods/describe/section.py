@@ -42,11 +42,11 @@ def section(results: Results) -> Section:
 
 def _flow(results: Results, sites: Sites) -> Iterator[Block]:
     def rounded(site: str, count: int | None) -> str:
-        return f"<{results.roster[site].min_cell}" if count is None else f"{count:,}"
+        return f"<{results.profiles[site].min_cell}" if count is None else f"{count:,}"
 
     rows = []
     for name, site in sites.items():
-        profile = results.roster[name]
+        profile = results.profiles[name]
         notes = [f"{reason}: {rounded(name, count)}" for reason, count in site.excluded.items()]
         rate = profile.events / profile.patients if profile.patients and profile.events is not None else None
         rows.append(
@@ -60,7 +60,7 @@ def _flow(results: Results, sites: Sites) -> Iterator[Block]:
         )
     header = ["Site", "Rows excluded", "Patients", "Events", "With event"]
     note = "Patients and events are exact; the other counts are rounded."
-    if any(profile.events is None for profile in results.roster.values()):
+    if any(profile.events is None for profile in results.profiles.values()):
         note += (
             " Events are withheld where very few patients had the event, or very few did not, among all of a"
             " site's patients or among those who differ from an earlier round."
@@ -116,10 +116,10 @@ def _survival_at(curve: SurvivalCurve, time: float) -> str:
 
 
 def _methods(results: Results) -> str:
-    cells = sorted({profile.min_cell for profile in results.roster.values()})
+    cells = sorted({profile.min_cell for profile in results.profiles.values()})
     cell = str(cells[0]) if len(cells) == 1 else f"{cells[0]} to {cells[-1]}, depending on the site"
     text = (
-        f"Each of {counted(len(results.roster), 'site')} aligned its own records to a common dictionary of "
+        f"Each of {counted(len(results.profiles), 'site')} aligned its own records to a common dictionary of "
         f"{counted(len(results.study.features), 'feature')} and released only summaries. Counts were rounded "
         f"to multiples of the smallest cell allowed ({cell}), so that no small count follows from "
         "the totals. Means and standard deviations were computed after pulling in extreme outliers, "

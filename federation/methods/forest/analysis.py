@@ -12,7 +12,7 @@ from federation.methods.forest.settings import ForestSettings
 from federation.methods.forest.sharing import Offer, check_trees
 from federation.methods.forest.steps import STEPS, Order, Pool, evaluate, filter_trees, train
 from federation.protocol.messages import Nothing
-from federation.protocol.roster import Roster
+from federation.protocol.participants import Profiles
 from federation.protocol.sites import Sites
 from federation.study.dictionary import Study
 
@@ -24,14 +24,14 @@ def federate(sites: Sites, settings: ForestSettings) -> tuple[dict[str, Offer], 
     return offers, sites.ask(filter_trees, pool)
 
 
-def run(sites: Sites, roster: Roster, settings: ForestSettings) -> Findings:
+def run(sites: Sites, profiles: Profiles, settings: ForestSettings) -> Findings:
     offers, receipts = federate(sites, settings)
     assessments = sites.ask(evaluate, Nothing())
     by_site = {name: _account(offers[name], receipts[name], assessments[name], settings) for name in offers}
     overall = ForestResults(
         pooled_trees=sum(site.shared_trees for site in by_site.values()),
         contributors=tuple(name for name, site in by_site.items() if site.shared_trees),
-        importance=_mean_importance(assessments, roster),
+        importance=_mean_importance(assessments, profiles),
     )
     return Findings(overall, by_site)
 
@@ -56,17 +56,17 @@ def _account(offer: Offer, receipt: Receipt, assessment: Assessment, settings: F
     )
 
 
-def _mean_importance(assessments: Mapping[str, Assessment], roster: Roster) -> dict[str, float]:
+def _mean_importance(assessments: Mapping[str, Assessment], profiles: Profiles) -> dict[str, float]:
     """Over the assessed sites that hold the feature. Where it was too slight to permute, it counts as 0."""
     weights = {
-        name: roster[name].events or roster[name].patients or 1
+        name: profiles[name].events or profiles[name].patients or 1
         for name, assessment in assessments.items()
         if assessment.importance
     }
     measured = {feature for name in weights for feature in assessments[name].importance}
     losses = defaultdict(list)
     for name, weight in weights.items():
-        for feature in measured.intersection(roster[name].features):
+        for feature in measured.intersection(profiles[name].features):
             losses[feature].append((assessments[name].importance.get(feature, 0.0), weight))
     means = {}
     for feature in sorted(losses):

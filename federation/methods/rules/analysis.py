@@ -23,15 +23,15 @@ from federation.methods.rules.section import section
 from federation.methods.rules.settings import RulesSettings
 from federation.methods.rules.training import CrossValidated, cross_validate
 from federation.protocol.messages import Nothing
-from federation.protocol.roster import Roster
+from federation.protocol.participants import Profiles
 from federation.protocol.sites import Sites
 
 
 def federate(
-    sites: Sites, roster: Roster, settings: RulesSettings, evaluate: bool = True
+    sites: Sites, profiles: Profiles, settings: RulesSettings, evaluate: bool = True
 ) -> tuple[RulesOverall, dict[str, RulesAtSite]]:
     study, trips_before = sites.study, sites.round_trips
-    members = _members(roster)
+    members = _members(profiles)
     cutoffs, epsilons, notes = share_cutoffs(sites, members, settings)
 
     validated = solution = None
@@ -44,7 +44,7 @@ def federate(
         ensemble=ensemble,
         folds=folds if evaluate else None,
         members=tuple(members),
-        loans=_loans(sites, roster),
+        loans=_loans(sites, profiles),
         settings=settings,
     )
     accuracy = sites.ask(assess, fitted)
@@ -78,26 +78,26 @@ def federate(
     return overall, by_site
 
 
-def _members(roster: Roster) -> Roster:
+def _members(profiles: Profiles) -> Profiles:
     """The sites whose patients enter the totals. The others still receive the model.
 
     They are those large enough to give their size, provided that together they can spare a fold.
     """
-    members = {name: profile for name, profile in roster.items() if profile.patients}
+    members = {name: profile for name, profile in profiles.items() if profile.patients}
     patients = sum(profile.patients or 0 for profile in members.values())
     return members if all(patients >= 2 * profile.min_cell for profile in members.values()) else {}
 
 
-def _loans(sites: Sites, roster: Roster) -> tuple[Loan, ...]:
+def _loans(sites: Sites, profiles: Profiles) -> tuple[Loan, ...]:
     """Hazards are asked for only when some site may need to borrow one."""
-    lenders = [name for name, profile in roster.items() if profile.events]
-    if sites.study.outcome == "binary" or len(lenders) in (0, len(roster)):
+    lenders = [name for name, profile in profiles.items() if profile.events]
+    if sites.study.outcome == "binary" or len(lenders) in (0, len(profiles)):
         return ()
     return tuple(sites.ask(lend, Nothing(), only=lenders).values())
 
 
 def share_cutoffs(
-    sites: Sites, members: Roster, settings: RulesSettings
+    sites: Sites, members: Profiles, settings: RulesSettings
 ) -> tuple[Cutoffs, dict[str, float], list[str]]:
     """The cut-offs, the epsilon of each site's histograms, and notes on sites that could spend less."""
     held = {name for profile in members.values() for name in profile.features}
@@ -118,7 +118,7 @@ def share_cutoffs(
     return cutoffs, {name: reply.epsilon for name, reply in replies.items()}, notes
 
 
-def _solve(sites: Sites, members: Roster, validated: CrossValidated, settings: RulesSettings) -> Solution:
+def _solve(sites: Sites, members: Profiles, validated: CrossValidated, settings: RulesSettings) -> Solution:
     fit, penalty, newton = validated.fits[FULL], validated.penalty, validated.newton
     if settings.solver == "newton":
         return newton.refine(fit, penalty, settings.iterations)
@@ -130,6 +130,6 @@ ANALYSIS = Analysis(
     name="rules",
     settings=RulesSettings,
     steps=(histograms, propose, count, derive, average_duals, lend, assess),
-    run=lambda sites, roster, settings: Findings(*federate(sites, roster, settings)),
+    run=lambda sites, profiles, settings: Findings(*federate(sites, profiles, settings)),
     section=section,
 )

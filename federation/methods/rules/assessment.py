@@ -20,7 +20,7 @@ from federation.methods.rules.settings import RulesSettings
 from federation.methods.rules.training import cross_validate
 from federation.models.lending import CoarseHazard, borrowed_baseline, pooled_hazard
 from federation.protocol.messages import Message, Nothing
-from federation.protocol.roster import Profile
+from federation.protocol.participants import Profile
 from federation.protocol.site import Site
 from federation.protocol.steps import Q, R, Release, Step, step
 from federation.stats.baseline import smooth_baseline, time_grid

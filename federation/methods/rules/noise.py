@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from federation.protocol.secure_sum import keystream
+from federation.protocol.masks import keystream
 
 
 class _Source:

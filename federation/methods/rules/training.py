@@ -16,7 +16,7 @@ from federation.methods.rules.newton import Descent, Newton
 from federation.methods.rules.outcome import FITS, FULL
 from federation.methods.rules.results import PathPoint
 from federation.methods.rules.settings import RulesSettings
-from federation.protocol.roster import Roster
+from federation.protocol.participants import Profiles
 from federation.protocol.steps import Q, R, Step
 from federation.stats.splitting import MISSING_BIT
 from federation.study.dictionary import Feature, Study
@@ -82,41 +82,41 @@ class CrossValidated:
 
 
 def cross_validate(
-    sites: Members, roster: Roster, cutoffs: Cutoffs, settings: RulesSettings
+    sites: Members, profiles: Profiles, cutoffs: Cutoffs, settings: RulesSettings
 ) -> CrossValidated:
-    """`roster` lists the sites that take part."""
-    patients = sum(profile.patients or 0 for profile in roster.values())
+    """`profiles` lists the sites that take part."""
+    patients = sum(profile.patients or 0 for profile in profiles.values())
     plan = Plan(
         cutoffs=cutoffs,
         patients=patients,
-        min_cell=max(profile.min_cell for profile in roster.values()),
+        min_cell=max(profile.min_cell for profile in profiles.values()),
         trees=settings.trees,
         max_conditions=settings.max_conditions,
     )
-    proposals = sites.ask(propose, plan, only=roster)
-    basis, proposed, withheld = _agree_on_terms(sites, roster, plan, proposals)
-    newton = Newton(lambda points: sites.total(derive, points, only=roster), basis, patients)
-    intercept = _log_odds(roster) if sites.study.outcome == "binary" else None
+    proposals = sites.ask(propose, plan, only=profiles)
+    basis, proposed, withheld = _agree_on_terms(sites, profiles, plan, proposals)
+    newton = Newton(lambda points: sites.total(derive, points, only=profiles), basis, patients)
+    intercept = _log_odds(profiles) if sites.study.outcome == "binary" else None
     path, penalty, fits = newton.follow_path(intercept, settings.max_rules, settings.penalty)
     return CrossValidated(sites.study.features, cutoffs, newton, proposed, withheld, path, penalty, fits)
 
 
-def _log_odds(roster: Roster) -> float:
+def _log_odds(profiles: Profiles) -> float:
     """A starting point, from the counts that the sites did not suppress."""
-    counts = [(each.events, each.patients or 0) for each in roster.values() if each.events is not None]
+    counts = [(each.events, each.patients or 0) for each in profiles.values() if each.events is not None]
     events, patients = np.sum([(0.5, 1.0), *counts], axis=0)
     return float(np.log(events / (patients - events)))
 
 
 def _agree_on_terms(
-    sites: Members, roster: Roster, plan: Plan, proposals: Mapping[str, Proposal]
+    sites: Members, profiles: Profiles, plan: Plan, proposals: Mapping[str, Proposal]
 ) -> tuple[Basis, int, list[str]]:
     """The terms of every fit, how many rules were proposed for the full one, and the withheld features.
 
     Each fit's rules are merged and screened apart from the others', which know its held-out outcomes.
     """
-    bins, sizes = plan.cutoffs.bins, [profile.patients or 0 for profile in roster.values()]
-    held = {name: np.isin(bins.features, profile.features) for name, profile in roster.items()}
+    bins, sizes = plan.cutoffs.bins, [profile.patients or 0 for profile in profiles.values()]
+    held = {name: np.isin(bins.features, profile.features) for name, profile in profiles.items()}
     for name, proposal in proposals.items():
         _check(name, proposal, held[name], bins.is_category)
     # With few events behind it, a feature's gradient would be little else than those patients' values.
@@ -132,7 +132,7 @@ def _agree_on_terms(
         np.any([proposal.linear for proposal in proposals.values()], axis=0) & ~bins.is_category & allowed
     )
 
-    counts = sites.total(count, Candidates(rules=distinct, linear=linear), only=roster)
+    counts = sites.total(count, Candidates(rules=distinct, linear=linear), only=profiles)
     if (len(counts.covered), counts.moments.shape[1]) != (len(distinct), linear.sum()):
         raise ProtocolError("The sites sent counts that do not fit the terms of the rule ensemble.")
     covered = np.rint(counts.covered)

@@ -1,0 +1,86 @@
+"""Keeps two exact totals from giving away the few patients by whom they differ.
+
+Subgroups are all present at once, so what subtracting them would leave is counted, and goes into the locks.
+A site that has left cannot be counted. So a sum is blurred, by about as much as a few more patients would
+move it, once the study has released exact sums for other sites or other patients.
+"""
+
+import json
+import math
+from itertools import combinations
+
+import numpy as np
+
+from federation.protocol.envelopes import Question
+from federation.protocol.releases import Cells, Products
+from federation.protocol.site import Site
+
+MOVED = 2.0
+"""The variance of the number of patients that blurring moves between two neighbouring cells."""
+HIDING_CELLS = 2
+"""Blurring moves a sum as much as would so many times `min_cell` further contributors."""
+
+
+def left_by_subtracting(site: Site, among: tuple[str, np.ndarray] | None) -> list[int]:
+    """The patients left when any one or two of the round's earlier subgroups are set against this one."""
+    if among is None:
+        return []
+    subgroups: dict[str, np.ndarray] = site.memory.setdefault(
+        "subgroups", {"": np.ones(len(site.cohort), "i1")}
+    )
+    new = subgroups.setdefault(among[0], among[1].astype("i1"))
+    earlier = list(subgroups.values())[: list(subgroups).index(among[0])]
+    remainders = [new, *(new - other for other in earlier)]
+    for first, second in combinations(earlier, 2):
+        remainders += [new - first - second, new + first - second, new - first + second]
+    return [int(np.count_nonzero(remainder)) for remainder in remainders]
+
+
+def events_differing(site: Site, question: Question) -> float:
+    """At least so many events separate this sum's patients from any others that the site has summed with."""
+    now = {
+        name: [site.members.sites[name].cohort, size.events] for name, size in question.envelope.peers.items()
+    }
+    memo = ("events differing", question.step.name, *now)
+    if memo not in site.memory:
+        key = site.key("summed with", question.step.name).hex()
+        with site.records.lock():
+            history = json.loads(site.records.recall(key) or "[]")
+            if now not in history:
+                # It counts from now, even if the sum is never sent, which can only blur too much.
+                history.append(now)
+                site.records.store(key, json.dumps(history).encode())
+        earlier = history[: history.index(now)] if site.policy.min_change else []
+        site.memory[memo] = min((_events_between(now, then) for then in earlier), default=math.inf)
+    return float(site.memory[memo])
+
+
+def _events_between(now: dict[str, list], then: dict[str, list]) -> int:
+    return sum(abs(now.get(name, [0, 0])[1] - then.get(name, [0, 0])[1]) for name in {*now, *then})
+
+
+def blur_cells(site: Site, question: Question, name: str, part: Cells, total: np.ndarray, few: bool) -> None:
+    """Move patients between neighbouring cells that hold some. If `few` differ, add and drop some too."""
+    peers = question.envelope.peers
+    rng = site.rng("blur", site.members.digest, *peers, question.step.name, name, str(part.shape))
+    flat = total.reshape(-1, total.shape[-1])
+    means = flat / np.maximum(flat[:, :1], 1)
+    if part.values is not None:
+        rows = np.flatnonzero(part.cell >= 0)
+        cell = part.cell[rows]
+        variance = HIDING_CELLS * site.members.min_cell / len(peers)
+        weight = rng.normal(size=len(rows)) * np.sqrt(variance / np.maximum(flat[cell, 0], variance))
+        np.add.at(flat[:, 1:], cell, weight[:, None] * (part.values[rows] - means[cell, 1:]))
+    for row in np.arange(len(flat)).reshape(-1, part.shape[-1]):
+        held = row[means[row, 0] > 0]
+        # The difference of two Poisson counts stays whole, however many sites share the variance.
+        crossing = np.subtract(*rng.poisson(MOVED / len(peers) / 2, (2, len(held))))
+        crossing[-1:] *= few
+        flat[held] += np.diff(crossing, prepend=0)[:, None] * means[held]
+
+
+def blurring_weights(site: Site, question: Question, part: Products, crowd: int) -> np.ndarray:
+    """Random weights for the rows, the same in every step of a fit, so that it still converges."""
+    rng = site.rng("blur", site.members.digest, *question.envelope.peers, question.step.analysis)
+    variance = min(0.25, HIDING_CELLS * site.members.min_cell / max(crowd, 1))
+    return np.asarray(1 + math.sqrt(3 * variance) * rng.uniform(-1, 1, len(part.left)))

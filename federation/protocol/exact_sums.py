@@ -1,0 +1,222 @@
+"""An exact sum's way through the gate, and its total at the coordinator."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from pydantic import NonNegativeInt, PositiveInt, model_validator
+
+from federation.errors import InputError, ProtocolError
+from federation.protocol import differences, locks
+from federation.protocol.envelopes import Question
+from federation.protocol.masks import common_secret, derive, mask, sealed
+from federation.protocol.members import Size
+from federation.protocol.messages import Message, UInt32s, UInt64s
+from federation.protocol.releases import Cells, ExactSum, ExactTotal, Products
+from federation.protocol.site import Site
+
+RESOLUTION = 2.0**-28
+"""Values are summed in fixed point, which leaves room for totals up to 2**35, about 3e10."""
+
+
+class Layout(Message):
+    """Where the figures and locks of a sum lie. It follows from the request, so every site's is the same.
+
+    The locks come in this order: those on the sum's size, those on overlaps, and then each part's.
+    """
+
+    shapes: dict[str, tuple[NonNegativeInt, ...]]
+    tables: tuple[str, ...]
+    locks: dict[str, NonNegativeInt]
+    sizes: NonNegativeInt
+    overlaps: NonNegativeInt
+    needed: NonNegativeInt
+    min_cell: PositiveInt
+    apart: bool
+
+    @property
+    def whole(self) -> int:
+        """The number of locks that hold for every part."""
+        return self.sizes + self.overlaps
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each lock, the lowest count that is too small, and the lowest that is enough."""
+        on_size = np.arange(self.whole + sum(self.locks.values())) < self.sizes
+        return np.where(on_size, 0, 1), np.where(on_size, self.needed, self.min_cell)
+
+    def spans(self) -> dict[str, tuple[slice, slice]]:
+        """Each part's words and its locks."""
+        spans, word, lock = {}, 0, self.whole
+        for name, shape in self.shapes.items():
+            spans[name] = (
+                slice(word, word := word + math.prod(shape)),
+                slice(lock, lock := lock + self.locks[name]),
+            )
+        return spans
+
+    def pads(self, numbers: np.ndarray, request_hash: str) -> np.ndarray:
+        """For all the words, from the numbers that open the locks."""
+        if not self.apart:
+            return locks.pad(numbers, request_hash, sum(map(math.prod, self.shapes.values())))
+        lowest, needed = self.bounds()
+        starts = np.append(0, np.cumsum(needed - lowest))
+        whole = numbers[: starts[self.whole]]
+        pads = [
+            locks.pad(
+                np.vstack([whole, numbers[starts[own.start] : starts[own.stop]]]),
+                request_hash + name,
+                words.stop - words.start,
+            )
+            for name, (words, own) in self.spans().items()
+        ]
+        return np.concatenate([np.empty(0, np.uint64), *pads])
+
+
+class MaskedExactSum(Message):
+    layout: Layout
+    words: UInt64s
+    locks: UInt32s
+    blurred: bool
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        layout = self.layout
+        tests = layout.sizes * layout.needed + (layout.overlaps + sum(layout.locks.values())) * (
+            layout.min_cell - 1
+        )
+        sizes = (sum(map(math.prod, layout.shapes.values())),), (tests, 1 + locks.SECRETS)
+        if layout.shapes.keys() != layout.locks.keys() or (self.words.shape, self.locks.shape) != sizes:
+            raise ValueError("a sum must have the figures and locks that it announces")
+        return self
+
+
+def protect_exact_sum(
+    site: Site, question: Question, release: ExactSum
+) -> tuple[MaskedExactSum, dict[str, np.ndarray]]:
+    """The reply, and the figures under its mask."""
+    peers, members = question.envelope.peers, site.members
+    contributors = {name: _contributors(part) for name, part in release.parts.items()}
+    sizes, overlaps = _sizes(site, release), differences.left_by_subtracting(site, release.among)
+    # A policy that allows such a step accepts what its sums show.
+    waived = question.step.needs is not None
+    needed = 0 if waived else members.events_per_term * _terms(release)
+    figures, blurred = _figures(site, question, release, needed)
+    layout = Layout(
+        shapes={name: values.shape for name, values in figures.items()},
+        tables=tuple(name for name, part in release.parts.items() if isinstance(part, Cells)),
+        locks={name: len(counts) for name, counts in contributors.items()},
+        sizes=len(sizes),
+        overlaps=len(overlaps),
+        needed=needed,
+        min_cell=1 if waived else members.min_cell,
+        apart=release.apart,
+    )
+
+    fixed = np.rint(np.concatenate([[], *(values.ravel() for values in figures.values())]) / RESOLUTION)
+    if not (np.abs(fixed) < 2.0**63 / len(peers)).all():
+        raise InputError(f"Site {site.name}: a sum is too large to mask; check the study's feature ranges.")
+    words = fixed.astype(np.int64).view(np.uint64)
+    counts = np.concatenate([sizes, overlaps, *contributors.values()]).astype(np.int64)
+    first = site.name == min(peers)
+    secret = derive(_common_secret(site, question), question.hash)
+    share, numbers = locks.share_of_locks(secret, counts, *layout.bounds(), dealer=first)
+    if first:
+        words += layout.pads(numbers, question.hash)
+    reply = MaskedExactSum(
+        layout=layout,
+        words=mask(site, words, peers, question.hash),
+        locks=mask(site, share, peers, question.hash + " locks", locks.PRIME),
+        blurred=blurred,
+    )
+    return reply, figures
+
+
+def add_exact_sums(step: str, request_hash: str, replies: Mapping[str, MaskedExactSum]) -> ExactTotal:
+    layout = next(iter(replies.values())).layout
+    for site, reply in replies.items():
+        if reply.layout != layout:
+            raise ProtocolError(f"Site {site} sent a sum for {step} whose size differs from the others'.")
+    lowest, needed = layout.bounds()
+    shares = np.stack([reply.locks for reply in replies.values()]).sum(axis=0, dtype=np.uint64)
+    shut, numbers = locks.open_locks(shares, needed - lowest)
+    words = np.sum([reply.words for reply in replies.values()], axis=0) - layout.pads(numbers, request_hash)
+
+    arrays: dict[str, np.ndarray] = {}
+    small: dict[str, Any] = {}
+    for name, (span, own) in layout.spans().items():
+        shape, is_table = layout.shapes[name], name in layout.tables
+        small[name] = shut[own].reshape(shape).any(axis=-1) if is_table else shut[own]
+        if not (shut[: layout.whole].any() or shut[own].any() if layout.apart else shut.any()):
+            arrays[name] = words[span].view(np.int64).reshape(shape) * RESOLUTION
+            if is_table:
+                # Blurring can, rarely, take more from a cell than it holds.
+                arrays[name][arrays[name][..., 0] <= 0] = 0
+    return ExactTotal(
+        arrays,
+        small,
+        needed=layout.needed,
+        too_few=bool(shut[: layout.sizes].any()),
+        overlaps=bool(shut[layout.sizes : layout.whole].any()),
+        blurred=any(reply.blurred for reply in replies.values()),
+    )
+
+
+def add_up(part: Cells | Products, weight: np.ndarray | None = None) -> np.ndarray:
+    """One site's total of a part."""
+    if isinstance(part, Cells):
+        columns = [None] if part.values is None else [None, *part.values.T]
+        sums = [np.bincount(part.cell + 1, column, 1 + math.prod(part.shape))[1:] for column in columns]
+        return np.stack(sums, axis=-1, dtype=np.float64).reshape(*part.shape, len(columns))
+    left = part.left if weight is None else part.left * weight[:, None]
+    return np.asarray(left.sum(axis=0) if part.right is None else left.T @ part.right, dtype=np.float64)
+
+
+def _figures(
+    site: Site, question: Question, release: ExactSum, needed: int
+) -> tuple[dict[str, np.ndarray], bool]:
+    differing, size = differences.events_differing(site, question), Size.total(question.envelope.peers)
+    figures, blurred = {}, False
+    for name, part in release.parts.items():
+        weight = None
+        if isinstance(part, Products) and differing < needed:
+            crowd = size.events if release.outcome else size.patients
+            weight, blurred = differences.blurring_weights(site, question, part, crowd), True
+        figures[name] = add_up(part, weight)
+        if isinstance(part, Cells) and differing < math.inf:
+            differences.blur_cells(
+                site, question, name, part, figures[name], differing < site.members.min_cell
+            )
+            blurred = True
+    return figures, blurred
+
+
+def _contributors(part: Cells | Products) -> np.ndarray:
+    if isinstance(part, Cells):
+        return add_up(Cells(part.cell, part.shape, None if part.values is None else part.values != 0)).ravel()
+    return np.concatenate([np.count_nonzero(factor, axis=0) for factor in _factors(part)])
+
+
+def _factors(part: Products) -> list[np.ndarray]:
+    return [part.left] if part.right is None or part.right is part.left else [part.left, part.right]
+
+
+def _terms(release: ExactSum) -> int:
+    products = [part for part in release.parts.values() if isinstance(part, Products)]
+    widest = max((factor.shape[1] for part in products for factor in _factors(part)), default=0)
+    return widest if release.terms is None else release.terms
+
+
+def _sizes(site: Site, release: ExactSum) -> list[int]:
+    """The counts that must suffice for the terms. With a binary outcome, the rarer side decides."""
+    event = site.cohort.event if release.among is None else site.cohort.event[release.among[1]]
+    if not release.outcome:
+        return [len(event)]
+    return [int(event.sum())] if site.study.outcome == "survival" else [int(event.sum()), int((~event).sum())]
+
+
+def _common_secret(site: Site, question: Question) -> bytes:
+    dealer = site.members.dealer
+    if site.name == dealer:
+        return common_secret(site)
+    return sealed(site, dealer, bytes.fromhex(question.envelope.peers[site.name].sealed_secret))

@@ -1,0 +1,140 @@
+"""The opening of every round: who is there, with which features, and in the same units?"""
+
+from collections.abc import Mapping
+
+from pydantic import NonNegativeInt
+
+from federation.errors import ProtocolError
+from federation.protocol.masks import common_secret, public_key, sealed
+from federation.protocol.members import Hex, Member, Members, Peer, Size
+from federation.protocol.messages import Message, Nothing
+from federation.protocol.releases import Statement
+from federation.protocol.scales import Scales, measure_scales, mismatches
+from federation.protocol.site import Site
+from federation.protocol.sites import Sites
+from federation.protocol.steps import step
+from federation.study.problems import Problems
+
+
+class Schema(Message):
+    member: Member
+    features: tuple[str, ...]
+    competing: bool
+    delayed_entry: bool
+    scales: Scales
+
+
+class Counts(Message):
+    patients: NonNegativeInt | None
+    events: NonNegativeInt | None
+    at_least: Size
+    sealed_secrets: dict[str, Hex]
+
+
+class Profile(Message):
+    """A site as the results show it. Counts are None where it withholds them."""
+
+    patients: NonNegativeInt | None
+    events: NonNegativeInt | None
+    features: tuple[str, ...]
+    min_cell: int
+    competing: bool = False
+    """Whether the site declares competing events."""
+    delayed_entry: bool = False
+
+
+Profiles = dict[str, Profile]
+
+
+def _as_member(site: Site) -> Member:
+    cohort, policy = site.cohort, site.policy
+    return Member(
+        key=public_key(site),
+        cohort=site.key("cohort", cohort.fingerprint).hex(),
+        policy=policy,
+        budgets=site.memory["budgets"],
+        few_events=policy.is_small(len(cohort))
+        or site.withholds_events
+        or policy.count(int(cohort.event.sum()), out_of=len(cohort)) is None,
+    )
+
+
+@step("round.align", stage="align")
+def align(site: Site, request: Nothing) -> Statement[Schema]:
+    """What leaves the site: its policy, a public key, and its features' names and rough scales."""
+    cohort = site.cohort
+    schema = Schema(
+        member=_as_member(site),
+        features=tuple(cohort.features),
+        competing=cohort.competing,
+        delayed_entry=cohort.delayed_entry,
+        scales=measure_scales(cohort, site.policy.min_cell, site.confirmed),
+    )
+    return Statement(schema)
+
+
+@step("round.count", stage="align")
+def count(site: Site, request: Members) -> Statement[Counts]:
+    """What leaves the site: its numbers of patients and events, unless they are small."""
+    if request.sites.get(site.name) != _as_member(site) or not set(request.sites) <= set(site.study.sites):
+        raise ProtocolError(f"Site {site.name} was sent a list of the round's sites that it cannot confirm.")
+    site.memory["members"] = request
+    event, members = site.cohort.event, request.sites
+    patients, events = site.policy.count(len(event)), int(event.sum())
+    withholding = {name for name in members if members[name].few_events}
+    # The study's total would give away a count that one site alone withholds, so a second site joins it.
+    if len(withholding) == 1:
+        withholding.update(sorted(members.keys() - withholding)[-1:])
+    withholds = site.name in withholding
+    if withholds:
+        events = 0 if events < 2 * site.policy.min_cell else 2 ** (events.bit_length() - 1)
+    others = members if site.name == request.dealer else ()
+    counts = Counts(
+        patients=patients,
+        events=None if withholds else events,
+        at_least=Size(patients=patients or 0, events=events),
+        sealed_secrets={name: sealed(site, name, common_secret(site)).hex() for name in others},
+    )
+    return Statement(counts, behind=[] if withholds else [event, ~event])
+
+
+OPENING = (align, count)
+
+
+def align_schema(sites: Sites) -> dict[str, Schema]:
+    """Each site reads its data, and says what it holds."""
+    schemas = sites.ask(align, Nothing())
+    for name, schema in schemas.items():
+        if not {*schema.features, *schema.scales.features} <= sites.study.features.keys():
+            raise ProtocolError(f"Site {name} reports features that are not in the study dictionary.")
+    return schemas
+
+
+def agree_on_sites(sites: Sites, schemas: Mapping[str, Schema]) -> Profiles:
+    """Compare the sites' units and tell them of each other. Only then can `sites` add anything up."""
+    problems = Problems()
+    for message in mismatches(sites.study, {name: schema.scales for name, schema in schemas.items()}):
+        problems.add(message)
+    problems.stop_if_any()
+    members = Members(sites={name: schemas[name].member for name in sites.names})
+    counts = sites.ask(count, members)
+    secrets = counts[members.dealer].sealed_secrets
+    if secrets.keys() != counts.keys():
+        raise ProtocolError(f"Site {members.dealer} sent keys for other sites than the round's.")
+    sites.members = members
+    sites.peers = {name: Peer(**dict(counts[name].at_least), sealed_secret=secrets[name]) for name in counts}
+    return {
+        name: Profile(
+            patients=counts[name].patients,
+            events=counts[name].events,
+            features=schemas[name].features,
+            min_cell=schemas[name].member.policy.min_cell,
+            competing=schemas[name].competing,
+            delayed_entry=schemas[name].delayed_entry,
+        )
+        for name in sites.names
+    }
+
+
+def introduce_sites(sites: Sites) -> Profiles:
+    return agree_on_sites(sites, align_schema(sites))

@@ -1,0 +1,153 @@
+"""The three things that a step can hand to the gate, and what the coordinator gets for each.
+
+A step adds no noise, rounds nothing and hides no cell. It says what each patient contributes, and the gate
+does the protecting.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from federation.errors import PolicyError
+from federation.protocol.messages import Message
+
+R = TypeVar("R", bound=Message)
+
+
+class Terms(Protocol):
+    """A (patients, terms) matrix that is too large or too sparse to build."""
+
+    def norms(self) -> np.ndarray:
+        """(patients,): the Euclidean length of each row."""
+
+    def weighted_sum(self, weight: np.ndarray) -> np.ndarray:
+        """(terms,): `weight @ matrix`."""
+
+
+@dataclass(frozen=True)
+class NoisySum:
+    """Many numbers, such as a gradient or histograms. Patient i contributes `terms[i] * residual[i]`.
+
+    The gate clips each contribution to the length `clip`, sums them, adds this site's share of the noise and
+    masks the result. Everything but `terms` and `residual` must follow from the requests alone.
+    """
+
+    terms: np.ndarray | Terms
+    clip: float
+    fraction: float
+    """How much of the step's budget this release takes. A round's fractions add up to at most one."""
+    residual: np.ndarray | None = None
+    spectrum: np.ndarray | None = None
+    """From `noise.spectrum` of synthetic rows. Without it the gate assumes the worst: independent terms."""
+    outcome: bool = True
+    """Whether contributions depend on the outcome, so that only patients with an event hide each other."""
+
+
+@dataclass(frozen=True)
+class NoisyTotal:
+    values: np.ndarray
+    sigma: float
+    """The standard deviation of the noise in each value."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A table. Its total has the shape `(*shape, 1 + columns)`: each cell's count, then its sums."""
+
+    cell: np.ndarray
+    """(patients,): each patient's position in the flattened table, or -1 for none."""
+    shape: tuple[int, ...]
+    """The last axis lists alternatives, like levels or intervals: blurring moves patients only along it."""
+    values: np.ndarray | None = None
+    """(patients, columns)."""
+
+
+@dataclass(frozen=True)
+class Products:
+    """A model's sums, with a row for each patient or event: `left.T @ right`, or `left`'s column sums."""
+
+    left: np.ndarray
+    right: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class ExactSum:
+    """A few numbers whose exact value is the result. Scale them so that totals stay under 1e10.
+
+    The gate counts the contributors, and locks the sum so that the coordinator can read it only if, over all
+    the sites together,
+    - every figure of a table, and every column of a product, rests on nobody or on `min_cell` patients;
+    - with products, there are `events_per_term` events for each term; and
+    - subtracting other subgroups' totals leaves nobody or `min_cell` patients.
+    """
+
+    parts: Mapping[str, Cells | Products]
+    """Every site gives the same parts in the same shapes, with zeros if it has nothing to add."""
+    terms: int | None = None
+    """The number of the model's terms, if that is not the number of columns of the widest product."""
+    outcome: bool = True
+    """Whether the products depend on the outcome. If not, patients count in place of events."""
+    among: tuple[str, np.ndarray] | None = None
+    """If not all patients contribute: a name that all sites give to those who do, and their mask."""
+    apart: bool = False
+    """Whether each part can be read although another is locked. Only for parts that do not add up."""
+
+
+@dataclass(frozen=True)
+class ExactTotal:
+    """`total[part]` raises a PolicyError if that part is locked. Nobody learns how small a small cell is."""
+
+    arrays: dict[str, np.ndarray]
+    """The parts that can be read."""
+    small: dict[str, np.ndarray]
+    """For each part, which cells of a table or columns of a product (left, then right) have too few."""
+    needed: int
+    """The events that the products need, or the patients if they are free of outcomes."""
+    too_few: bool
+    """Whether there are fewer than `needed`."""
+    overlaps: bool
+    """Whether `among` differs too little from other subgroups."""
+    blurred: bool
+    """Whether the figures are off by about a few patients' worth, because the study has released exact sums
+    for nearly the same sites and patients before. A report must say so."""
+
+    def __contains__(self, part: str) -> bool:
+        return part in self.arrays
+
+    def __getitem__(self, part: str) -> np.ndarray:
+        if part in self.arrays:
+            return self.arrays[part]
+        if self.too_few:
+            raise PolicyError(f"The sites withheld a total that needs {self.needed} events; use fewer terms.")
+        if self.overlaps:
+            raise PolicyError("The sites withheld a subgroup that differs by a few patients from others.")
+        small = ", ".join(name for name, cells in self.small.items() if cells.any())
+        raise PolicyError(f"The sites withheld a total, since too few patients stand behind {small}.")
+
+
+class Model(Protocol):
+    def save(self, path: str | Path) -> None: ...
+
+
+@dataclass(frozen=True)
+class Statement(Generic[R]):
+    """What a site says for itself, unmasked: its counts, its accuracy, the shapes of its trees.
+
+    The gate rounds every float to three digits, except in fields that are annotated `Public`.
+    """
+
+    message: R
+    behind: Sequence[np.ndarray] = ()
+    """For each group of patients that a figure rests on, its mask over the cohort. An integer array stands
+    for a group for each of its values. Every group must be empty or hold `min_cell` patients."""
+    otherwise: R | None = None
+    """What to say, free of any figure, if a group is too small. Without it the step fails."""
+    models: Mapping[str, Model] = field(default_factory=dict)
+    """The site's own results, by file name. They stay at the site."""
+
+
+class Public:
+    """Marks a field that repeats the study file or a request, as in `Annotated[float, Public]`."""

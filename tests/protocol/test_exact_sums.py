@@ -1,0 +1,145 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from federation.errors import InputError, PolicyError
+from federation.protocol.exact_sums import RESOLUTION
+from federation.protocol.releases import Cells, ExactSum, Products
+from federation.study.policy import Policy
+from tests.protocol.sums import choose, exact, hospital, next_round, study_of
+
+
+def by_mark(cohort):
+    return ExactSum({"mark": Cells(cohort.column("mark").astype(int), (2,), cohort.column("x")[:, None])})
+
+
+def model(terms):
+    def release(cohort):
+        x = cohort.column("x")[:, None]
+        return ExactSum({"score": Products(x * cohort.event[:, None]), "information": Products(x, x)}, terms)
+
+    return choose(release)
+
+
+def spread(marked, events=10):
+    return {f"s{site}": hospital(40, events, count, seed=site) for site, count in enumerate(marked)}
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=11))
+def test_a_table_equals_the_pooled_one_and_opens_only_without_a_small_cell(marked):
+    frames = spread(marked)
+    total = study_of(frames).sites.total(exact, choose(by_mark))
+    small = 0 < sum(marked) < 5
+    assert total.small["mark"].tolist() == [False, small]
+    assert ("mark" in total) != small
+    if not small:
+        pooled = pd.concat(X for X, _ in frames.values()).groupby("mark").x.agg(["size", "sum"])
+        np.testing.assert_allclose(total["mark"], pooled.reindex([0, 1], fill_value=0), atol=1e-7)
+
+
+def test_the_replies_to_a_locked_sum_do_not_add_up_to_its_figures():
+    study = study_of(spread([1, 2, 0]))
+    seen, deliver = [], study.transport.deliver
+    study.transport.deliver = lambda encoded: seen.append((encoded, deliver(encoded))) or seen[-1][1]
+    total = study.sites.total(exact, choose(by_mark))
+    with pytest.raises(PolicyError, match="too few patients stand behind mark"):
+        total["mark"]
+    [(encoded, replies)] = seen
+    words = [encoded.open(site, reply).words for site, reply in replies.items()]
+    for each in (*words, np.sum(words, axis=0)):
+        assert (np.abs(each.view(np.int64) * RESOLUTION) > 1e4).all()
+
+
+def test_parts_that_stand_apart_open_one_by_one():
+    def release(cohort):
+        return ExactSum({**by_mark(cohort).parts, "event": Cells(cohort.event * 1, (2,))}, apart=True)
+
+    total = study_of(spread([1, 2])).sites.total(exact, choose(release))
+    assert "mark" not in total
+    assert total["event"].ravel().tolist() == [60, 20]
+
+
+@pytest.mark.parametrize(("events", "opens"), [([3] * 10, True), ([3] * 9 + [2], False), ([0, 0], False)])
+def test_a_model_needs_ten_events_a_term_over_all_sites(events, opens):
+    frames = {f"s{site}": hospital(20, count, seed=site) for site, count in enumerate(events)}
+    total = study_of(frames).sites.total(exact, model(terms=3))
+    assert (total.too_few, "score" in total) == (not opens, opens)
+    if opens:
+        assert total["information"].item() == pytest.approx(sum(X.x @ X.x for X, _ in frames.values()))
+
+
+def test_the_strictest_policy_holds_for_the_total():
+    study = study_of(spread([4, 4]), policy=Policy(min_cell=9))
+    assert "mark" not in study.sites.total(exact, choose(by_mark))
+
+
+@pytest.mark.parametrize(("cuts", "opens"), [([0, 0.05], False), ([0, 0.6], True), ([-2.4], False)])
+def test_a_subgroup_that_differs_from_others_by_a_few_patients_is_locked(cuts, opens):
+    frames = spread([0] * 5)
+    x = pd.concat(X for X, _ in frames.values()).x
+    left = (x > cuts[0]).sum() - (x > cuts[1]).sum() if len(cuts) > 1 else (x <= cuts[0]).sum()
+    assert (left >= 5) if opens else (0 < left < 5)
+    sites = study_of(frames).sites
+    for cut in cuts:
+
+        def release(cohort, cut=cut):
+            rows = cohort.column("x") > cut
+            return ExactSum({"count": Cells(rows - 1, (1,))}, among=(f"x > {cut}", rows))
+
+        total = sites.total(exact, choose(release))
+    assert (total.overlaps, "count" in total) == (not opens, opens)
+
+
+def test_a_sum_over_one_site_is_not_logged_as_masked():
+    study = study_of(spread([9, 9]))
+    study.sites.total(exact, choose(by_mark), only=["s0"])
+    assert not study.transport.gates["s0"].records.entries()[-1].masked
+    assert not study.sites.traffic["s0"]["test.exact"].masked
+    study.sites.total(exact, choose(by_mark))
+    assert study.transport.gates["s0"].records.entries()[-1].masked
+
+
+def test_totals_with_and_without_a_site_do_not_give_its_small_cell():
+    differences = []
+    for seed in range(100):
+        frames = {
+            name: hospital(60 + seed, 20, marked, seed) for name, marked in zip("abc", (9, 8, 1), strict=True)
+        }
+        first = study_of(frames)
+        before = first.sites.total(exact, choose(by_mark))
+        after = next_round(first, {name: frames[name] for name in "ab"}).total(exact, choose(by_mark))
+        assert (before.blurred, after.blurred) == (False, True)
+        assert after["mark"][:, 0].sum() == 2 * (60 + seed)
+        differences.append(before["mark"][1, 0] - after["mark"][1, 0])
+    assert np.mean(np.equal(differences, 1)) < 0.5
+    assert abs(np.mean(differences) - 1) < 0.8
+
+
+@pytest.mark.parametrize(("events", "blurred"), [(6, True), (25, False)])
+def test_a_models_sums_are_blurred_only_if_few_events_tell_two_rounds_apart(events, blurred):
+    frames = {"a": hospital(200, 80), "b": hospital(200, 70), "c": hospital(50, events)}
+    first = study_of(frames)
+    first.sites.total(exact, model(terms=2))
+    del frames["c"]
+    total = next_round(first, frames).total(exact, model(terms=2))
+    error = abs(total["score"].item() - sum(X.x @ y["event"] for X, y in frames.values()))
+    assert total.blurred == blurred
+    assert 1e-3 < error < 12 if blurred else error < 1e-7
+
+
+def test_an_unchanged_study_stays_exact():
+    frames = spread([9, 9])
+    first = study_of(frames)
+    before = first.sites.total(exact, choose(by_mark))
+    after = next_round(first, frames).total(exact, choose(by_mark))
+    assert not after.blurred
+    np.testing.assert_array_equal(before["mark"], after["mark"])
+
+
+def test_a_sum_past_the_range_is_refused():
+    huge = choose(lambda cohort: ExactSum({"sum": Products(np.full((len(cohort), 1), 1e10))}))
+    with pytest.raises(InputError, match="Site s0: a sum is too large"):
+        study_of(spread([0, 0])).sites.total(exact, huge)
