@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from federation.errors import InputError
+from federation.intake.caller_tables import as_frame, has_column_names, index_of
 from federation.intake.frames import align_frame, infer_features
 from federation.intake.outcome_arrays import unpack_outcome
 from federation.protocol.memory import MemoryTransport
@@ -48,10 +49,15 @@ def open_study(
     features: Mapping[str, Feature] | None = None,
     horizons: Sequence[float] = (),
     confirmed: Mapping[Any, Iterable[str]] | None = None,
+    columns: Collection[str] | None = None,
 ) -> LocalStudy:
-    """Align the sites and take the roll. `features` overrides what is inferred for those columns."""
+    """Align the sites and take the roll. `features` overrides what is inferred for those columns.
+
+    With `columns`, every other column of the tables is ignored.
+    """
     keys = _site_keys(frames)
     seed = _seed(random_state)
+    frames = {key: _named(name, *frames[key], columns) for name, key in keys.items()}
     dictionary = infer_features({name: frames[key][0] for name, key in keys.items()}, features)
     problems, aligned = Problems(), {}
     for name, key in keys.items():
@@ -97,10 +103,21 @@ def _site_keys(frames: SiteFrames) -> dict[str, Any]:
     for name, key in keys.items():
         if not isinstance(frames[key], tuple | list) or len(frames[key]) != 2:
             raise InputError(f"Site {name}: give its data as the pair (X, y).")
-    unnamed = [X for X, _ in frames.values() if isinstance(X, np.ndarray)]
+    unnamed = [
+        as_frame(frames[key][0], name) for name, key in keys.items() if not has_column_names(frames[key][0])
+    ]
     if len({X.shape[1:] for X in unnamed}) > 1:
         raise InputError("Arrays of different widths cannot be matched; give DataFrames with named columns.")
     return keys
+
+
+def _named(site: str, X: Any, y: Any, columns: Collection[str] | None) -> tuple[pd.DataFrame, Any]:
+    table = as_frame(X, site)
+    if index_of(X) is None and (index := index_of(y)) is not None and len(index) == len(table):
+        table = table.set_axis(index)  # Its rows have no labels that could disagree with those of `y`.
+    if columns is not None:
+        table = table.loc[:, [str(name) in columns for name in table.columns]]
+    return table, y
 
 
 def _seed(random_state: int | None) -> int:

@@ -1,19 +1,19 @@
 """The forest on one table, as a scikit-learn estimator."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from federation.errors import InputError
-from federation.intake.columns import as_frame
-from federation.intake.frames import infer_features
+from federation.intake.caller_tables import as_frame, has_column_names, in_order_of
+from federation.intake.frames import infer_features, refuse_copies_of_time
 from federation.intake.inputs import Inputs
 from federation.intake.outcome_arrays import split_outcome
 from federation.methods.forest.blend import Member
@@ -80,15 +80,19 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
         """A weight counts patients: two equals a duplicated row, and zero an absent one."""
         growth = Growth.from_keywords(**{name: getattr(self, name) for name in Growth.model_fields})
         table = as_frame(X, _SITE)
-        event, time, weight = _outcome(y, sample_weight, len(table))
+        event, time, weight = _outcome(
+            in_order_of(X, y), in_order_of(X, sample_weight, "sample_weight"), len(table)
+        )
         features = dict(sorted(infer_features({_SITE: table}).items()))
         if not features:
             raise InputError("`X` has no column with a value; give at least one feature.")
         inputs = Inputs(site=_SITE, features=features)
         min_cell = min(growth.min_samples_leaf, Policy().min_cell)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        matrix = inputs.matrix(table)
+        refuse_copies_of_time(_SITE, list(features), matrix, time)
         grown = grow_forest(
-            inputs.matrix(table),
+            matrix,
             features,
             time,
             event,
@@ -108,7 +112,7 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
 
         self._columns = table.columns
         self.n_features_in_ = table.shape[1]
-        self._by_name = isinstance(X, pd.DataFrame)
+        self._by_name = has_column_names(X)
         self.oob_prediction_ = baseline.risk(slope * grown.out_of_bag)
         if self.oob_score:
             scored = ~np.isnan(self.oob_prediction_)
@@ -148,12 +152,14 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
 
     def _log_ratios(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        if not (self._by_name and isinstance(X, pd.DataFrame)):
+        if not (self._by_name and has_column_names(X)):
             X = as_frame(X, _SITE)
             if X.shape[1] != self.n_features_in_:
                 raise InputError(
                     f"X has {X.shape[1]} features, but SurvivalForest is expecting {self.n_features_in_}."
                 )
+            if self._by_name:
+                warnings.warn("`X` has no column names, so it is read in the fitted order.", stacklevel=3)
             X = X.set_axis(self._columns, axis=1)
         return self.model_.log_ratios(X, effective_n_jobs(self.n_jobs))
 

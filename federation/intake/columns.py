@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from federation.errors import InputError
 from federation.intake import cells
 from federation.study.mapping import Reading
 from federation.study.problems import EXAMPLES, Problems, counted, listed, suggestion
@@ -25,17 +24,6 @@ _PLAIN = (float, int, np.floating, np.int64, np.int32)
 def fold(header: object) -> str:
     """Equal for headers that differ only in letter case and in what separates their words."""
     return re.sub(r"[\s_.#\"]+|-(?=\w)", "", cells.spelling(header).casefold())
-
-
-def as_frame(X: Any, site: str) -> pd.DataFrame:
-    """A DataFrame as it is, or a two-dimensional array with its columns named x0, x1, ..."""
-    if isinstance(X, pd.DataFrame):
-        return X
-    array = X if isinstance(X, np.ndarray) else np.array(X, dtype=object)
-    if array.ndim != 2:
-        raise InputError(f"Site {site}: `X` must be a DataFrame, or an array with a row for each patient.")
-    names = [f"x{position}" for position in range(array.shape[1])]
-    return pd.DataFrame(array, columns=names, copy=False).infer_objects()
 
 
 def rescale(values: np.ndarray, multiply: float, add: float = 0.0) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ import pandas as pd
 
 from federation.errors import InputError
 from federation.intake import cells
+from federation.intake.caller_tables import as_frame
 from federation.intake.cohort import Cohort
-from federation.intake.columns import Column, Table, as_frame
+from federation.intake.columns import Column, Table
 from federation.intake.inputs import Inputs
 from federation.intake.levels import (
     count_spellings,
@@ -21,12 +22,16 @@ from federation.intake.levels import (
     too_varied,
 )
 from federation.intake.outcome_arrays import unpack_outcome
-from federation.intake.ranges import number_feature
+from federation.intake.ranges import LARGEST, number_feature
 from federation.study.dictionary import Feature
 from federation.study.limits import MAX_FEATURES, MAX_LEVELS, MAX_ROWS
 from federation.study.mapping import Reading
 from federation.study.names import names_patient
 from federation.study.problems import Problems, counted
+from federation.study.units import DAYS
+
+_UNIT_RATIOS = np.array([one / other for one in DAYS.values() for other in DAYS.values()])
+_ROWS_COMPARED = 500
 
 
 def infer_features(
@@ -123,17 +128,39 @@ def _levels(declared: list[str], seen: Collection[str], ordered: bool) -> list[s
 
 
 def align_frame(site: str, features: Mapping[str, Feature], X: pd.DataFrame, y: Any) -> tuple[Cohort, Inputs]:
-    X = as_frame(X, site)
     try:
-        event, time, competing_event, entry = unpack_outcome(y)
+        event, time, competing_event, entry = unpack_outcome(y, X)
     except InputError as error:
         raise InputError(f"Site {site}: {error}") from None
+    X = as_frame(X, site)
     if len(X) != len(event) or not len(X):
         raise InputError(
             f"Site {site}: `X` has {counted(len(X), 'row')} and `y` has {len(event):,}; they must agree."
         )
     present = set(Table(X, Reading(), Problems()).headers)
     inputs = Inputs(site=site, features={name: features[name] for name in features if name in present})
-    columns = dict(zip(inputs.features, inputs.matrix(X).T, strict=True))
+    matrix = inputs.matrix(X)
+    refuse_copies_of_time(site, list(inputs.features), matrix, time)
+    columns = dict(zip(inputs.features, matrix.T, strict=True))
     cohort = Cohort.build(features, columns, event, time, None, competing_event, entry)
     return cohort, inputs.only(cohort.features)
+
+
+def refuse_copies_of_time(site: str, names: Sequence[str], X: np.ndarray, time: np.ndarray | None) -> None:
+    """A model given the follow-up time, in any unit and perhaps rounded, looks perfect and is useless."""
+    rows = slice(None, None, 1 + len(X) // _ROWS_COMPARED)
+    if time is None or len(np.unique(time[rows])) < 10:
+        return
+    values = np.nan_to_num(X[rows]).clip(-LARGEST, LARGEST)
+    times = np.where(np.isnan(X[rows]), 0, time[rows, None])
+    with np.errstate(all="ignore"):
+        product, squares = (values * times).sum(axis=0), (times**2).sum(axis=0)
+        ratio = product / squares
+        # Against the spread of the times, so that two columns that hardly vary do not pass as copies.
+        misfit = ((values / ratio - times) ** 2).sum(axis=0) / (times > 0).sum(axis=0) / time[rows].var()
+        is_unit = (np.abs(ratio[:, None] / _UNIT_RATIOS - 1) < 0.05).any(axis=1)
+    for position in np.flatnonzero(is_unit & (misfit < 0.002) & ((times > 0).sum(axis=0) >= 10)):
+        raise InputError(
+            f"Site {site}: column `{names[position]}` is a copy of the follow-up time, so it gives the "
+            "outcome away; drop it from `X`."
+        )

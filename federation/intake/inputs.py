@@ -11,7 +11,8 @@ import pandas as pd
 from pydantic import Field, model_validator
 
 from federation.intake import cells
-from federation.intake.columns import Column, Table, as_frame, rescale
+from federation.intake.caller_tables import as_frame
+from federation.intake.columns import Column, Table, rescale
 from federation.intake.tables import describe_file, read_table
 from federation.study.dictionary import Feature
 from federation.study.mapping import Reading, Source

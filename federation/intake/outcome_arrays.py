@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from federation.errors import InputError
 from federation.intake import cells
+from federation.intake.caller_tables import IndexedArray, as_frame, has_column_names, in_order_of, index_of
+from federation.study.names import may_mean_censored
 from federation.study.problems import counted
 
 _FIELDS = {"event", "time", "competing", "entry"}
@@ -30,13 +31,18 @@ def outcome(time: Any, event: Any, entry: Any = None) -> np.ndarray:
 
     Returns:
         A structured array. Without competing events or entry, it is the one that scikit-survival uses.
+        Made from pandas Series, it keeps their index, by which it is later matched to the rows of `X`.
 
     Examples:
         >>> outcome([5, 8, 3], [1, 0, 2])["competing"].tolist()
         [False, False, True]
     """
     given = {"event": event, "time": time} | ({} if entry is None else {"entry": entry})
-    columns = {name: _floats(np.asarray(values)) for name, values in given.items()}
+    first = next((name for name, values in given.items() if index_of(values) is not None), "time")
+    columns = {
+        name: _floats(np.asarray(in_order_of(given[first], values, name, first)))
+        for name, values in given.items()
+    }
     codes = columns["event"]
     if codes.ndim != 1 or any(values.shape != codes.shape for values in columns.values()):
         raise InputError("`time`, `event` and `entry` must each hold one value for every patient.")
@@ -49,12 +55,13 @@ def outcome(time: Any, event: Any, entry: Any = None) -> np.ndarray:
     for name, values in columns.items():
         y[name] = values
     unpack_outcome(y)
-    return y
+    index = index_of(given[first])
+    return y if index is None else y.view(IndexedArray).with_index(index)
 
 
-def unpack_outcome(y: Any) -> Outcome:
-    """From what `outcome` returns, scikit-survival's structured array, or 0/1 values."""
-    y = y.to_records(index=False) if isinstance(y, pd.DataFrame) and y.shape[1] > 1 else np.asarray(y)
+def unpack_outcome(y: Any, X: Any = None) -> Outcome:
+    """From what `outcome` returns, scikit-survival's structured array, or 0/1 values, in the order of `X`."""
+    y = _array(y, X)
     names = set(y.dtype.names or ())
     if not {"event", "time"} < names <= _FIELDS:
         return Outcome(*split_outcome(y))
@@ -68,9 +75,9 @@ def unpack_outcome(y: Any) -> Outcome:
     return Outcome(event, time, _events(y["competing"]) & ~event if "competing" in names else None, entry)
 
 
-def split_outcome(y: Any) -> tuple[np.ndarray, np.ndarray | None]:
+def split_outcome(y: Any, X: Any = None) -> tuple[np.ndarray, np.ndarray | None]:
     """(event, time) from scikit-survival's structured array, or (outcome, None) from 0/1 values."""
-    y = y.to_records(index=False) if isinstance(y, pd.DataFrame) and y.shape[1] > 1 else np.asarray(y)
+    y = _array(y, X)
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
     if y.ndim != 1:
@@ -85,16 +92,30 @@ def split_outcome(y: Any) -> tuple[np.ndarray, np.ndarray | None]:
             "are supported, make `y` with `fedsurv.outcome`."
         )
     # The event comes first, unless only the second field can be it.
-    event, time = (y[name] for name in y.dtype.names)
-    if time.dtype.kind == "b" or (not _is_binary(event) and _is_binary(time)):
-        event, time = time, event
-    time = _floats(time)
+    flag, follow_up = y.dtype.names
+    if y[follow_up].dtype.kind == "b" or (not _is_binary(y[flag]) and _is_binary(y[follow_up])):
+        flag, follow_up = follow_up, flag
+    event, time = y[flag], _floats(y[follow_up])
+    # In scikit-survival's own arrays True is the event, whatever the field is called.
+    if event.dtype.kind != "b" and may_mean_censored(flag):
+        raise InputError(
+            f"1 in `{flag}` may mean censored. Say which value is the event, as in "
+            f'`fedsurv.outcome(y["{follow_up}"], y["{flag}"] == 0)`.'
+        )
     if wrong := int((~(np.isfinite(time) & (time >= 0))).sum()):
         raise InputError(
             f"`y` has {counted(wrong, 'time')} that cannot be used (negative, infinite, missing or no "
             "number); correct or remove those rows."
         )
     return _events(event), time
+
+
+def _array(y: Any, X: Any) -> np.ndarray:
+    y = in_order_of(X, y)
+    if isinstance(y, np.ndarray) or not has_column_names(y):
+        return np.asarray(y)
+    table = as_frame(y)
+    return table.to_records(index=False) if table.shape[1] > 1 else table.to_numpy()
 
 
 def _floats(values: np.ndarray) -> np.ndarray:

@@ -54,7 +54,7 @@ class SurvivalModel(ABC):
         # Imported here, so that predicting from a rule ensemble loads no numba.
         from federation.stats.concordance import harrell_c
 
-        event, time = split_outcome(y)
+        event, time = split_outcome(y, X)
         risk = self.predict(X)
         if time is None or len(time) != len(risk):
             raise InputError(

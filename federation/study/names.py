@@ -15,6 +15,9 @@ _ENTRY = re.compile(
     r"(start|entry|enter|enroll?ment|inclusion|recruitment)( (time|days?|weeks|months|years))?"
     r"|t0|left trunc\w*( time)?|trunc\w*( time)?"
 )
+_NOT_THE_EVENT = re.compile(
+    r"cnsr|(?<!li)cens(?!us)|zens|alive|living|surviv(ed|or|es|ing)|\b(lost|ltfu|free|no (event|death))\b"
+)
 _UNITS = {
     **{unit: unit for unit in ("mm", "cm", "kg", "lb", "hours", "days", "weeks", "months", "years")},
     **{"lbs": "lb", "hrs": "hours", "wks": "weeks", "mos": "months", "yrs": "years", "yr": "years"},
@@ -41,6 +44,11 @@ def names_entry(name: str, time_column: str) -> bool:
     """Age at entry is an ordinary feature, unless age is also the time scale."""
     on_age_scale = "age" in words(time_column) and {"age", "entry"} <= set(words(name))
     return on_age_scale or is_named(_ENTRY, name)
+
+
+def may_mean_censored(name: str) -> bool:
+    """Whether 1 in a flag of this name may mark the patients without the event, as in CDISC's CNSR."""
+    return _NOT_THE_EVENT.search(" ".join(words(name))) is not None
 
 
 def unit_in(name: str) -> str:
