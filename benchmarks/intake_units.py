@@ -4,9 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from federation.errors import InputError
 from federation.intake.cohort import Cohort
-from federation.protocol.scales import measure_scales, mismatches
+from federation.intake.inputs import Inputs
+from federation.protocol.memory import MemoryTransport
+from federation.protocol.participants import OPENING, introduce_sites
+from federation.protocol.site import Site
+from federation.protocol.sites import Sites
 from federation.study.dictionary import Feature, Study
+from federation.study.policy import Policy
 
 NUMBER = Feature(type="number", range=(0, 1), strict=False)
 MISTAKES: dict[str, dict[str, float]] = {
@@ -53,8 +59,19 @@ def simulate_site(
 
 
 def objections(*cohorts: Cohort) -> list[str]:
-    study = Study(name="units", sites=("any",), features=cohorts[0].features)
-    return mismatches(study, {str(n): measure_scales(cohort, 5, ()) for n, cohort in enumerate(cohorts)})
+    """What the opening of a round says of these sites."""
+    names = [str(number) for number in range(len(cohorts))]
+    study = Study(name="units", sites=tuple(names), features=cohorts[0].features)
+    secret = cohorts[0].row_hashes.tobytes()
+    members = [
+        Site(name, study, cohort, Inputs(site=name, features={}), Policy(), secret)
+        for name, cohort in zip(names, cohorts, strict=True)
+    ]
+    try:
+        introduce_sites(Sites(study, MemoryTransport(members, OPENING), names, round=1, nonce="units"))
+    except InputError as error:
+        return str(error).splitlines()
+    return []
 
 
 def share_stopped(patients: int, studies: int, seed: int, **difference: Any) -> float:

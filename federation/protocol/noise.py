@@ -9,12 +9,15 @@ up to one), someone who knows a record and the population separates members from
 for a membership AUC of Phi(delta / sqrt 2). This is a calibration to a measured attack, not a guarantee.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from federation.protocol.masks import keystream
 from federation.protocol.members import Members, Size
 from federation.protocol.releases import Terms
+from federation.protocol.site import Site
 
 MAX_SEPARATION = 0.5
 """The bound on delta for a whole round."""
@@ -54,6 +57,22 @@ def signal(
     separation = repeats * (eigenvalues / (others * eigenvalues + 1 / squares[:, None])).sum(axis=1)
     separation += squares * max(0.0, 1 - repeats * eigenvalues.sum())
     return float(np.sqrt(squares[separation <= share * MAX_SEPARATION**2].max(initial=squares[0])))
+
+
+def standard_noise(site: Site, question: str, data: Sequence[str], count: int) -> np.ndarray:
+    """Standard normal numbers that only this site can know.
+
+    Half of their variance follows from the question alone, so that no number of rounds averages it away. The
+    other half changes with the `data`, so that it does not cancel between two rounds either.
+    """
+    halves = _normal(site.key("noise", question), count), _normal(site.key("noise", question, *data), count)
+    return np.asarray((halves[0] + halves[1]) / np.sqrt(2))
+
+
+def _normal(key: bytes, count: int) -> np.ndarray:
+    """Box and Muller's transform of a secure stream."""
+    radius, angle = (keystream(key, 2 * count, np.uint32).reshape(count, 2).T + 0.5) / 2**32
+    return np.asarray(np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle))
 
 
 def clipping_weights(terms: np.ndarray | Terms, residual: np.ndarray | None, clip: float) -> np.ndarray:

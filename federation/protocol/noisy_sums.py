@@ -8,10 +8,10 @@ from pydantic import NonNegativeFloat, PositiveFloat
 
 from federation.errors import PolicyError, ProtocolError
 from federation.protocol.envelopes import Question
-from federation.protocol.masks import keystream, mask
+from federation.protocol.masks import mask
 from federation.protocol.members import Size
 from federation.protocol.messages import Message, UInt32s
-from federation.protocol.noise import clipped_sum, signal
+from federation.protocol.noise import clipped_sum, signal, standard_noise
 from federation.protocol.releases import NoisySum, NoisyTotal
 from federation.protocol.site import Site
 
@@ -32,13 +32,11 @@ def protect_noisy_sum(site: Site, question: Question, release: NoisySum) -> tupl
     mu = signal(site.members, size, budget, len(values), release.spectrum, release.outcome)
     # The other sites' noise is enough even for a site that subtracts its own.
     own_sigma = release.clip / (mu * math.sqrt(release.fraction * max(len(peers) - 1, 1)))
-    # Half of the variance is the same in every round, so that no number of rounds averages it away. The
-    # other half changes with any site's patients, so that it does not cancel between two rounds either.
-    lasting = site.key("noise", budget.name, str(position))
-    fresh = site.key(
-        "noise", site.members.digest, *peers, *site.memory["asked", question.step.analysis].values()
+    asked = site.memory["asked", question.step.analysis].values()
+    drawn = standard_noise(
+        site, f"{budget.name} {position}", [site.members.digest, *peers, *asked], len(values)
     )
-    values += own_sigma * (_normal(lasting, len(values)) + _normal(fresh, len(values))) / math.sqrt(2)
+    values += own_sigma * drawn
 
     sigma = own_sigma * math.sqrt(len(peers))
     most = (size.patients + site.members.min_cell * len(peers)) * release.clip + 16 * sigma
@@ -68,9 +66,3 @@ def _spend(site: Site, question: Question, fraction: float) -> int:
         )
     spent[question.hash] = fraction
     return list(spent).index(question.hash)
-
-
-def _normal(key: bytes, count: int) -> np.ndarray:
-    """Box and Muller's transform of a secure stream."""
-    radius, angle = (keystream(key, 2 * count, np.uint32).reshape(count, 2).T + 0.5) / 2**32
-    return np.asarray(np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * angle))

@@ -1,15 +1,17 @@
 """The opening of every round: who is there, with which features, and in the same units?"""
 
 from collections.abc import Mapping
+from functools import partial
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
-from federation.errors import ProtocolError
+from federation.errors import PolicyError, ProtocolError
 from federation.protocol.masks import common_secret, public_key, sealed
 from federation.protocol.members import Hex, Member, Members, Peer, Size
 from federation.protocol.messages import Message, Nothing
+from federation.protocol.noise import standard_noise
 from federation.protocol.releases import Statement
-from federation.protocol.scales import Scales, measure_scales, mismatches
+from federation.protocol.scales import MAX_SUSPECTS, Scales, measure_scales, mismatches, sharpened, suspects
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.protocol.steps import step
@@ -22,6 +24,10 @@ class Schema(Message):
     competing: bool
     delayed_entry: bool
     scales: Scales
+
+
+class Suspects(Message):
+    features: tuple[str, ...] = Field(max_length=MAX_SUSPECTS)
 
 
 class Counts(Message):
@@ -63,14 +69,24 @@ def _as_member(site: Site) -> Member:
 def align(site: Site, request: Nothing) -> Statement[Schema]:
     """What leaves the site: its policy, a public key, and its features' names and rough scales."""
     cohort = site.cohort
+    noise = partial(standard_noise, site, "scales", [cohort.fingerprint])
     schema = Schema(
         member=_as_member(site),
         features=tuple(cohort.features),
         competing=cohort.competing,
         delayed_entry=cohort.delayed_entry,
-        scales=measure_scales(cohort, site.policy.min_cell, site.confirmed),
+        scales=measure_scales(cohort, site.policy.min_cell, site.confirmed, noise),
     )
     return Statement(schema)
+
+
+@step("round.measure", stage="align")
+def measure(site: Site, request: Suspects) -> Statement[Scales]:
+    """What leaves the site: the typical size and spread of a few features, whose units are in doubt."""
+    if site.memory.setdefault("suspects", request) != request:
+        raise PolicyError(f"Site {site.name} measures the features of only one list in a round.")
+    others = site.cohort.features.keys() - set(request.features)
+    return Statement(measure_scales(site.cohort, site.policy.min_cell, site.confirmed | others))
 
 
 @step("round.count", stage="align")
@@ -98,7 +114,7 @@ def count(site: Site, request: Members) -> Statement[Counts]:
     return Statement(counts, behind=[] if withholds else [event, ~event])
 
 
-OPENING = (align, count)
+OPENING = (align, measure, count)
 
 
 def align_schema(sites: Sites) -> dict[str, Schema]:
@@ -112,10 +128,7 @@ def align_schema(sites: Sites) -> dict[str, Schema]:
 
 def agree_on_sites(sites: Sites, schemas: Mapping[str, Schema]) -> Profiles:
     """Compare the sites' units and tell them of each other. Only then can `sites` add anything up."""
-    problems = Problems()
-    for message in mismatches(sites.study, {name: schema.scales for name, schema in schemas.items()}):
-        problems.add(message)
-    problems.stop_if_any()
+    _compare_units(sites, {name: schema.scales for name, schema in schemas.items()})
     members = Members(sites={name: schemas[name].member for name in sites.names})
     counts = sites.ask(count, members)
     secrets = counts[members.dealer].sealed_secrets
@@ -134,6 +147,16 @@ def agree_on_sites(sites: Sites, schemas: Mapping[str, Schema]) -> Profiles:
         )
         for name in sites.names
     }
+
+
+def _compare_units(sites: Sites, scales: dict[str, Scales]) -> None:
+    if doubted := suspects(sites.study, scales):
+        exact = sites.ask(measure, Suspects(features=doubted))
+        scales = {name: sharpened(scales[name], exact[name]) for name in scales}
+    problems = Problems()
+    for message in mismatches(sites.study, scales, among=doubted):
+        problems.add(message)
+    problems.stop_if_any()
 
 
 def introduce_sites(sites: Sites) -> Profiles:

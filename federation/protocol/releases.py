@@ -26,6 +26,9 @@ class Terms(Protocol):
     def weighted_sum(self, weight: np.ndarray) -> np.ndarray:
         """(terms,): `weight @ matrix`."""
 
+    def dot(self, coefficients: np.ndarray) -> np.ndarray:
+        """(patients,): `matrix @ coefficients`."""
+
 
 @dataclass(frozen=True)
 class NoisySum:

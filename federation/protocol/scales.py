@@ -4,12 +4,15 @@ A change of unit multiplies two things alike: for a feature its typical size and
 follow-up its typical length and the time per event. Honest differences move one of them (a shifted
 mean, shorter follow-up), or move both by less. So a site is refused only when both differ by over
 `SUSPECT`, and by over `HONEST` beyond what chance explains.
+
+Many summaries of few patients would together tell who those are. So in a round the features' summaries
+carry noise, and only the few that then look wrong are measured again without it.
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from statistics import NormalDist
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -29,6 +32,11 @@ BOUND_ONLY = 100.0
 MIN_VALUES = 8
 MAX_VALUES = 20_000
 """More would only sharpen what is rounded anyway."""
+
+LEAK = 0.04
+"""The part of the round's squared separation (see noise.py) that the features' summaries may take."""
+
+MAX_SUSPECTS = 3
 
 SUSPECT = math.log(5.5)
 HONEST = math.log(3)
@@ -63,8 +71,16 @@ class Scales(Message):
         return self
 
 
-def measure_scales(cohort: Cohort, min_cell: int, confirmed: Collection[str]) -> Scales:
-    """What a site has confirmed is not summarised, and so not compared."""
+def measure_scales(
+    cohort: Cohort,
+    min_cell: int,
+    confirmed: Collection[str],
+    noise: Callable[[int], np.ndarray] | None = None,
+) -> Scales:
+    """What a site has confirmed is not summarised, and so not compared.
+
+    Summaries that will leave the site take `noise`, which gives so many standard normal numbers.
+    """
     names = [name for name, feature in cohort.features.items() if not feature.is_category]
     names = [name for name in names if name not in confirmed and EVERYTHING not in confirmed]
     # The hashes pick the sample, since the cohort's own order is that of time.
@@ -72,6 +88,8 @@ def measure_scales(cohort: Cohort, min_cell: int, confirmed: Collection[str]) ->
     columns = np.array([cohort.positions[name] for name in names], dtype=int)
     values = np.column_stack([cohort.time[sample], cohort.X[np.ix_(sample, columns)]])
     logs, errors = _size_and_spread(values, max(MIN_VALUES, min_cell))
+    if noise is not None:
+        logs[1:], errors[1:] = _with_noise(logs[1:], errors[1:], values[:, 1:], noise)
     events = int(cohort.event.sum())
     logs[0, 1] = np.nan
     if TIME in confirmed or EVERYTHING in confirmed:
@@ -86,6 +104,17 @@ def measure_scales(cohort: Cohort, min_cell: int, confirmed: Collection[str]) ->
         logs=np.where(known, np.round(logs / STEP), UNKNOWN),
         errors=np.where(known, np.round(np.log(np.maximum(errors, STEP / 3)) / ERROR_STEP), 0),
     )
+
+
+def _with_noise(
+    logs: np.ndarray, errors: np.ndarray, values: np.ndarray, noise: Callable[[int], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The standard errors would tell as much as the summaries, so they are guessed from the noisy ones."""
+    recorded = np.maximum((~np.isnan(values)).sum(axis=0), 1)[:, None]
+    ratio = np.isfinite(logs).sum() / (LEAK * recorded)
+    logs = logs + errors * np.sqrt(ratio) * noise(logs.size).reshape(logs.shape)
+    variation = np.minimum(1.25 * np.exp(logs[:, 1] - logs[:, 0]), 1.2)
+    return logs, np.column_stack([variation, np.full(len(logs), 0.8)]) * np.sqrt((1 + ratio) / recorded)
 
 
 def _size_and_spread(values: np.ndarray, needed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -108,10 +137,19 @@ def _size_and_spread(values: np.ndarray, needed: int) -> tuple[np.ndarray, np.nd
     return logs, errors
 
 
-def mismatches(study: Study, scales: Mapping[str, Scales]) -> list[str]:
-    """A sentence for each site and variable whose unit seems to differ from the typical site's."""
-    if len(scales) < 2:
-        return []
+class _Comparison(NamedTuple):
+    """Arrays are (sites, variables, 2), and the first variable is follow-up."""
+
+    sites: list[str]
+    features: list[str]
+    units: list[str]
+    reference: np.ndarray
+    shift: np.ndarray
+    noise: np.ndarray
+    chance: np.ndarray
+
+
+def _compare(study: Study, scales: Mapping[str, Scales]) -> _Comparison:
     sites = sorted(scales)
     names = sorted({name for found in scales.values() for name in found.features})
     rows = {name: row for row, name in enumerate(names, start=1)}
@@ -136,6 +174,33 @@ def mismatches(study: Study, scales: Mapping[str, Scales]) -> list[str]:
 
     # The more comparisons, the farther chance carries the largest of them.
     chance = noise * max(2.5, math.sqrt(2 * math.log(1 + compared.sum())))
+    return _Comparison(sites, names, units, reference, shift, noise, chance)
+
+
+def suspects(study: Study, scales: Mapping[str, Scales]) -> tuple[str, ...]:
+    """From noisy summaries, the features whose sizes differ most plainly between sites."""
+    found = _compare(study, scales)
+    shift, noise = np.abs(found.shift[:, 1:, 0]), found.noise[:, 1:, 0]
+    plain = (shift > HONEST) & (shift > found.chance[:, 1:, 0])
+    evidence = np.where(plain, shift - noise, 0).max(axis=0)
+    return tuple(found.features[row] for row in np.argsort(-evidence)[:MAX_SUSPECTS] if evidence[row] > 0)
+
+
+def sharpened(noisy: Scales, exact: Scales) -> Scales:
+    """The noisy summaries, with those of some features replaced."""
+    logs, errors = noisy.logs.copy(), noisy.errors.copy()
+    for row, name in enumerate(noisy.features, start=1):
+        if name in exact.features:
+            own = 1 + exact.features.index(name)
+            logs[row], errors[row] = exact.logs[own], exact.errors[own]
+    return Scales(features=noisy.features, logs=logs, errors=errors)
+
+
+def mismatches(study: Study, scales: Mapping[str, Scales], among: Collection[str] | None = None) -> list[str]:
+    """A sentence for each site whose unit of time, or of a feature `among` these, seems to be the odd one."""
+    if len(scales) < 2:
+        return []
+    sites, names, units, reference, shift, noise, chance = _compare(study, scales)
     towards = shift * np.sign(shift[..., :1])
     honest = np.full((len(units), 2), HONEST)
     honest[1:, 1] = 0  # A feature's spread only has to rule out a shifted mean.
@@ -143,6 +208,7 @@ def mismatches(study: Study, scales: Mapping[str, Scales]) -> list[str]:
     # Few events say little of the time per event, but hardly any follow-up is honestly this much shorter.
     blatant = (towards[:, 0, 0] > BLATANT) & (towards[:, 0, 0] - chance[:, 0, 0] > SUSPECT)
     differs[:, 0] |= blatant & (towards[:, 0, 1] > SUSPECT)
+    differs[:, 1:] &= np.array([among is None or name in among for name in names], dtype=bool)
     return [
         _explain(
             sites[site],
