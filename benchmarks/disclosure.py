@@ -24,7 +24,7 @@ from benchmarks.tables import print_table
 from federation.intake.cohort import Cohort
 from federation.methods.causal.steps import summarise_target
 from federation.methods.rules.outcome import FULL
-from federation.protocol.changes import Footprint
+from federation.protocol.changes import ReleasedCohort
 from federation.protocol.site import Site
 from federation.study.policy import Policy
 
@@ -57,12 +57,12 @@ class Case:
         last = self.patients + ROUNDS * ADDED
         return order[:last], order[last:]
 
-    def releases(self, arrivals: np.ndarray) -> dict[int, Footprint]:
+    def releases(self, arrivals: np.ndarray) -> dict[int, ReleasedCohort]:
         """By their numbers of patients, the cohorts that the site releases from."""
         y, released = self.attacker.people.rows[1], {}
         for size in range(self.patients, len(arrivals) + 1, ADDED):
             cohort = Cohort.build({}, {}, y["event"][arrivals[:size]], y["time"][arrivals[:size]])
-            new = Footprint.of(cohort, released.values(), self.policy)
+            new = ReleasedCohort.of(cohort, released.values(), self.policy)
             if all(new.may_follow(earlier, self.policy) for earlier in released.values()):
                 released[size] = new
         return released

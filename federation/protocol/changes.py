@@ -1,6 +1,6 @@
 """The difference between two releases is itself a cell, and may not be a small one.
 
-Two releases can differ in their patients (`Footprint`), or in the times that they describe (`Timeline`).
+Two releases can differ in their patients (`ReleasedCohort`), or in the times that they describe (`Timeline`).
 """
 
 import json
@@ -37,7 +37,7 @@ def patients_differing(first: np.ndarray, second: np.ndarray) -> int:
 
 
 @dataclass(frozen=True)
-class Footprint:
+class ReleasedCohort:
     """What a site remembers of a cohort: the row hashes of its patients with and without the event."""
 
     events: np.ndarray

@@ -18,7 +18,7 @@ from federation.files import replacing, write_file
 from federation.intake.alignment import read_cohort
 from federation.intake.cohort import Cohort, hash_rows
 from federation.intake.inputs import Inputs
-from federation.protocol.changes import Footprint, patients_differing, unmatched
+from federation.protocol.changes import ReleasedCohort, patients_differing, unmatched
 from federation.protocol.envelopes import content_hash
 from federation.site.folder import RoundFolder, SiteFolder
 from federation.study.operation import SiteOperation
@@ -126,8 +126,8 @@ class CohortChoice:
         known = released.get(self.snapshot.name)
         # A count that has been released cannot be taken back.
         compared = () if known and known.counted else released.values()
-        self._footprint = Footprint.of(self.snapshot.cohort, compared, site.file.policy)
-        self.counted = self._footprint.counted
+        self._released_cohort = ReleasedCohort.of(self.snapshot.cohort, compared, site.file.policy)
+        self.counted = self._released_cohort.counted
         """Whether the number of events may be released."""
         self.unchanged = self.snapshot.name != current.name
         """Whether some of the data file's changes are being kept back."""
@@ -142,7 +142,7 @@ class CohortChoice:
             if not self._path(name).exists():
                 self.snapshot.save(self._path(name))
             with replacing(self._folder / "released" / f"{name}.npz") as file:
-                np.savez(file, **vars(self._footprint))
+                np.savez(file, **vars(self._released_cohort))
             write_file(self._last, _Pin(snapshot=name).model_dump_json().encode())
             pin = _Pin(snapshot=name, unchanged=self.unchanged, counted=self.counted)
             write_file(self._round.pin, pin.model_dump_json().encode())
@@ -174,15 +174,15 @@ class CohortChoice:
         ]
         return Snapshot(cohort, inputs, content_hash(json.dumps(basis, sort_keys=True).encode()))
 
-    def _released(self) -> dict[str, Footprint]:
+    def _released(self) -> dict[str, ReleasedCohort]:
         """By the snapshot's name, every cohort that the site has released from."""
         released = {}
         for path in self._folder.glob("released/*.npz"):
             with np.load(path) as saved:
-                released[path.stem] = Footprint(saved["events"], saved["others"], bool(saved["counted"]))
+                released[path.stem] = ReleasedCohort(saved["events"], saved["others"], bool(saved["counted"]))
         return released
 
-    def _choose(self, current: Snapshot, released: dict[str, Footprint]) -> Snapshot:
+    def _choose(self, current: Snapshot, released: dict[str, ReleasedCohort]) -> Snapshot:
         policy = self._site.file.policy
         if self._seen is None or not policy.min_change:
             return current
@@ -192,7 +192,7 @@ class CohortChoice:
             return dataclasses.replace(current, cohort=cohort)
         # Every earlier release counts: going back to nearly an old cohort would expose the difference too.
         alike = (earlier for name, earlier in released.items() if name.startswith(current.basis[:16]))
-        new = Footprint.of(current.cohort, (), policy)
+        new = ReleasedCohort.of(current.cohort, (), policy)
         if last.name == current.name or not all(new.may_follow(earlier, policy) for earlier in alike):
             # The inputs may still be newer, and the rest of the last cohort (its exclusions) must not be.
             return dataclasses.replace(last, inputs=current.inputs)

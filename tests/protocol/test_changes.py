@@ -14,16 +14,16 @@ from federation.evaluation.predictions import Predictions
 from federation.intake.cohort import Cohort
 from federation.methods.causal.messages import Question
 from federation.methods.causal.steps import summarise_target
-from federation.protocol.changes import Footprint
+from federation.protocol.changes import ReleasedCohort
 from federation.protocol.records import Records
 from federation.study.policy import Policy
 
 EVENT_DAYS = [2, 3, 4, 9, 12, 17, 21, 24, 26, 28, 33, 40, 45, 50, 58, 70]
 
 
-def footprint(events, others, released=(), first_day=1.0):
+def cohort_of(events, others, released=(), first_day=1.0):
     time = first_day + np.r_[np.arange(events), np.arange(others)]
-    return Footprint.of(Cohort.build({}, {}, np.arange(len(time)) < events, time), released, Policy())
+    return ReleasedCohort.of(Cohort.build({}, {}, np.arange(len(time)) < events, time), released, Policy())
 
 
 @pytest.mark.parametrize(
@@ -40,21 +40,21 @@ def footprint(events, others, released=(), first_day=1.0):
     ],
 )
 def test_a_change_needs_a_twentieth_with_both_outcomes_or_else_a_tenth(events, others, released, counted):
-    first = footprint(100, 900)
-    second = footprint(100 + events, 900 + others, [first])
+    first = cohort_of(100, 900)
+    second = cohort_of(100 + events, 900 + others, [first])
     assert (second.may_follow(first, Policy()), second.counted) == (released, counted)
 
 
 def test_a_withheld_count_is_released_once_it_differs_enough_from_those_that_were():
-    released = [footprint(14, 186)]
+    released = [cohort_of(14, 186)]
     for events, others in [(16, 204), (18, 230), (20, 260)]:
-        released.append(footprint(events, others, released))
+        released.append(cohort_of(events, others, released))
     assert [each.counted for each in released] == [True, False, False, True]
 
 
 def test_a_corrected_column_is_released_with_its_counts():
-    first = footprint(100, 900)
-    corrected = footprint(101, 899, [first], first_day=0.5)
+    first = cohort_of(100, 900)
+    corrected = cohort_of(101, 899, [first], first_day=0.5)
     assert corrected.may_follow(first, Policy()) and corrected.counted
 
 
