@@ -1,17 +1,35 @@
 """A round's report, as a pure function of results.json."""
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from typing import Any
 
+from federation.errors import InputError
 from federation.methods.registry import ANALYSES
 from federation.report.blocks import Section
 from federation.report.render import render
-from federation.report.results import Results
+from federation.report.results import FORMAT, Results
+
+
+def upgraded(results: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The contents of any release's results.json in the present format. The argument is not changed."""
+    if results["format"] == FORMAT:
+        return results
+    if results["format"] != 1:
+        raise InputError(
+            f"This results.json has format {results['format']}, and this fedsurv reads up to {FORMAT}; "
+            "upgrade fedsurv."
+        )
+    document = deepcopy(dict(results))
+    for name, analysis in ANALYSES.items():
+        if name in document:
+            analysis.upgrade(document)
+    return document | {"format": FORMAT, "written_in_format": 1}
 
 
 def render_report(results: Mapping[str, Any]) -> dict[str, bytes]:
     """report.html, tables/*.csv and figures/*.svg, by relative file name."""
-    study = Results(results)
+    study = Results(upgraded(results))
     return render(study, list(_sections(study)))
 
 
@@ -19,7 +37,7 @@ def accuracy_image(results: Mapping[str, Any]) -> bytes | None:
     """The plot of local against federated accuracy as a PNG, or None when the round has none."""
     from federation.report.drawing import draw
 
-    for section in _sections(Results(results)):
+    for section in _sections(Results(upgraded(results))):
         figure = section.answer and section.answer.figure
         if figure and figure.name.endswith("-accuracy"):
             return draw(figure.canvas, "png")

@@ -12,12 +12,12 @@ from federation.methods.registry import ANALYSES
 from federation.protocol.participants import OPENING, introduce_sites
 from federation.protocol.sites import Sites
 from federation.protocol.steps import Step
+from federation.report.results import FORMAT
 from federation.study.dictionary import Study
 from federation.study.documents import explain
 from federation.study.problems import Problems, suggestion
 from federation.study.settings import Settings
 
-RESULTS_FORMAT = 1
 ALWAYS = ("describe",)
 """Every report describes its participants, so this runs whether or not the study lists it."""
 
@@ -60,7 +60,7 @@ def run_round(sites: Sites) -> dict[str, Any]:
     planned = plan(study)
     profiles = introduce_sites(sites)
     by_site = {name: profile.model_dump(mode="json") for name, profile in profiles.items()}
-    results: dict[str, Any] = {"format": RESULTS_FORMAT, "sites": by_site}
+    results: dict[str, Any] = {"format": FORMAT, "sites": by_site}
     for analysis, settings in planned:
         findings = analysis.run(sites, profiles, settings)
         results[analysis.name] = findings.overall.model_dump(mode="json")

@@ -19,6 +19,7 @@ from federation.intake.outcome_arrays import split_outcome
 from federation.methods.forest.blend import Member
 from federation.methods.forest.calibration import Calibrator
 from federation.methods.forest.model import ForestModel
+from federation.models.baseline import Baseline
 from federation.models.survival import SurvivalModel
 from federation.models.trees.growing import grow_forest
 from federation.models.trees.settings import Growth
@@ -113,7 +114,7 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
         self._columns = table.columns
         self.n_features_in_ = table.shape[1]
         self._by_name = has_column_names(X)
-        self.oob_prediction_ = baseline.risk(slope * grown.out_of_bag)
+        self.oob_prediction_ = baseline.risk(slope * grown.out_of_bag[:, None])
         if self.oob_score:
             scored = ~np.isnan(self.oob_prediction_)
             self.oob_score_ = harrell_c(time[scored], event[scored], self.oob_prediction_[scored])
@@ -126,18 +127,9 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
         return np.asarray(self._columns, dtype=object)
 
     @property
-    def unique_times_(self) -> np.ndarray:
+    def baseline(self) -> Baseline:  # type: ignore[override]
         check_is_fitted(self)
-        return self.model_.unique_times_
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Each row's log hazard ratio; higher is worse."""
-        log_ratios = self._log_ratios(X)
-        return self.model_.baseline.risk(log_ratios)
-
-    def cumulative_hazard(self, X: Any, points: np.ndarray) -> np.ndarray:
-        log_ratios = self._log_ratios(X)
-        return self.model_.baseline.cumulative_hazard(log_ratios, points)
+        return self.model_.baseline
 
     def save(self, path: str | Path) -> None:
         """Write the model as plain arrays, for `fedsurv.load` and `fedsurv predict`."""
@@ -150,7 +142,7 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
         return tags
 
-    def _log_ratios(self, X: Any) -> np.ndarray:
+    def log_ratios(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         if not (self._by_name and has_column_names(X)):
             X = as_frame(X, _SITE)

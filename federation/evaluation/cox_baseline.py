@@ -7,7 +7,6 @@ import numpy as np
 from federation.evaluation.predictions import Predictions
 from federation.intake.cohort import Cohort
 from federation.models.design import Design
-from federation.stats.curves import nelson_aalen
 from federation.stats.likelihoods import CoxLikelihood, fit_ridge
 
 MAX_TERMS = 50
@@ -37,6 +36,6 @@ def cross_validate_cox(cohort: Cohort, folds: np.ndarray, horizons: Sequence[flo
     survival = np.empty((len(cohort), len(horizons)))
     for fold in np.unique(folds):
         held_out = folds == fold
-        baseline = nelson_aalen(cohort.time, cohort.event, ~held_out, log_risks[:, fold])
+        baseline = CoxLikelihood(cohort.time, cohort.event, ~held_out).baseline(log_risks[:, fold])
         survival[held_out] = np.exp(-np.outer(np.exp(risk[held_out]), baseline.at(np.array(horizons))))
     return Predictions(risk, survival)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
@@ -24,6 +24,8 @@ class Findings:
 
     overall: BaseModel
     by_site: Mapping[str, BaseModel] = field(default_factory=dict)
+    models: Mapping[str, bytes] = field(default_factory=dict)
+    """The consortium's models, made from releases alone, by their file names in the round's model/."""
 
 
 @dataclass(frozen=True)
@@ -40,3 +42,5 @@ class Analysis(Generic[S]):
     """Its part of the report, from results.json."""
     check_site: Callable[[Site, S], None] = lambda site, settings: None
     """Raises the InputError with which this site's data would stop the round, for `fedsurv check`."""
+    upgrade: Callable[[dict[str, Any]], None] = lambda document: None
+    """Rewrites its part of a results.json of format 1, in place, as this release would write it."""

@@ -7,46 +7,88 @@ from typing import Any
 import numpy as np
 
 from federation.errors import InputError
+from federation.intake.inputs import Inputs
 from federation.intake.outcome_arrays import split_outcome
+from federation.models.baseline import Baseline
 
 
 class SurvivalModel(ABC):
-    """A subclass gives `unique_times_`, `predict` and `cumulative_hazard`.
+    """Log hazard ratios, which a subclass gives, against a `baseline`.
 
     Curves are step functions on `unique_times_`. Beyond the last of these, where follow-up ended, a model
     declines to predict.
     """
 
-    @property
+    inputs: Inputs
+    baseline: Baseline
+    subdistribution = False
+    """Whether the one hazard is Fine and Gray's, which gives cumulative incidence and nothing else."""
+
     @abstractmethod
+    def log_ratios(self, X: Any) -> np.ndarray:
+        """(rows, causes, periods) log hazard ratios against the baseline. Trailing axes may be left out."""
+
+    @property
     def unique_times_(self) -> np.ndarray:
         """The model's time grid, ascending from zero."""
+        return self.baseline.grid
 
-    @abstractmethod
+    @property
+    def competing(self) -> bool:
+        """Whether other events compete with the one under study."""
+        return self.subdistribution or self.baseline.causes > 1
+
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's log hazard ratio; higher is worse."""
+        """Rank patients by their hazard of the event.
 
-    @abstractmethod
-    def cumulative_hazard(self, X: Any, points: np.ndarray) -> np.ndarray:
-        """A new (rows, points) array: the cumulative hazard at those positions of `unique_times_`."""
+        Args:
+            X: a table of patients.
 
-    def survival_at(self, X: Any, times: Any) -> np.ndarray:
-        """(rows, times): the probability of being free of the event after each time."""
-        times, grid = np.atleast_1d(np.asarray(times, dtype=np.float64)), self.unique_times_
-        if not ((times >= 0) & (times <= grid[-1])).all():
-            raise InputError(
-                f"This model's follow-up runs from 0 to {grid[-1]:g}; ask for times in that range."
-            )
-        return _survival(self.cumulative_hazard(X, np.searchsorted(grid, times, side="right") - 1))
+        Returns:
+            Each row's log hazard ratio, averaged over any periods by their events. Higher is worse.
+        """
+        log_ratios = self.log_ratios(X)
+        return self.baseline.risk(log_ratios)
+
+    def survival_at(self, X: Any, times: Any, entry: Any = None) -> np.ndarray:
+        """The probability of being free of any event, competing ones included.
+
+        Args:
+            X: a table of patients.
+            times: one or more times, in the study's unit.
+            entry: a time up to which patients are known to be free of events, one for all or one a row.
+                With age as the time scale, this is the patient's age now.
+
+        Returns:
+            A (rows, times) array.
+        """
+        self._needs_all_causes()
+        log_ratios = self.log_ratios(X)
+        return self.baseline.survival(log_ratios, times, entry)
+
+    def incidence_at(self, X: Any, times: Any, entry: Any = None) -> np.ndarray:
+        """The probability of having had the event under study, allowing for competing events.
+
+        Args:
+            X: a table of patients.
+            times: one or more times, in the study's unit.
+            entry: as for `survival_at`.
+
+        Returns:
+            A (rows, times) array. Where no events compete, it is one minus `survival_at`.
+        """
+        log_ratios = self.log_ratios(X)
+        return self.baseline.incidence(log_ratios, times, entry)
 
     def predict_cumulative_hazard_function(self, X: Any, return_array: bool = False) -> np.ndarray:
-        """A `StepFunction` per row or, with `return_array`, the values at `unique_times_`."""
-        values = self.cumulative_hazard(X, np.arange(len(self.unique_times_)))
+        """The event's hazard as a `StepFunction` per row or, with `return_array`, at `unique_times_`."""
+        log_ratios = self.log_ratios(X)
+        values = self.baseline.cumulative_hazard(log_ratios, np.arange(len(self.unique_times_)))
         return values if return_array else self._step_functions(values)
 
     def predict_survival_function(self, X: Any, return_array: bool = False) -> np.ndarray:
-        """A `StepFunction` per row or, with `return_array`, the values at `unique_times_`."""
-        values = _survival(self.predict_cumulative_hazard_function(X, return_array=True))
+        """`survival_at` as a `StepFunction` per row or, with `return_array`, at `unique_times_`."""
+        values = self.survival_at(X, self.unique_times_)
         return values if return_array else self._step_functions(values)
 
     def score(self, X: Any, y: Any) -> float:
@@ -73,6 +115,9 @@ class SurvivalModel(ABC):
             functions[row].y = curve
         return functions
 
-
-def _survival(cumulative_hazard: np.ndarray) -> np.ndarray:
-    return np.exp(np.negative(cumulative_hazard, out=cumulative_hazard), out=cumulative_hazard)
+    def _needs_all_causes(self) -> None:
+        if self.subdistribution:
+            raise InputError(
+                "A Fine-Gray model does not know the risk of the competing events, and so gives no survival; "
+                "use `incidence_at`."
+            )

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from federation.protocol.participants import Profile
 from federation.study.dictionary import Study
 
+FORMAT = 2
+
 M = TypeVar("M", bound=BaseModel)
 
 

@@ -1,4 +1,8 @@
-"""Non-parametric curves. Rows censored at t still count as at risk at t."""
+"""Non-parametric curves.
+
+Rows censored at t still count as at risk at t. A row is at risk after its `entry`, or from the very start if
+that is zero.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -35,16 +39,29 @@ class RiskTable:
     """Events and censorings together."""
     index: np.ndarray
     """Each row's position in `times`."""
+    at_risk: np.ndarray
 
     @classmethod
-    def of(cls, time: np.ndarray, event: np.ndarray, weight: np.ndarray | None = None) -> Self:
+    def of(
+        cls,
+        time: np.ndarray,
+        event: np.ndarray,
+        weight: np.ndarray | None = None,
+        entry: np.ndarray | None = None,
+    ) -> Self:
         times, index = np.unique(time, return_inverse=True)
         weight = np.ones(len(time)) if weight is None else weight
-        return cls(times, np.bincount(index, weight * event), np.bincount(index, weight), index)
+        leaving = np.bincount(index, weight)
+        at_risk = tail_sums(leaving)
+        if entry is not None and entry.any():
+            entering = np.bincount(times_before_entry(times, entry), weight, len(times) + 1)
+            at_risk = np.maximum(at_risk - tail_sums(entering)[1:], leaving)
+        return cls(times, np.bincount(index, weight * event), leaving, index, at_risk)
 
-    @property
-    def at_risk(self) -> np.ndarray:
-        return tail_sums(self.leaving)
+
+def times_before_entry(times: np.ndarray, entry: np.ndarray) -> np.ndarray:
+    """For each row, how many of the ascending `times` pass before it is at risk."""
+    return np.where(entry > 0, np.searchsorted(times, entry, side="right"), 0)
 
 
 def tail_sums(values: np.ndarray) -> np.ndarray:
@@ -57,9 +74,24 @@ def hazard(events: np.ndarray, at_risk: np.ndarray) -> np.ndarray:
     return np.divide(events, at_risk, out=np.zeros(np.shape(events)), where=at_risk > 0)
 
 
-def kaplan_meier(time: np.ndarray, event: np.ndarray, weight: np.ndarray | None = None) -> Curve:
-    table = RiskTable.of(time, event, weight)
+def kaplan_meier(
+    time: np.ndarray, event: np.ndarray, weight: np.ndarray | None = None, entry: np.ndarray | None = None
+) -> Curve:
+    table = RiskTable.of(time, event, weight, entry)
     return Curve(table.times, np.cumprod(1 - hazard(table.events, table.at_risk)), 1.0)
+
+
+def aalen_johansen(
+    time: np.ndarray,
+    event: np.ndarray,
+    competing: np.ndarray,
+    weight: np.ndarray | None = None,
+    entry: np.ndarray | None = None,
+) -> Curve:
+    """The cumulative incidence of the event. Without competing events it is one minus Kaplan-Meier."""
+    table = RiskTable.of(time, event, weight, entry)
+    free = kaplan_meier(time, event | competing, weight, entry).before(table.times)
+    return Curve(table.times, np.cumsum(free * hazard(table.events, table.at_risk)), 0.0)
 
 
 def censoring_survival(time: np.ndarray, event: np.ndarray) -> Curve:
@@ -70,12 +102,8 @@ def censoring_survival(time: np.ndarray, event: np.ndarray) -> Curve:
 
 
 def nelson_aalen(
-    time: np.ndarray, event: np.ndarray, weight: np.ndarray | None = None, log_risk: np.ndarray | None = None
+    time: np.ndarray, event: np.ndarray, weight: np.ndarray | None = None, entry: np.ndarray | None = None
 ) -> Curve:
-    """The cumulative hazard. With `log_risk` it is Breslow's baseline, that of a patient at zero."""
-    table = RiskTable.of(time, event, weight)
-    if log_risk is None:
-        at_risk = table.at_risk
-    else:
-        at_risk = tail_sums(np.bincount(table.index, np.exp(log_risk) * (1.0 if weight is None else weight)))
-    return Curve(table.times, np.cumsum(hazard(table.events, at_risk)), 0.0)
+    """The cumulative hazard. `CoxLikelihood.baseline` is its counterpart for patients who differ in risk."""
+    table = RiskTable.of(time, event, weight, entry)
+    return Curve(table.times, np.cumsum(hazard(table.events, table.at_risk)), 0.0)

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from federation.stats.curves import RiskTable, tail_sums
+from federation.stats.curves import Curve, RiskTable, tail_sums, times_before_entry
 
 
 class Likelihood(Protocol):
@@ -20,9 +20,18 @@ class Likelihood(Protocol):
 
 
 class CoxLikelihood:
-    """The partial likelihood with Breslow's ties, for rows in ascending time. Weight zero removes a row."""
+    """The partial likelihood with Breslow's ties, for rows in ascending time.
 
-    def __init__(self, time: np.ndarray, event: np.ndarray, weight: np.ndarray | None = None) -> None:
+    Weight zero removes a row. A row is at risk after its `entry`, or from the very start if that is zero.
+    """
+
+    def __init__(
+        self,
+        time: np.ndarray,
+        event: np.ndarray,
+        weight: np.ndarray | None = None,
+        entry: np.ndarray | None = None,
+    ) -> None:
         self.weight = np.ones(len(time)) if weight is None else np.asarray(weight, dtype=np.float64)
         self.observed = self.weight * event
         table = RiskTable.of(time, event, self.weight)
@@ -30,6 +39,28 @@ class CoxLikelihood:
         self.events = table.events[table.events > 0]
         self._first_at_risk = np.searchsorted(time, self.times)
         self._times_passed = np.searchsorted(self.times, time, side="right")
+        self._times_missed = None
+        if entry is not None and entry.any():
+            self._times_missed = times_before_entry(self.times, entry)
+            self._latest_first = np.argsort(-self._times_missed, kind="stable")
+            self._yet_to_enter = np.searchsorted(
+                -self._times_missed[self._latest_first], -np.arange(len(self.times))
+            )
+
+    def sum_at_risk(self, values: np.ndarray) -> np.ndarray:
+        """(event times, ...) from (rows, ...): the sum over each risk set."""
+        sums = tail_sums(values)[self._first_at_risk]
+        if self._times_missed is not None:
+            waiting = np.insert(np.cumsum(values[self._latest_first], axis=0), 0, 0.0, axis=0)
+            sums -= waiting[self._yet_to_enter]
+        return np.asarray(sums)
+
+    def sum_while_at_risk(self, values: np.ndarray) -> np.ndarray:
+        """(rows, ...) from (event times, ...): the sum over the times at which each row is at risk."""
+        passed = np.zeros((len(values) + 1, *values.shape[1:]))
+        values.cumsum(axis=0, out=passed[1:])
+        sums = passed[self._times_passed]
+        return np.asarray(sums if self._times_missed is None else sums - passed[self._times_missed])
 
     def _risk_sets(self, f: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """Each row's risk and each event time's total, both divided by exp(shift) against overflow."""
@@ -37,12 +68,13 @@ class CoxLikelihood:
         risk = np.subtract(f, shift, dtype=np.float64)
         np.exp(np.maximum(risk, -300.0, out=risk), out=risk)
         risk *= self.weight
-        return risk, tail_sums(risk)[self._first_at_risk], shift
+        # Subtracting those who have yet to enter can cancel every digit of a total.
+        return risk, np.maximum(self.sum_at_risk(risk), 1e-150), shift
 
-    def _expected(self, risk: np.ndarray, at_risk: np.ndarray) -> np.ndarray:
-        baseline = np.zeros(len(at_risk) + 1)
-        (self.events / at_risk).cumsum(out=baseline[1:])
-        return risk * baseline[self._times_passed]
+    def baseline(self, f: np.ndarray) -> Curve:
+        """Breslow's cumulative hazard for a patient with `f` of zero."""
+        _, at_risk, shift = self._risk_sets(f)
+        return Curve(self.times, np.cumsum(self.events / at_risk) * np.exp(-shift), 0.0)
 
     def loss(self, f: np.ndarray) -> float:
         _, at_risk, shift = self._risk_sets(f)
@@ -50,13 +82,14 @@ class CoxLikelihood:
 
     def residuals(self, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         risk, at_risk, _ = self._risk_sets(f)
-        expected = self._expected(risk, at_risk)
+        expected = risk * self.sum_while_at_risk(self.events / at_risk)
         return self.observed - expected, expected
 
     def hessian(self, f: np.ndarray, Z: np.ndarray) -> np.ndarray:
         risk, at_risk, _ = self._risk_sets(f)
-        means = tail_sums(Z * risk[:, None])[self._first_at_risk] / at_risk[:, None]
-        return _weighted_gram(Z, self._expected(risk, at_risk)) - _weighted_gram(means, self.events)
+        means = self.sum_at_risk(Z * risk[:, None]) / at_risk[:, None]
+        expected = risk * self.sum_while_at_risk(self.events / at_risk)
+        return _weighted_gram(Z, expected) - _weighted_gram(means, self.events)
 
 
 class LogisticLikelihood:

@@ -27,9 +27,10 @@ def predict(
 ) -> None:
     """Print a CSV row for each patient: risk, then survival_at_T for each time.
 
-    Risk is the log hazard ratio or, for a binary outcome, the probability.
+    Risk is the log hazard ratio or, for a binary outcome, the probability. Where events compete, the columns
+    are incidence_at_T, the probability of the event under study by that time.
     """
-    times = _times(at) if at is not None else {}
+    times = _times(at) if at is not None else []
     with loading():
         import pyarrow.csv
 
@@ -39,9 +40,13 @@ def predict(
         fitted = load(model)
     patients = fitted.inputs.read(file)
     if isinstance(fitted, SurvivalModel):
-        columns = {"risk": fitted.predict(patients)}
-        if times:
-            columns |= dict(zip(times, fitted.survival_at(patients, list(times.values())).T, strict=True))
+        log_ratios, baseline = fitted.log_ratios(patients), fitted.baseline
+        columns = {"risk": baseline.risk(log_ratios)}
+        name, curve = (
+            ("incidence", baseline.incidence) if fitted.competing else ("survival", baseline.survival)
+        )
+        for time, values in zip(times, curve(log_ratios, times).T, strict=True):
+            columns[f"{name}_at_{time:.12g}"] = values
     elif times:
         raise InputError(f"{model} predicts a binary outcome, which has no times; leave out --at.")
     else:
@@ -64,9 +69,8 @@ def _warn_of_shifted_rows(patients: "pd.DataFrame", inputs: "Inputs") -> None:
         print(f"Note: row {rows[0]} holds no value, like a row of units, yet is predicted.", file=sys.stderr)
 
 
-def _times(text: str) -> dict[str, float]:
+def _times(text: str) -> list[float]:
     try:
-        times = [float(part) for part in text.split(",")]
+        return [float(part) for part in text.split(",")]
     except ValueError:
         raise InputError(f"--at takes numbers between commas, such as 365,1825, not `{text}`.") from None
-    return {f"survival_at_{time:.12g}": time for time in times}

@@ -1,13 +1,11 @@
 """The recipient's share of a model: how much each forest counts, and the baseline hazard."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
-from pydantic import model_validator
 
+from federation.models.baseline import Baseline
 from federation.models.lending import borrowed_baseline
-from federation.protocol.messages import Float64s, Message
 from federation.stats.baseline import smooth_baseline
 from federation.stats.likelihoods import CoxLikelihood, fit_ridge
 
@@ -24,29 +22,6 @@ SELF_RELIANT_EVENTS = 50
 CENSORING_TOLERATED = 0.05
 """The variance of the log hazard of censoring, as far as risk explains it, that starts to bias a curve."""
 RISK_CLASSES = 64
-
-
-class Baseline(Message):
-    grid: Float64s
-    hazard: Float64s
-    """(periods, grid): the cumulative hazard that accrues within each period at a log ratio of zero."""
-    period_share: Float64s
-    """How the periods' log ratios are averaged into one risk score."""
-
-    @model_validator(mode="after")
-    def _aligned(self) -> Self:
-        if self.hazard.ndim != 2 or self.hazard.shape != self.period_share.shape + self.grid.shape:
-            raise ValueError("a baseline needs a hazard for each period and time")
-        if not self.hazard.size:
-            raise ValueError("a baseline needs a period and a time")
-        return self
-
-    def risk(self, log_ratios: np.ndarray) -> np.ndarray:
-        return np.asarray((log_ratios * self.period_share).sum(axis=1))
-
-    def cumulative_hazard(self, log_ratios: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """(rows, points) from (rows, periods). BLAS would round a row differently among other rows."""
-        return np.asarray(np.einsum("rp,pt->rt", np.exp(log_ratios), self.hazard.take(points, axis=1)))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from federation.errors import InputError, ProtocolError
 from federation.intake.inputs import Inputs
 from federation.methods.forest.blend import Blend, Member, reweighted
-from federation.methods.forest.calibration import Baseline
+from federation.models.baseline import Baseline
 from federation.models.survival import SurvivalModel
 from federation.protocol.messages import MAX_BYTES, Message, decode, encode
 
@@ -29,7 +29,7 @@ class _Contents(Message):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        periods = len(self.baseline.hazard)
+        periods = self.baseline.periods
         for member in self.members:
             if not len(member.trees) or member.trees.periods not in (1, periods):
                 raise ValueError("each site needs trees with the baseline's periods")
@@ -55,22 +55,11 @@ class ForestModel(SurvivalModel):
         """How many trees came from each site."""
         return {member.site: len(member.trees) for member in self.members}
 
-    @property
-    def unique_times_(self) -> np.ndarray:
-        return self.baseline.grid
-
     def log_ratios(self, X: Any, threads: int = 1) -> np.ndarray:
-        """(rows, periods): the log hazard ratio against the site's baseline."""
+        """(rows, causes, periods): the log hazard ratio against the site's baseline."""
         if self._blend is None:
-            self._blend = Blend(self.members, tuple(self.inputs.features), len(self.baseline.hazard))
-        return self._blend.log_ratios(self.inputs.matrix(X), threads)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Each row's log hazard ratio, averaged over periods by their events; higher is worse."""
-        return self.baseline.risk(self.log_ratios(X))
-
-    def cumulative_hazard(self, X: Any, points: np.ndarray) -> np.ndarray:
-        return self.baseline.cumulative_hazard(self.log_ratios(X), points)
+            self._blend = Blend(self.members, tuple(self.inputs.features), self.baseline.periods)
+        return self._blend.log_ratios(self.inputs.matrix(X), threads)[:, None]
 
     def only(self, sites: Iterable[str]) -> Self:
         """A new model from these sites' trees alone.

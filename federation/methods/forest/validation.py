@@ -11,10 +11,10 @@ from federation.evaluation.assess import assess_survival
 from federation.evaluation.predictions import Predictions
 from federation.evaluation.scores import concordance_score
 from federation.methods.forest.blend import Blend
-from federation.methods.forest.calibration import Baseline
 from federation.methods.forest.recipient import Recipient
 from federation.methods.forest.results import Assessment
 from federation.methods.forest.sharing import grow_own, is_wide
+from federation.models.baseline import Baseline
 from federation.models.trees.growing import Grown
 from federation.models.trees.threads import site_threads
 from federation.protocol.site import Site
@@ -35,7 +35,7 @@ class _FoldModel:
 
     def log_ratios(self, X: np.ndarray, foreign_scores: np.ndarray) -> np.ndarray:
         own_scores = self.own.log_ratios(X, site_threads())
-        return np.asarray(self.slopes[0] * own_scores + self.slopes[1] * foreign_scores)
+        return np.asarray(self.slopes[0] * own_scores + self.slopes[1] * foreign_scores)[:, None]
 
 
 def cross_validate(site: Site, recipient: Recipient) -> Release[Assessment]:

@@ -87,7 +87,7 @@ def _baseline(site: Site, score: np.ndarray, loans: Sequence[Loan]) -> Baseline:
     else:
         times = time_grid(cohort.time.max(), site.study.horizons)
         hazard = smooth_baseline(times, cohort.time, cohort.event, score, min_events=site.policy.min_cell)
-    return Baseline(times=times.tolist(), cumulative_hazard=hazard.tolist())
+    return Baseline(grid=times, hazard=hazard[None, None], period_share=np.ones(1))
 
 
 def _compare(

@@ -1,39 +1,24 @@
 """A site's rule ensemble, as it is saved in rules.json and as users call it."""
 
 import json
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import NonNegativeFloat, ValidationError, model_validator
+from pydantic import ValidationError, model_validator
 
 from federation.errors import InputError
 from federation.intake.inputs import Inputs
 from federation.methods.rules.ensemble import Ensemble, Rule
 from federation.methods.rules.results import RulesAtSite, RulesOverall, TermRow
+from federation.models.baseline import Baseline
 from federation.models.survival import SurvivalModel
 from federation.protocol.messages import Message
 from federation.stats.likelihoods import expit
 
 FILE_NAME = "rules.json"
 FORMAT = 1
-
-
-class Baseline(Message):
-    """The site's cumulative hazard for a score of zero."""
-
-    times: tuple[NonNegativeFloat, ...]
-    cumulative_hazard: tuple[NonNegativeFloat, ...]
-
-    @model_validator(mode="after")
-    def _ascending(self) -> Self:
-        if len(self.times) != len(self.cumulative_hazard) or self.times[:1] != (0,):
-            raise ValueError("a baseline has a hazard for each of its times, which start at zero")
-        if (np.diff(self.times) <= 0).any() or (np.diff(self.cumulative_hazard) < 0).any():
-            raise ValueError("a baseline's times and hazards ascend")
-        return self
 
 
 class SavedRules(Message):
@@ -142,20 +127,13 @@ class RuleSurvivalModel(RuleModel, SurvivalModel):
 
     _RATIO = "hazard_ratio"
 
-    @cached_property
-    def _baseline(self) -> np.ndarray:
-        assert self._saved.baseline is not None
-        return np.array([self._saved.baseline.times, self._saved.baseline.cumulative_hazard])
+    def __init__(self, saved: SavedRules) -> None:
+        super().__init__(saved)
+        assert saved.baseline is not None
+        self.baseline = saved.baseline
 
-    @property
-    def unique_times_(self) -> np.ndarray:
-        return self._baseline[0]
-
-    def predict(self, X: Any) -> np.ndarray:
+    def log_ratios(self, X: Any) -> np.ndarray:
         return self.decision_function(X)
-
-    def cumulative_hazard(self, X: Any, points: np.ndarray) -> np.ndarray:
-        return np.outer(np.exp(self.predict(X)), self._baseline[1, points])
 
 
 def as_model(saved: SavedRules) -> RuleClassifier | RuleSurvivalModel:

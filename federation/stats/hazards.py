@@ -1,0 +1,219 @@
+"""Baseline hazards in each step of a time grid, as a multiple of a reference that changes only in blocks.
+
+The reference is the study's life table or, without one, a constant hazard. Each block's multiple is its
+events over those that the reference expects of the patients at risk in it. This is Breslow's estimator with
+blocks of several events in place of single event times, so no step of the result marks one patient.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from federation.stats.curves import hazard, tail_sums
+
+PRIOR_LEVEL_EVENTS = 5
+"""The life table's level of hazard counts as this many of the site's own events."""
+PRIOR_SHAPE_EVENTS = 20
+"""And its course over time as this many."""
+MAX_BLOCKS = 50
+RISK_CLASSES = 48
+
+
+class Outcomes(Protocol):
+    """Patients' follow-up, as a `Cohort` holds it."""
+
+    @property
+    def time(self) -> np.ndarray: ...
+    @property
+    def event(self) -> np.ndarray: ...
+    @property
+    def competing_event(self) -> np.ndarray: ...
+    @property
+    def entry(self) -> np.ndarray: ...
+    @property
+    def competing(self) -> bool: ...
+
+
+class Counts(Protocol):
+    """A life table: the edges of its intervals from zero, and (causes, intervals) events among `at_risk`."""
+
+    @property
+    def times(self) -> np.ndarray: ...
+    @property
+    def events(self) -> np.ndarray: ...
+    @property
+    def at_risk(self) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class _Counts:
+    times: np.ndarray
+    events: np.ndarray
+    at_risk: np.ndarray
+
+
+def pooled_hazards(
+    grid: np.ndarray, periods: Sequence[float], table: Counts, ratios: np.ndarray, classes: int = 2000
+) -> np.ndarray:
+    """(causes, steps): the baseline under which patients with these hazard `ratios` would give the table.
+
+    Those at high risk leave first, so it falls less over time than the table's own hazard. Past the table's
+    end, the last rate continues. Patients of like risk are taken together, in at most so many `classes`.
+    """
+    times = np.asarray(table.times)
+    edges = np.union1d(times, [time for time in periods if time < times[-1]])
+    chances = hazard(table.events, np.broadcast_to(table.at_risk, table.events.shape))
+    observed = _regrid(_as_hazards(chances), times, edges)
+
+    ranked = ratios[np.argsort(ratios[:, 0].sum(axis=1))] if len(ratios) else np.ones((1, *ratios.shape[1:]))
+    starts = np.unique(np.arange(classes) * len(ranked) // classes)
+    sizes = np.diff(starts, append=len(ranked))
+    period = np.minimum(np.searchsorted(periods, edges[1:]), ratios.shape[2] - 1)
+    means = (np.add.reduceat(ranked, starts) / sizes[:, None, None])[:, :, period]
+    baseline = observed / means.mean(axis=0)
+    for _ in range(30):
+        by_cause = means * baseline
+        either = by_cause.sum(axis=1) + 1e-300
+        passed = np.cumsum(either, axis=1) - either
+        alive = sizes[:, None] * np.exp(passed.min(axis=0) - passed)
+        chances = np.einsum("kci,ki->ci", by_cause, alive * -np.expm1(-either) / either) / alive.sum(axis=0)
+        change = (observed + 1e-12) / (_as_hazards(chances) + 1e-12)
+        baseline = baseline * change
+        if np.abs(change - 1).max() < 0.005:
+            break
+    return _regrid(baseline, edges, grid)
+
+
+def fit_hazards(
+    grid: np.ndarray,
+    periods: Sequence[float],
+    outcomes: Outcomes,
+    ratios: np.ndarray,
+    weight: np.ndarray,
+    table: Counts | None,
+    min_cell: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The baseline, (causes, steps), for patients with hazard `ratios`, and their events in each step."""
+    causes, kept = ratios.shape[1], weight > 0
+    if table is None:
+        reference = np.tile(
+            np.diff(grid) * (grid[1:] > outcomes.entry[kept].min(initial=np.inf)), (causes, 1)
+        )
+        knots = np.arange(1, len(grid))
+    else:
+        rest = _without(table, outcomes, ~kept, causes)
+        reference = pooled_hazards(grid, periods, rest, ratios[kept], RISK_CLASSES)
+        knots = np.searchsorted(grid, table.times[1:])
+    events = _events(grid, outcomes, weight, causes)
+    blocks = [_blocks(counts, knots, min_cell) for counts in _events(grid, outcomes, 1.0 * kept, causes)]
+
+    time, entry, ratios, weight = outcomes.time[kept], outcomes.entry[kept], ratios[kept], weight[kept]
+    ended = np.flatnonzero((outcomes.event | outcomes.competing_event)[kept])
+    # An event happened at some point since the time before it, which matters when times are coarse.
+    distinct = np.union1d(0, time)
+    since = np.maximum(distinct[np.maximum(np.searchsorted(distinct, time[ended]) - 1, 0)], entry[ended])
+    period = np.minimum(np.searchsorted(periods, grid[1:]), ratios.shape[2] - 1)
+    risk = ratios * weight[:, None, None]
+    followed = _person_time(grid, period, time, risk)
+    if entry.any():
+        followed -= _person_time(grid, period, entry, risk)
+    last_ratios = ratios[ended, :, period[_step_of(grid, time[ended])]].T
+
+    unspent = np.full(len(ended), 0.5)
+    for _ in range(5):
+        after = risk[ended] * unspent[:, None, None]
+        exposure = followed - _person_time(grid, period, time[ended], after)
+        expected = reference * np.maximum(exposure + _person_time(grid, period, since, after), 0)
+        fitted = reference * [
+            _multiples(*by_cause, borrows=table is not None)
+            for by_cause in zip(events, expected, blocks, strict=True)
+        ]
+        accrued = (last_ratios * (_at(fitted, grid, time[ended]) - _at(fitted, grid, since))).sum(axis=0)
+        # The share of a stretch that is left after an event in it, under a constant hazard.
+        accrued = np.clip(accrued, 1e-4, 50)
+        before, unspent = unspent, 1 - 1 / accrued + 1 / np.expm1(accrued)
+        if np.abs(unspent - before) @ accrued <= 0.002 * len(ended):
+            break
+    return fitted, events[0]
+
+
+def _multiples(events: np.ndarray, expected: np.ndarray, block: np.ndarray, borrows: bool) -> np.ndarray:
+    """Observed over expected in each step's block: gamma-Poisson posterior means, if the site `borrows`."""
+    events, expected = np.bincount(block, events), np.bincount(block, expected)
+    multiples = hazard(events, expected)
+    if borrows:
+        level = (events.sum() + PRIOR_LEVEL_EVENTS) / (expected.sum() + PRIOR_LEVEL_EVENTS)
+        reliance = events.sum() / (events.sum() + PRIOR_SHAPE_EVENTS) * (len(events) > 1)
+        multiples = reliance * multiples + (1 - reliance) * level
+    return np.asarray(multiples[block])
+
+
+def _blocks(events: np.ndarray, knots: np.ndarray, min_cell: int) -> np.ndarray:
+    """Each step's block. Blocks end at `knots`, positions in the grid, and hold `min_cell` events or more."""
+    passed, total = np.cumsum(events)[knots - 1], events.sum()
+    least, ends, closed = max(min_cell, total / MAX_BLOCKS), [], 0.0
+    while (next_end := passed.searchsorted(closed + least)) < len(knots):
+        closed = passed[next_end]
+        if total - closed < least:
+            break
+        ends.append(knots[next_end])
+    return np.searchsorted(ends, np.arange(len(events)), side="right")
+
+
+def _without(table: Counts, outcomes: Outcomes, rows: np.ndarray, causes: int) -> Counts:
+    """The life table less some of its patients, and with so many causes."""
+    times = np.asarray(table.times)
+    events = np.zeros((causes, len(times) - 1))
+    events[: len(table.events)] = table.events
+    if not rows.any():
+        return _Counts(times, events, table.at_risk)
+    # A patient with an event counts as at risk throughout its interval, and any other for a part of it.
+    time, ended = outcomes.time[rows], (outcomes.event | outcomes.competing_event)[rows]
+    until = np.where(ended, times[_step_of(times, time) + 1], time)
+    period, ones = np.zeros(len(times) - 1, dtype=np.int64), np.ones((len(time), 1, 1))
+    (theirs,) = _person_time(times, period, until, ones) - _person_time(
+        times, period, outcomes.entry[rows], ones
+    )
+    events = np.maximum(events - _events(times, outcomes, 1.0 * rows, causes), 0)
+    return _Counts(times, events, np.maximum(table.at_risk - theirs, events.sum(axis=0)))
+
+
+def _step_of(grid: np.ndarray, time: np.ndarray) -> np.ndarray:
+    return np.asarray(np.searchsorted(grid[1:-1], time))
+
+
+def _events(grid: np.ndarray, outcomes: Outcomes, weight: np.ndarray, causes: int) -> np.ndarray:
+    step, weight = _step_of(grid, outcomes.time), weight * (outcomes.time <= grid[-1])
+    flags = (outcomes.event, outcomes.competing_event)[:causes]
+    return np.array([np.bincount(step, weight * flag, len(grid) - 1) for flag in flags])
+
+
+def _person_time(grid: np.ndarray, period: np.ndarray, until: np.ndarray, risk: np.ndarray) -> np.ndarray:
+    """(causes, steps): `risk`, (rows, causes, periods), times the share of each step before a row's time."""
+    part, whole = np.modf(np.interp(until, grid, np.arange(len(grid))))
+    step = whole.astype(np.int64)
+    sums = np.empty((*risk.shape[1:], len(grid) - 1))
+    for index in np.ndindex(risk.shape[1:]):
+        each = risk[:, *index]
+        beyond = tail_sums(np.bincount(step, each, len(grid)))[1:]
+        sums[index] = beyond + np.bincount(step, each * part, len(grid))[:-1]
+    return sums[:, period, np.arange(len(period))]
+
+
+def _as_hazards(chances: np.ndarray) -> np.ndarray:
+    """Each cause's hazard over an interval, from the probabilities of the causes in it."""
+    either = np.maximum(chances.sum(axis=0), 1e-300)
+    return np.asarray(chances / either * -np.log1p(-np.minimum(either, 0.99)))
+
+
+def _at(accrued: np.ndarray, grid: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """(causes, times): the cumulative hazard, at a constant rate within steps and after the last."""
+    step = _step_of(grid, times)
+    left = (grid[step + 1] - times) / (grid[step + 1] - grid[step])
+    return np.asarray(np.cumsum(accrued, axis=1)[:, step] - left * accrued[:, step])
+
+
+def _regrid(accrued: np.ndarray, edges: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    return np.asarray(np.maximum(np.diff(_at(accrued, edges, grid)), 0))
