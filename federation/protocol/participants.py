@@ -136,6 +136,8 @@ def agree_on_sites(sites: Sites, schemas: Mapping[str, Schema]) -> Profiles:
         raise ProtocolError(f"Site {members.dealer} sent keys for other sites than the round's.")
     sites.members = members
     sites.peers = {name: Peer(**dict(counts[name].at_least), sealed_secret=secrets[name]) for name in counts}
+    sites.features = {name: schemas[name].features for name in sites.names}
+    sites.delayed_entry = any(schema.delayed_entry for schema in schemas.values())
     return {
         name: Profile(
             patients=counts[name].patients,

@@ -58,7 +58,9 @@ class Sites:
 
     members: Members
     peers: dict[str, Peer]
-    """Both are set by `agree_on_sites`."""
+    features: dict[str, tuple[str, ...]]
+    delayed_entry: bool
+    """All four are set by `agree_on_sites`."""
 
     def __init__(
         self, study: Study, transport: Transport, names: Iterable[str], round: int, nonce: str
