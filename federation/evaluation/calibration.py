@@ -1,45 +1,94 @@
-"""Calibration groups at a site, and the decision curve that follows from them."""
+"""Calibration groups, the decision curve that follows from them, and the calibration slope."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
+from federation.evaluation.metrics import Status
 from federation.evaluation.results import Calibration
+from federation.evaluation.scores import Score
+from federation.stats.hazards import Outcomes
+from federation.stats.likelihoods import CoxLikelihood, Likelihood, LogisticLikelihood, fit_ridge
 
 MAX_GROUPS = 10
 MIN_GROUP = 20
+SLOPE_PENALTY = 1e-6
+"""Keeps the slope finite, with a huge standard error, when the score separates the outcomes."""
 
 
-def calibrate(
-    predicted: np.ndarray,
-    case: np.ndarray,
-    control: np.ndarray,
-    observed: Callable[[np.ndarray], float],
-    min_cell: int,
-) -> Calibration:
-    """Up to ten quantile groups, merged until each holds `min_cell` cases and as many controls.
+def risk_groups(predicted: np.ndarray, status: Status, min_cell: int) -> np.ndarray:
+    """Each patient's group: up to ten quantiles, merged until each has `min_cell` cases and as many controls.
 
-    `observed(rows)` is the risk seen among those rows. Equal predictions share a group.
+    Equal predictions share a group, and patients who are not `status.eligible` have the group -1.
     """
-    count = int(np.clip(len(predicted) // MIN_GROUP, 1, MAX_GROUPS))
-    quantile = np.searchsorted(np.quantile(predicted, np.arange(1, count) / count), predicted)
-    passed = np.cumsum([np.bincount(quantile, flag, count) for flag in (case, control)], axis=1).T
+    count = int(np.clip(status.eligible.sum() // MIN_GROUP, 1, MAX_GROUPS))
+    cuts = np.quantile(predicted[status.eligible], np.arange(1, count) / count)
+    quantile = np.searchsorted(cuts, predicted)
+    passed = np.cumsum(
+        [np.bincount(quantile, flag, count) for flag in (status.case, status.control)], axis=1
+    ).T
     ends, closed = [], np.zeros(2)
     for last, reached in enumerate(passed):
         if min(*(reached - closed), *(passed[-1] - reached)) >= min_cell:
             ends.append(last)
             closed = reached
-    group = np.searchsorted(ends, quantile)
-    members = [np.flatnonzero(group == index) for index in range(len(ends) + 1)]
+    return np.where(status.eligible, np.searchsorted(ends, quantile), -1)
+
+
+def calibration_of(group: np.ndarray, predicted: np.ndarray, status: Status) -> Calibration:
+    members = [group == index for index in range(group.max() + 1)]
     return Calibration(
-        share=tuple(round(len(rows) / len(predicted), 2) for rows in members),
-        predicted=tuple(_two_figures(predicted[rows].mean()) for rows in members),
-        observed=tuple(_two_figures(observed(rows)) for rows in members),
+        share=tuple(rows.sum() / status.eligible.sum() for rows in members),
+        predicted=tuple(predicted[rows].mean() for rows in members),
+        observed=tuple(map(status.observed, members)),
     )
 
 
-def _two_figures(risk: float) -> float:
-    return float(f"{risk:.2g}")
+def cox_slope(outcomes: Outcomes, log_ratio: np.ndarray, folds: np.ndarray) -> Score | None:
+    """The coefficient of the log ratio in a Cox model, stratified by fold since each has its own model."""
+    order = np.argsort(outcomes.time, kind="stable")
+    strata = [order[folds[order] == fold] for fold in np.unique(folds)]
+    if not any(np.ptp(log_ratio[rows]) for rows in strata):
+        return None
+    parts = [CoxLikelihood(outcomes.time[i], outcomes.event[i], entry=outcomes.entry[i]) for i in strata]
+    return _last_coefficient(_Stratified(list(zip(strata, parts, strict=True))), log_ratio[:, None])
+
+
+def logistic_slope(outcome: np.ndarray, probability: np.ndarray) -> Score | None:
+    """The coefficient of the predicted log odds in a logistic model."""
+    log_odds = logit(probability)
+    if not np.ptp(log_odds):
+        return None
+    return _last_coefficient(LogisticLikelihood(outcome), np.column_stack([np.ones(len(outcome)), log_odds]))
+
+
+def logit(probability: np.ndarray) -> np.ndarray:
+    within = np.clip(probability, 1e-12, 1 - 1e-12)
+    return np.asarray(np.log(within) - np.log1p(-within))
+
+
+def _last_coefficient(likelihood: Likelihood, Z: np.ndarray) -> Score:
+    beta = fit_ridge(likelihood, Z, SLOPE_PENALTY, tolerance=1e-4)
+    information = likelihood.hessian(Z @ beta, Z) + SLOPE_PENALTY * np.eye(len(beta))
+    return Score(float(beta[-1]), np.sqrt(np.abs(np.linalg.inv(information)[-1, -1:])))
+
+
+@dataclass(frozen=True)
+class _Stratified:
+    parts: list[tuple[np.ndarray, CoxLikelihood]]
+    """Each stratum's rows, and their likelihood."""
+
+    def loss(self, f: np.ndarray) -> float:
+        return sum(part.loss(f[rows]) for rows, part in self.parts)
+
+    def residuals(self, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        residuals, curvature = np.empty((2, len(f)))
+        for rows, part in self.parts:
+            residuals[rows], curvature[rows] = part.residuals(f[rows])
+        return residuals, curvature
+
+    def hessian(self, f: np.ndarray, Z: np.ndarray) -> np.ndarray:
+        return np.asarray(sum(part.hessian(f[rows], Z[rows]) for rows, part in self.parts))
 
 
 def net_benefit(groups: Calibration, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

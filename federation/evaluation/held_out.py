@@ -1,46 +1,93 @@
-"""The one loop of held-out prediction."""
+"""The one loop of held-out prediction, which every method feeds with its candidate models."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from federation.evaluation.assess import MIN_CASES, assess_binary, assess_survival
-from federation.evaluation.predictions import Predictions
+from federation.evaluation.accuracy import Predictions, binary_accuracy, least_cases, survival_accuracy
+from federation.evaluation.cox_baseline import ridge_cox
+from federation.evaluation.horizons import scoring_times
 from federation.evaluation.results import Accuracy, Candidate
 from federation.models.baseline import Baseline
+from federation.models.life_table import LifeTable
 from federation.protocol.releases import Statement
 from federation.protocol.site import Site
-from federation.stats.hazards import Counts
 
 FOLDS = 5
 
-Fit = Callable[[np.ndarray], Mapping[Candidate, np.ndarray]]
+Fit = Callable[[np.ndarray], Mapping[Candidate, np.ndarray | tuple[np.ndarray, Baseline]]]
+"""From a mask of the training patients, each candidate's log hazard ratios for every patient of the site, or
+its probabilities if the outcome is binary. The other patients' outcomes must have had no part in them. Log
+ratios may come with a baseline, which is then used in place of `Baseline.fit`."""
 
 
 def assess(
-    site: Site, fit: Fit, life_table: Counts | None = None, periods: Sequence[float] = ()
+    site: Site, fit: Fit, life_table: LifeTable | None = None, periods: Sequence[float] = ()
 ) -> Statement[Accuracy]:
-    """Cross-validate a method's candidates at a site."""
-    cohort, horizons, folds = site.cohort, np.array(site.study.horizons), site.folds(FOLDS)
-    binary = site.study.outcome == "binary"
-    found: dict = {}
-    for fold in range(FOLDS if cohort.event.sum() >= max(site.policy.min_cell, MIN_CASES) else 0):
+    """Cross-validate a method's candidates on a site's patients.
+
+    Args:
+        site: its folds are `site.folds(FOLDS)`.
+        fit: called for each fold in order, or not at all if the site has too few events to be judged.
+        life_table: the study's. The federated model borrows from it, and the external one has no other
+            baseline. The patients who are scored are taken out of it first.
+        periods: the times at which the log ratios change.
+
+    Returns:
+        The site's accuracy, with the groups of patients that its figures rest on.
+    """
+    folds, event = site.folds(FOLDS), site.cohort.event
+    if site.study.outcome == "survival":
+        times = scoring_times(site.cohort, site.study.horizons, least_cases(site))
+        judged = event.sum() >= least_cases(site)
+        predictions = _predict(site, folds, fit, times, life_table, periods) if judged else {}
+        return survival_accuracy(site, folds, times, predictions)
+    probabilities: dict[Candidate, np.ndarray] = defaultdict(lambda: np.full(len(folds), np.nan))
+    if min(event.sum(), (~event).sum()) >= least_cases(site):
+        for fold in range(FOLDS):
+            for name, probability in fit(folds != fold).items():
+                probabilities[name][folds == fold] = np.asarray(probability)[folds == fold]
+    return binary_accuracy(
+        site, folds, {name: p for name, p in probabilities.items() if np.isfinite(p).all()}
+    )
+
+
+def _predict(
+    site: Site,
+    folds: np.ndarray,
+    fit: Fit,
+    times: np.ndarray,
+    life_table: LifeTable | None,
+    periods: Sequence[float],
+) -> dict[Candidate, Predictions]:
+    cohort, asked = site.cohort, times[np.isfinite(times)]
+    if "ridge cox" not in site.memory:
+        site.memory["ridge cox"] = ridge_cox(cohort, folds)
+
+    def baseline_of(name: Candidate, log_ratios: np.ndarray, training: np.ndarray) -> Baseline:
+        table = life_table if name in ("federated", "external") else None
+        unseen = name == "external" and table is not None
+        return Baseline.fit(
+            cohort,
+            log_ratios,
+            table,
+            training=training & (not unseen),
+            periods=periods,
+            horizons=asked.tolist(),
+            min_cell=site.policy.min_cell,
+        )
+
+    found: dict[Candidate, Predictions] = defaultdict(
+        lambda: Predictions(np.full(len(folds), np.nan), np.full((len(folds), len(times)), np.nan))
+    )
+    for fold in range(FOLDS):
         rows = folds == fold
-        for name, scores in fit(~rows).items():
-            if binary:
-                found.setdefault(name, np.empty(len(cohort)))[rows] = scores[rows]
-                continue
-            held_out = found.setdefault(
-                name, Predictions(np.empty(len(cohort)), np.full((len(cohort), len(horizons)), np.nan))
-            )
-            table = None if name == "local" else life_table
-            baseline = Baseline.fit(
-                cohort, scores, table, training=~rows, periods=periods, horizons=site.study.horizons
-            )
-            reached = horizons <= baseline.grid[-1]
-            held_out.risk[rows] = baseline.risk(scores[rows])
-            held_out.survival[np.ix_(rows, reached)] = 1 - baseline.incidence(
-                scores[rows], horizons[reached], cohort.entry[rows]
-            )
-    judge = assess_binary if binary else assess_survival
-    return Statement(judge(site, folds, **{"local": None, "federated": None} | found).message)
+        for name, fitted in {**fit(~rows), "cox": site.memory["ridge cox"][..., fold]}.items():
+            log_ratios, baseline = fitted if isinstance(fitted, tuple) else (fitted, None)
+            baseline = baseline or baseline_of(name, log_ratios, ~rows)
+            found[name].risk[rows] = baseline.risk(log_ratios[rows])
+            reached = times <= baseline.grid[-1]
+            incidence = baseline.incidence(log_ratios[rows], times[reached], cohort.entry[rows])
+            found[name].incidence[np.ix_(rows, reached)] = incidence
+    return {name: held_out for name, held_out in found.items() if np.isfinite(held_out.risk).all()}

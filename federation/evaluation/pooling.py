@@ -8,7 +8,7 @@ import numpy as np
 from federation.stats.curves import Z_95
 
 MIN_SE = 1e-4
-"""Standard errors are released to four decimals."""
+"""Stands in when every standard error is zero."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """What a site says of its models' accuracy. None marks a figure that could not be estimated."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from federation.protocol.messages import Message
+from federation.protocol.releases import Public
 
 Candidate = Literal["local", "federated", "external", "cox"]
 """The site's own model, the federated one, one from the other sites alone, and a local ridge Cox model."""
@@ -42,23 +43,26 @@ class Calibration(Message):
 
 
 class AtHorizon(Message):
-    time: float
+    time: Annotated[float, Public]
     auc: Comparison
     brier: Comparison
+    observed_over_expected: Comparison | None = None
     calibration: dict[Candidate, Calibration] = Field(default_factory=dict)
 
 
 class Accuracy(Message):
-    """A survival outcome fills the first three fields, and a binary outcome the others."""
+    """A survival outcome fills the first four fields, and a binary outcome all but the first three."""
 
     c_index: Comparison | None = None
     uno_c: Comparison | None = None
     horizons: tuple[AtHorizon, ...] = ()
+    calibration_slope: Comparison | None = None
 
     auc: Comparison | None = None
     accuracy: Comparison | None = None
     f1: Comparison | None = None
     brier: Comparison | None = None
+    observed_over_expected: Comparison | None = None
     calibration: dict[Candidate, Calibration] = Field(default_factory=dict)
 
     @property

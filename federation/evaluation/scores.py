@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,10 @@ class Score:
     influence: np.ndarray
     """Per patient, scaled so that the squares sum to the variance. It never leaves the site."""
 
+    @property
+    def se(self) -> float:
+        return float(np.linalg.norm(self.influence))
+
 
 def ratio_score(numerators: np.ndarray, denominators: np.ndarray, degree: int = 1) -> Score | None:
     """A ratio of sums over patients or, with `degree` 2, over pairs that each member reports."""
@@ -28,12 +33,13 @@ def ratio_score(numerators: np.ndarray, denominators: np.ndarray, degree: int = 
     return Score(float(value), degree * (numerators - value * denominators) / total)
 
 
-def mean_score(values: np.ndarray) -> Score | None:
-    return ratio_score(values, np.ones(len(values)))
-
-
 def concordance_score(
-    stage: np.ndarray, risk: np.ndarray, as_case: np.ndarray, as_control: np.ndarray, folds: np.ndarray
+    stage: np.ndarray,
+    risk: np.ndarray,
+    as_case: np.ndarray,
+    as_control: np.ndarray,
+    folds: np.ndarray,
+    entered: np.ndarray | None = None,
 ) -> Score | None:
     """Pairs patients within a fold only.
 
@@ -43,30 +49,45 @@ def concordance_score(
     concordant, pairs = np.zeros((2, len(stage)))
     for fold in np.unique(folds):
         rows = np.flatnonzero(folds == fold)
-        concordant[rows], pairs[rows] = pair_counts(stage[rows], risk[rows], as_case[rows], as_control[rows])
+        concordant[rows], pairs[rows] = pair_counts(
+            stage[rows],
+            risk[rows],
+            as_case[rows],
+            as_control[rows],
+            None if entered is None else entered[rows],
+        )
     return ratio_score(concordant, pairs, degree=2) if np.count_nonzero(pairs) >= MIN_PAIRED else None
 
 
-def compare(scores: Mapping[Candidate, Score | None], cases: int, digits: int = 4) -> Comparison:
-    """The interval is Student's on `cases`, the rarer outcome, which is what limits a small site."""
+def side_by_side(scores: Mapping[Candidate, Score | None]) -> Comparison:
+    """Each candidate's figure and standard error, for a measure of which more is not better."""
+    found = {name: score for name, score in scores.items() if score is not None}
+    return Comparison(
+        **{name: score.value for name, score in found.items()},
+        se={name: score.se for name, score in found.items()},
+    )
+
+
+def compare(scores: Mapping[Candidate, Score | None], cases: int, folds: int) -> Comparison:
+    """The interval is Student's on `cases`, the rarer outcome, which is what limits a small site.
+
+    Each fold's patients train the models that score the others, so the folds' errors are correlated. Nadeau
+    and Bengio's (2003) correction allows for that; without it, noise is too often taken for a gain.
+    """
     from scipy.special import stdtrit
 
-    found = {name: score for name, score in scores.items() if score is not None}
-    figures: dict[str, float] = {name: score.value for name, score in found.items()}
-    if "local" in found and "federated" in found:
-        difference = found["federated"].value - found["local"].value
-        se = float(np.linalg.norm(found["federated"].influence - found["local"].influence))
+    local, federated = scores.get("local"), scores.get("federated")
+    figures: dict[str, Any] = {}
+    if local and federated:
+        difference = federated.value - local.value
+        overlap = folds / (folds - 1) if folds > 1 else 0
+        se = float(np.linalg.norm(federated.influence - local.influence) * np.sqrt(1 + overlap))
         margin = float(stdtrit(max(cases - 1, 1), 0.975)) * se
-        figures |= {
-            "difference": difference,
-            "difference_se": se,
-            "lower": difference - margin,
-            "upper": difference + margin,
-        }
-    missing = [name for name in ("local", "federated") if name not in found]
-    note = f"not estimable for the {' or '.join(missing)} model" if missing else ""
-    return Comparison(
-        **{name: round(figure, digits) for name, figure in figures.items()},
-        se={name: round(float(np.linalg.norm(score.influence)), digits) for name, score in found.items()},
-        note="too few patients to compare" if scores and not found else note,
-    )
+        figures = {"difference": difference, "difference_se": se}
+        figures |= {"lower": difference - margin, "upper": difference + margin}
+    elif scores and not any(scores.values()):
+        figures = {"note": "too few patients to compare"}
+    else:
+        missing = [name for name, score in (("local", local), ("federated", federated)) if not score]
+        figures = {"note": f"not estimable for the {' or '.join(missing)} model"}
+    return side_by_side(scores).model_copy(update=figures)

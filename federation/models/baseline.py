@@ -5,16 +5,20 @@ under study and cause 1 any competing event. A cause without ratios has the same
 """
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import field_serializer, model_validator
 
 from federation.errors import InputError
 from federation.protocol.messages import Float64s, Message
-from federation.stats.hazards import Counts, Outcomes, fit_hazards, pooled_hazards
+from federation.stats.hazards import Outcomes, PooledHazards, as_hazards, deconvolved, fit_hazards
 from federation.stats.time_grid import follow_up, time_grid
 
+if TYPE_CHECKING:
+    from federation.models.life_table import LifeTable
+
+LIFE_TABLE_POINTS = 60
 _ROWS_IN_CACHE = 256
 
 
@@ -59,7 +63,7 @@ class Baseline(Message):
         cls,
         cohort: Outcomes,
         log_ratios: np.ndarray,
-        life_table: Counts | None = None,
+        life_table: "LifeTable | None" = None,
         *,
         training: np.ndarray | None = None,
         periods: Sequence[float] = (),
@@ -82,18 +86,18 @@ class Baseline(Message):
             A baseline that ends where follow-up does, at the site or in the life table.
         """
         weight = np.ones(len(cohort.time)) if training is None else np.asarray(training, dtype=np.float64)
-        edges = () if life_table is None else life_table.times
-        end = max([follow_up(cohort.time[weight > 0]), *edges])
-        grid = time_grid(end, (*horizons, *periods, *edges))
-        causes = 1 + cohort.competing if life_table is None else len(life_table.events)
-        ratios = np.exp(_shaped(log_ratios, causes))
-        accrued, events = fit_hazards(grid, periods, cohort, ratios, weight, life_table, min_cell)
+        competing = cohort.competing or (life_table is not None and life_table.competing.any())
+        ratios = np.exp(_shaped(log_ratios, 1 + int(competing)))
+        pooled = None if life_table is None else _pooled(life_table, ratios.shape[1], horizons)
+        edges = () if pooled is None else pooled.times
+        grid = time_grid(max([follow_up(cohort.time[weight > 0]), *edges]), (*horizons, *periods, *edges))
+        accrued, events = fit_hazards(grid, periods, cohort, ratios, weight, pooled, min_cell)
         return cls._by_period(grid, accrued, periods, events, min_cell)
 
     @classmethod
     def from_life_table(
         cls,
-        life_table: Counts,
+        life_table: "LifeTable",
         log_ratios: np.ndarray,
         *,
         periods: Sequence[float] = (),
@@ -110,11 +114,11 @@ class Baseline(Message):
         Returns:
             The baseline under which those rows would, on average, fare as the life table says.
         """
-        times = np.asarray(life_table.times)
-        grid = time_grid(times[-1], (*horizons, *periods, *times))
-        ratios = np.exp(_shaped(log_ratios, len(life_table.events)))
-        events = np.diff(np.interp(grid, times, np.append(0, np.cumsum(life_table.events[0]))))
-        return cls._by_period(grid, pooled_hazards(grid, periods, life_table, ratios), periods, events, 1)
+        ratios = np.exp(_shaped(log_ratios, 1 + int(life_table.competing.any())))
+        pooled = _pooled(life_table, ratios.shape[1], horizons)
+        grid = time_grid(pooled.times[-1], (*horizons, *periods, *pooled.times))
+        events = life_table.totals(grid)["events"]
+        return cls._by_period(grid, deconvolved(grid, periods, pooled, ratios), periods, events, 1)
 
     @classmethod
     def _by_period(
@@ -185,6 +189,16 @@ class Baseline(Message):
         if np.shape(entry) not in ((), (rows,)):
             raise InputError("`entry` must be one time, or a time for each row of `X`.")
         return np.broadcast_to(self._points(np.minimum(entry, self.grid[-1])), rows)
+
+
+def _pooled(table: "LifeTable", causes: int, horizons: Sequence[float]) -> PooledHazards:
+    times = table.grid(LIFE_TABLE_POINTS, [time for time in (*horizons, *table.knots) if time <= table.end])
+    events, at_risk = table.grouped(times)
+    knots = np.union1d(times[[0, -1]], table.knots[table.knots < table.end])
+    totals = table.totals(knots)
+    counts = np.array([totals["events"], totals["competing"]])
+    hazards = as_hazards(events / np.maximum(at_risk, 1e-9))
+    return PooledHazards(times, hazards[:causes], knots, counts[:causes], totals["time_at_risk"])
 
 
 def _shaped(log_ratios: np.ndarray, causes: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from federation.errors import InputError
 from federation.intake.inputs import Inputs
-from federation.intake.outcome_arrays import split_outcome
+from federation.intake.outcome_arrays import unpack_outcome
 from federation.models.baseline import Baseline
 
 
@@ -92,17 +92,25 @@ class SurvivalModel(ABC):
         return values if return_array else self._step_functions(values)
 
     def score(self, X: Any, y: Any) -> float:
-        """Harrell's C."""
+        """Harrell's C for the event's hazard.
+
+        Args:
+            X: a table of patients.
+            y: their outcomes, from `fedsurv.outcome` or as scikit-survival has them.
+
+        Returns:
+            The share of events whose patient had a higher risk than another patient who was still at risk.
+        """
         # Imported here, so that predicting from a rule ensemble loads no numba.
         from federation.stats.concordance import harrell_c
 
-        event, time = split_outcome(y, X)
+        event, time, _, entry = unpack_outcome(y, X)
         risk = self.predict(X)
         if time is None or len(time) != len(risk):
             raise InputError(
                 "`y` must be scikit-survival's structured array, with an entry for each row of `X`."
             )
-        return harrell_c(time, event, risk)
+        return harrell_c(time, event, risk, entry)
 
     def _step_functions(self, values: np.ndarray) -> np.ndarray:
         from sksurv.functions import StepFunction

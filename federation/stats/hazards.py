@@ -18,7 +18,8 @@ PRIOR_LEVEL_EVENTS = 5
 PRIOR_SHAPE_EVENTS = 20
 """And its course over time as this many."""
 MAX_BLOCKS = 50
-RISK_CLASSES = 48
+RISK_CLASSES = 32
+LEAST_TIME_LEFT = 0.05
 
 
 class Outcomes(Protocol):
@@ -36,36 +37,43 @@ class Outcomes(Protocol):
     def competing(self) -> bool: ...
 
 
-class Counts(Protocol):
-    """A life table: the edges of its intervals from zero, and (causes, intervals) events among `at_risk`."""
-
-    @property
-    def times(self) -> np.ndarray: ...
-    @property
-    def events(self) -> np.ndarray: ...
-    @property
-    def at_risk(self) -> np.ndarray: ...
-
-
 @dataclass(frozen=True)
-class _Counts:
+class PooledHazards:
+    """What a baseline takes from the study's life table."""
+
     times: np.ndarray
+    """The edges of short intervals, from zero to the end of follow-up."""
+    hazards: np.ndarray
+    """(causes, intervals): what accrues in each."""
+    knots: np.ndarray
+    """The edges of a few long intervals, in which the counts below are known."""
     events: np.ndarray
-    at_risk: np.ndarray
+    time_at_risk: np.ndarray
+
+    def without(self, outcomes: Outcomes, rows: np.ndarray) -> "PooledHazards":
+        """With some of its patients taken out: each long interval's hazard changes as its rate does."""
+        events = np.maximum(self.events - _events(self.knots, outcomes, 1.0 * rows, len(self.events)), 0)
+        period, ones = np.zeros(len(self.knots) - 1, dtype=np.int64), np.ones((rows.sum(), 1, 1))
+        (share,) = _person_time(self.knots, period, outcomes.time[rows], ones)
+        share -= _person_time(self.knots, period, outcomes.entry[rows], ones)[0]
+        # The table's time at risk is an estimate, so the subtraction is trusted only so far.
+        left = np.maximum(1 - hazard(share * np.diff(self.knots), self.time_at_risk), LEAST_TIME_LEFT)
+        change = hazard(events, self.events) / left
+        hazards = self.hazards * change[:, _step_of(self.knots, self.times[1:])]
+        return PooledHazards(self.times, hazards, self.knots, events, left * self.time_at_risk)
 
 
-def pooled_hazards(
-    grid: np.ndarray, periods: Sequence[float], table: Counts, ratios: np.ndarray, classes: int = 2000
+def deconvolved(
+    grid: np.ndarray, periods: Sequence[float], table: PooledHazards, ratios: np.ndarray, classes: int = 2000
 ) -> np.ndarray:
     """(causes, steps): the baseline under which patients with these hazard `ratios` would give the table.
 
     Those at high risk leave first, so it falls less over time than the table's own hazard. Past the table's
-    end, the last rate continues. Patients of like risk are taken together, in at most so many `classes`.
+    end, its late rate continues. Patients of like risk are taken together, in at most so many `classes`.
     """
-    times = np.asarray(table.times)
-    edges = np.union1d(times, [time for time in periods if time < times[-1]])
-    chances = hazard(table.events, np.broadcast_to(table.at_risk, table.events.shape))
-    observed = _regrid(_as_hazards(chances), times, edges)
+    end = table.times[-1]
+    edges = np.union1d(table.times, [time for time in periods if time < end])
+    observed = _regrid(table.hazards, table.times, edges)
 
     ranked = ratios[np.argsort(ratios[:, 0].sum(axis=1))] if len(ratios) else np.ones((1, *ratios.shape[1:]))
     starts = np.unique(np.arange(classes) * len(ranked) // classes)
@@ -79,11 +87,12 @@ def pooled_hazards(
         passed = np.cumsum(either, axis=1) - either
         alive = sizes[:, None] * np.exp(passed.min(axis=0) - passed)
         chances = np.einsum("kci,ki->ci", by_cause, alive * -np.expm1(-either) / either) / alive.sum(axis=0)
-        change = (observed + 1e-12) / (_as_hazards(chances) + 1e-12)
+        change = (observed + 1e-12) / (as_hazards(chances) + 1e-12)
         baseline = baseline * change
         if np.abs(change - 1).max() < 0.005:
             break
-    return _regrid(baseline, edges, grid)
+    late = _regrid(baseline, edges, end * np.array([0.75, 1]))
+    return _regrid(np.hstack([baseline, late]), np.append(edges, 1.25 * end), grid)
 
 
 def fit_hazards(
@@ -92,7 +101,7 @@ def fit_hazards(
     outcomes: Outcomes,
     ratios: np.ndarray,
     weight: np.ndarray,
-    table: Counts | None,
+    table: PooledHazards | None,
     min_cell: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The baseline, (causes, steps), for patients with hazard `ratios`, and their events in each step."""
@@ -103,9 +112,9 @@ def fit_hazards(
         )
         knots = np.arange(1, len(grid))
     else:
-        rest = _without(table, outcomes, ~kept, causes)
-        reference = pooled_hazards(grid, periods, rest, ratios[kept], RISK_CLASSES)
-        knots = np.searchsorted(grid, table.times[1:])
+        rest = table if kept.all() else table.without(outcomes, ~kept)
+        reference = deconvolved(grid, periods, rest, ratios, RISK_CLASSES)
+        knots = np.searchsorted(grid, table.knots[1:])
     events = _events(grid, outcomes, weight, causes)
     blocks = [_blocks(counts, knots, min_cell) for counts in _events(grid, outcomes, 1.0 * kept, causes)]
 
@@ -162,24 +171,6 @@ def _blocks(events: np.ndarray, knots: np.ndarray, min_cell: int) -> np.ndarray:
     return np.searchsorted(ends, np.arange(len(events)), side="right")
 
 
-def _without(table: Counts, outcomes: Outcomes, rows: np.ndarray, causes: int) -> Counts:
-    """The life table less some of its patients, and with so many causes."""
-    times = np.asarray(table.times)
-    events = np.zeros((causes, len(times) - 1))
-    events[: len(table.events)] = table.events
-    if not rows.any():
-        return _Counts(times, events, table.at_risk)
-    # A patient with an event counts as at risk throughout its interval, and any other for a part of it.
-    time, ended = outcomes.time[rows], (outcomes.event | outcomes.competing_event)[rows]
-    until = np.where(ended, times[_step_of(times, time) + 1], time)
-    period, ones = np.zeros(len(times) - 1, dtype=np.int64), np.ones((len(time), 1, 1))
-    (theirs,) = _person_time(times, period, until, ones) - _person_time(
-        times, period, outcomes.entry[rows], ones
-    )
-    events = np.maximum(events - _events(times, outcomes, 1.0 * rows, causes), 0)
-    return _Counts(times, events, np.maximum(table.at_risk - theirs, events.sum(axis=0)))
-
-
 def _step_of(grid: np.ndarray, time: np.ndarray) -> np.ndarray:
     return np.asarray(np.searchsorted(grid[1:-1], time))
 
@@ -202,7 +193,7 @@ def _person_time(grid: np.ndarray, period: np.ndarray, until: np.ndarray, risk: 
     return sums[:, period, np.arange(len(period))]
 
 
-def _as_hazards(chances: np.ndarray) -> np.ndarray:
+def as_hazards(chances: np.ndarray) -> np.ndarray:
     """Each cause's hazard over an interval, from the probabilities of the causes in it."""
     either = np.maximum(chances.sum(axis=0), 1e-300)
     return np.asarray(chances / either * -np.log1p(-np.minimum(either, 0.99)))

@@ -1,6 +1,5 @@
 """Baselines against the curves that generated the data, and against Kaplan-Meier."""
 
-from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +9,10 @@ from sksurv.nonparametric import kaplan_meier_estimator
 
 from federation.errors import InputError
 from federation.intake.cohort import Cohort
+from federation.models import life_table as tables
 from federation.models.baseline import Baseline
+from fedsurv import outcome
+from fedsurv._memory import open_study
 
 SCORES = np.array([-1.0, 0.0, 1.0])
 
@@ -36,25 +38,17 @@ def simulate(patients, seed=0, rate=0.2, rival=0.0, late=False, whole=False):
     return cohort, score[seen]
 
 
-def life_table(cohort, times):
-    """The actuarial table, counted patient by patient."""
-    events, at_risk = np.zeros((1 + cohort.competing, len(times) - 1)), np.zeros(len(times) - 1)
-    for index, (start, end) in enumerate(pairwise(times)):
-        within = (cohort.time > start) & (cohort.time <= end)
-        ended = within & (cohort.event | cohort.competing_event)
-        until = np.where(ended, end, cohort.time).clip(start, end)
-        at_risk[index] = (until - cohort.entry.clip(start, end)).sum() / (end - start)
-        events[:, index] = [(within & flag).sum() for flag in (cohort.event, cohort.competing_event)][
-            : len(events)
-        ]
-    return SimpleNamespace(times=np.asarray(times, dtype=float), events=events, at_risk=at_risk)
+def life_table(cohort):
+    y = outcome(cohort.time, cohort.event + 2 * cohort.competing_event, cohort.entry)
+    X = np.random.default_rng(0).normal(size=(len(y), 1))
+    return tables.life_table(open_study({"a": (X, y)}, tables.STEPS, random_state=0).sites)
 
 
 @pytest.mark.parametrize("pooled", [False, True])
 @pytest.mark.parametrize("kind", [{}, {"late": True}, {"whole": True}, {"whole": True, "rate": 0.6}], ids=str)
 def test_survival_is_the_true_one(kind, pooled):
     cohort, score = simulate(30_000, **kind)
-    table = life_table(cohort, np.arange(11)) if pooled else None
+    table = life_table(cohort) if pooled else None
     times = np.array([1, 2, 5, 8])
     true = np.exp(-kind.get("rate", 0.2) * np.outer(np.exp(SCORES), times))
     assert Baseline.fit(cohort, score, table).survival(SCORES, times) == pytest.approx(true, abs=0.012)
@@ -63,7 +57,7 @@ def test_survival_is_the_true_one(kind, pooled):
 @pytest.mark.parametrize("source", ["site", "both", "life table"])
 def test_incidence_allows_for_competing_events(source):
     cohort, score = simulate(100_000, rival=0.15)
-    log_ratios, table = np.column_stack([score, -score / 2]), life_table(cohort, np.arange(0, 10.5, 0.5))
+    log_ratios, table = np.column_stack([score, -score / 2]), life_table(cohort)
     if source == "life table":
         baseline = Baseline.from_life_table(table, log_ratios)
     else:
@@ -103,7 +97,7 @@ def test_early_survival_is_kaplan_meiers_and_a_mistyped_time_does_not_move_it():
 
 
 def test_a_small_site_follows_the_life_table_and_a_large_one_itself():
-    table = life_table(simulate(5000, rate=0.05)[0], np.arange(11))
+    table = life_table(simulate(5000, rate=0.05)[0])
     errors = {"alone": [], "pooled": []}
     for seed in range(30):
         cohort, score = simulate(15, seed, rate=0.05)
@@ -115,14 +109,11 @@ def test_a_small_site_follows_the_life_table_and_a_large_one_itself():
     assert Baseline.fit(cohort, score, table).incidence(np.zeros(1), 5) == pytest.approx(0.632, abs=0.025)
 
 
-def test_a_patient_who_is_left_out_leaves_no_trace_in_the_baseline():
-    cohort, score = simulate(200)
-    training, edges = np.arange(200) % 5 > 0, np.arange(0, 12, 2)
-    before = Baseline.fit(cohort, score, life_table(cohort, edges), training=training)
-    cohort.event = np.where(training, cohort.event, ~cohort.event)
-    cohort.time = np.where(training, cohort.time, cohort.time / 3)
-    after = Baseline.fit(cohort, score, life_table(cohort, edges), training=training)
-    assert after.hazard == pytest.approx(before.hazard)
+def test_patients_who_are_left_out_are_taken_out_of_the_life_table():
+    (mine, score), (others, _) = simulate(1500, rate=0.4), simulate(1500, 1, rate=0.1)
+    both = SimpleNamespace(**{key: np.append(value, vars(others)[key]) for key, value in vars(mine).items()})
+    without = Baseline.fit(mine, score, life_table(both), training=np.zeros(1500))
+    assert without.survival(np.zeros(1), [2, 6])[0] == pytest.approx(np.exp([-0.2, -0.6]), abs=0.03)
 
 
 def test_no_time_is_a_patients_and_json_keeps_everything():

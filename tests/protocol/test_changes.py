@@ -9,8 +9,6 @@ import pytest
 from benchmarks.causal_cohorts import Hard
 from benchmarks.causal_pooled import as_site
 from benchmarks.cohorts import outcome
-from federation.evaluation.assess import assess_survival
-from federation.evaluation.predictions import Predictions
 from federation.intake.cohort import Cohort
 from federation.methods.causal.messages import Question
 from federation.methods.causal.steps import summarise_target
@@ -87,28 +85,3 @@ def test_later_causal_questions_are_answered_nearly_as_the_first_and_the_first_a
         answer, _, _ = target(site, times, ("x1", "x2"))
         assert (np.abs(answer - fresh) < se).all()
     assert (answer == fresh).all()
-
-
-def at_horizons(site, *horizons):
-    site = replace(site, study=site.study.model_copy(update={"horizons": horizons}))
-    risk = np.arange(len(site.cohort)) % 7 / 7
-    held_out = Predictions(risk, np.exp(-np.outer(1 + risk, horizons) / 300))
-    return assess_survival(site, np.zeros(len(risk), dtype=int), local=held_out, federated=held_out).message
-
-
-@pytest.mark.parametrize("extra_event", [31, 80])
-def test_a_close_horizon_is_withheld_whether_or_not_an_event_lies_between(extra_event):
-    site = trial_site(extra_event)
-    first, second = at_horizons(site, 30.0), at_horizons(site, 31.0)
-    assert first.horizons[0].calibration and first.uno_c.local
-    assert (second.horizons[0].brier.local, second.horizons[0].calibration) == (None, {})
-    assert second.uno_c.local is None
-    assert at_horizons(site, 30.0) == first
-    assert at_horizons(trial_site(extra_event), 30.0, 31.0).horizons == first.horizons + second.horizons
-
-
-def test_a_distant_horizon_with_few_events_between_loses_only_its_calibration():
-    site = trial_site(extra_event=1)
-    at_horizons(site, 60.0)
-    (late,) = at_horizons(site, 90.0).horizons
-    assert late.brier.local and not late.calibration

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from federation.evaluation.assess import assess_survival
-from federation.evaluation.predictions import Predictions
+from federation.evaluation.held_out import assess
 from federation.evaluation.scores import concordance_score
 from federation.methods.forest.blend import Blend
 from federation.methods.forest.recipient import Recipient
@@ -42,15 +41,20 @@ def cross_validate(site: Site, recipient: Recipient) -> Release[Assessment]:
     folds = site.folds(FOLDS)
     models = [_fit_fold(site, recipient, folds != fold) for fold in range(FOLDS)]
     exists = {"local": recipient.own, "federated": recipient.information.any(), "external": recipient.foreign}
-    held_out = {
-        name: _predict(site, recipient, folds, [fold[name] for fold in models]) if exists[name] else None
-        for name in exists
-    }
-    release = assess_survival(site, folds, **held_out)
+
+    def fit(training: np.ndarray) -> dict:
+        fold, X = models[folds[~training][0]], site.cohort.X
+        return {
+            name: (fold[name].log_ratios(X, recipient.foreign_scores), fold[name].baseline)
+            for name in exists
+            if exists[name]
+        }
+
+    release = assess(site, fit)
     importance = {}
     if release.message.discrimination.federated is not None:
         importance = _importance(site, recipient, folds, [fold["federated"] for fold in models])
-    return Release(Assessment(**dict(release.message), importance=importance), release.smallest_cell)
+    return Release(Assessment(**dict(release.message), importance=importance), None)
 
 
 def _fit_fold(site: Site, recipient: Recipient, training: np.ndarray) -> dict[str, _FoldModel]:
@@ -68,19 +72,6 @@ def _fit_fold(site: Site, recipient: Recipient, training: np.ndarray) -> dict[st
         "federated": fit(own, recipient.receipt.own_trees, recipient.information),
         "external": fit(None, 0, recipient.information * [0, 1]),
     }
-
-
-def _predict(site: Site, recipient: Recipient, folds: np.ndarray, models: list[_FoldModel]) -> Predictions:
-    horizons = np.array(site.study.horizons)
-    points = np.searchsorted(recipient.grid, horizons, side="right") - 1
-    risk, survival = np.empty(len(folds)), np.empty((len(folds), len(horizons)))
-    for fold, model in enumerate(models):
-        rows = folds == fold
-        log_ratios = model.log_ratios(site.cohort.X[rows], recipient.foreign_scores[rows])
-        risk[rows] = model.baseline.risk(log_ratios)
-        survival[rows] = np.exp(-model.baseline.cumulative_hazard(log_ratios, points))
-    survival[:, horizons > recipient.grid[-1]] = np.nan
-    return Predictions(risk, survival)
 
 
 def _importance(

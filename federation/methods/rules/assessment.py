@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from federation.evaluation.assess import MIN_CASES, assess_binary, assess_survival
-from federation.evaluation.predictions import Predictions
+from federation.evaluation import held_out
 from federation.evaluation.results import Accuracy
 from federation.methods.rules.candidates import MEMORY
 from federation.methods.rules.cutoffs import choose_cutoffs, count_bins, histogram_size
@@ -93,41 +93,22 @@ def _baseline(site: Site, score: np.ndarray, loans: Sequence[Loan]) -> Baseline:
 def _compare(
     site: Site, federated: Sequence[Ensemble], local: Sequence[Ensemble] | None, settings: RulesSettings
 ) -> Release[Accuracy]:
-    folds = site.folds(FOLDS)
-    # With so few events no figure is released, and so nothing needs fitting.
-    if site.cohort.event.sum() < max(site.policy.min_cell, MIN_CASES):
-        assess_none = assess_binary if site.study.outcome == "binary" else assess_survival
-        return assess_none(site, folds, local=None, federated=None)
-    local = local or _fit_alone(site, settings)
-    if site.study.outcome == "binary":
-        risks = [_held_out_risk(site, folds, ensembles) for ensembles in (local, federated)]
-        return assess_binary(site, folds, local=risks[0], federated=risks[1])
-    curves = [_held_out_survival(site, folds, ensembles) for ensembles in (local, federated)]
-    return assess_survival(site, folds, local=curves[0], federated=curves[1])
+    cohort, folds = site.cohort, site.folds(FOLDS)
+    alone = cache(lambda: local or _fit_alone(site, settings))
 
+    def predicted(ensemble: Ensemble, training: np.ndarray) -> np.ndarray:
+        score = ensemble.within(cohort.features).score(cohort.X, cohort.features)
+        binary = site.study.outcome == "binary"
+        return expit(score + Outcome(site, training).offset(score)) if binary else score
 
-def _held_out_risk(site: Site, folds: np.ndarray, ensembles: Sequence[Ensemble]) -> np.ndarray:
-    cohort, risk = site.cohort, np.empty(len(folds))
-    for fold, ensemble in enumerate(ensembles):
-        score, left_out = ensemble.within(cohort.features).score(cohort.X, cohort.features), folds == fold
-        risk[left_out] = expit(score[left_out] + Outcome(site, ~left_out).offset(score))
-    return risk
+    def fit(training: np.ndarray) -> dict:
+        fold = folds[~training][0]
+        return {
+            "local": predicted(alone()[fold], training),
+            "federated": predicted(federated[fold], training),
+        }
 
-
-def _held_out_survival(site: Site, folds: np.ndarray, ensembles: Sequence[Ensemble]) -> Predictions:
-    cohort, horizons = site.cohort, site.study.horizons
-    times = time_grid(cohort.time.max(), horizons)
-    risk, survival = np.empty(len(folds)), np.empty((len(folds), len(horizons)))
-    for fold, ensemble in enumerate(ensembles):
-        score, left_out = ensemble.within(cohort.features).score(cohort.X, cohort.features), folds == fold
-        hazard = smooth_baseline(
-            times, cohort.time, cohort.event, score, 1.0 * ~left_out, site.policy.min_cell
-        )
-        risk[left_out] = score[left_out]
-        survival[left_out] = np.exp(
-            -np.outer(np.exp(score[left_out]), np.interp(horizons, times, hazard, right=np.nan))
-        )
-    return Predictions(risk, survival)
+    return Release(held_out.assess(site, fit).message, None)
 
 
 class _Alone:
