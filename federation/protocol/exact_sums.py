@@ -209,10 +209,14 @@ def _terms(release: ExactSum) -> int:
 
 def _sizes(site: Site, release: ExactSum) -> list[int]:
     """The counts that must suffice for the terms. With a binary outcome, the rarer side decides."""
-    event = site.cohort.event if release.among is None else site.cohort.event[release.among[1]]
-    if not release.outcome:
-        return [len(event)]
-    return [int(event.sum())] if site.study.outcome == "survival" else [int(event.sum()), int((~event).sum())]
+    cohort = site.cohort
+    among = np.ones(len(cohort), dtype=bool) if release.among is None else release.among[1]
+    groups = [cohort.event if release.outcome else among]
+    if release.outcome and site.study.outcome == "binary":
+        groups.append(~cohort.event)
+    if release.competing:
+        groups.append(cohort.competing_event)
+    return [int((group & among).sum()) for group in groups]
 
 
 def _common_secret(site: Site, question: Question) -> bytes:

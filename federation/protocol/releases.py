@@ -93,6 +93,8 @@ class ExactSum:
     """The number of the model's terms, if that is not the number of columns of the widest product."""
     outcome: bool = True
     """Whether the products depend on the outcome. If not, patients count in place of events."""
+    competing: bool = False
+    """Whether the products also model the competing event, so that there must be enough of those too."""
     among: tuple[str, np.ndarray] | None = None
     """If not all patients contribute: a name that all sites give to those who do, and their mask."""
     apart: bool = False
