@@ -3,20 +3,20 @@
 import numpy as np
 import pandas as pd
 
-from federation.intake import cells
+from federation.intake import cells, unknown_codes
 from federation.intake.cohort import Cohort
-from federation.intake.columns import Column, Table, fold
+from federation.intake.columns import Table, fold
 from federation.intake.inputs import Inputs
-from federation.intake.outcomes import COMPETING, EVENT, find_entry, read_outcome
+from federation.intake.outcomes import COMPETING, EVENT, Outcome, find_entry, read_outcome
+from federation.intake.screening import IDENTIFIER
+from federation.intake.selection import select_patients
+from federation.intake.tables import note_encoding
 from federation.study.confirmations import unknown_confirmations
 from federation.study.dictionary import Study
 from federation.study.files import SiteFile
-from federation.study.mapping import Criterion, Source
-from federation.study.problems import Problems, suggestion
+from federation.study.mapping import Source
+from federation.study.problems import Problems, listed, suggestion
 from federation.study.units import DAYS
-
-NO_SITE = "no site recorded"
-NOT_ELIGIBLE = "outside the site's inclusion criteria"
 
 
 def read_cohort(site_file: SiteFile, study: Study) -> tuple[Cohort, Inputs]:
@@ -39,6 +39,7 @@ def inspect_cohort(site_file: SiteFile, study: Study, problems: Problems) -> tup
     with problems.gather():
         table = _open(site_file, inputs)
         cohort = _align(table, site_file, study, inputs)
+        _note_unused(table, site_file, inputs)
         problems.include(table.problems)
         if cohort is not None:
             return cohort, inputs.only(cohort.features)
@@ -92,51 +93,41 @@ def _usable_sources(site_file: SiteFile, study: Study, problems: Problems) -> di
 
 def _open(site_file: SiteFile, inputs: Inputs) -> Table:
     share = site_file.site_rows
-    return inputs.table(
-        inputs.read(
-            site_file.data,
-            also=[name for endpoint in site_file.outcome for name in endpoint.columns] + list(site_file.keep),
-            also_labels=[
-                *filter(None, (share.column if share else None, site_file.id)),
-                *(name for name, criterion in site_file.keep.items() if criterion.values),
-            ],
-        )
+    frame = inputs.read(
+        site_file.data,
+        also=[name for endpoint in site_file.outcome for name in endpoint.columns] + list(site_file.keep),
+        also_labels=[
+            *filter(None, (share.column if share else None, site_file.id or None)),
+            *(name for name, criterion in site_file.keep.items() if criterion.values),
+        ],
     )
+    table = inputs.table(frame)
+    declared = {name: codes for endpoint in site_file.outcome for name, codes in endpoint.missing.items()}
+    declared |= {source.column: source.missing for source in site_file.columns.values() if source.missing}
+    table.missing_in = {fold(name): codes for name, codes in declared.items() if codes}
+    note_encoding(table)
+    return table
 
 
 def _align(whole_file: Table, site_file: SiteFile, study: Study, inputs: Inputs) -> Cohort | None:
     """Problems are noted in the table. None if they leave no patient with an outcome."""
-    table, share, excluded = whole_file, site_file.site_rows, {}
-    if share and (column := table.column(share.column)):
-        own = column.is_in(share.value)
-        excluded[NO_SITE] = (
-            column.is_in([*cells.MISSING, *table.missing_codes]) & ~own
-        ).sum() * share.count_unassigned
-        table = table.rows(own)
-    eligible = np.ones(len(table), dtype=bool)
-    for name, criterion in site_file.keep.items():
-        if column := table.column(name):
-            eligible &= _meets(column, criterion, site_file)
-    excluded[NOT_ELIGIBLE] = (~eligible).sum()
-    table = table.rows(eligible)
-
-    if site_file.id and (column := table.column(site_file.id)):
-        _refuse_repeats(column)
-    _ask_about_entry(table, site_file)
+    table, excluded = select_patients(whole_file, site_file, inputs.sources.values())
     outcome = read_outcome(table, site_file.outcome, study.time_unit, whole_file)
     kept = np.ones(len(table), dtype=bool)
-    for reason, rows in (outcome.excluded if outcome else {}).items():
-        excluded[reason] = rows.sum()
-        kept &= ~rows
-    X = inputs.code(table.rows(kept))
+    if outcome:
+        _ask_about_entry(table, site_file, outcome, study.time_unit)
+        for reason, rows in outcome.excluded.items():
+            excluded[reason] = int(rows.sum())
+            kept &= ~rows
+    X = inputs.code(patients := table.rows(kept))
+    _ask_about_codes(patients, inputs, X)
     if not kept.any():
         table.problems.add(
             "no patient is left; check that it has rows with an outcome, and `site_rows` and `keep`."
         )
     if outcome is None:
         return None
-    readable = outcome.usable
-    if not readable[kept].all():
+    if not (readable := outcome.usable)[kept].all():
         X, kept = X[readable[kept]], kept & readable
     if not kept.any():
         return None
@@ -146,48 +137,55 @@ def _align(whole_file: Table, site_file: SiteFile, study: Study, inputs: Inputs)
         dict(zip(inputs.features, X.T, strict=True)),
         outcome.status[kept] == EVENT,
         outcome.time[kept],
-        {reason: int(count) for reason, count in excluded.items() if count},
+        {reason: count for reason, count in excluded.items() if count},
         outcome.status[kept] == COMPETING if competes else None,
         outcome.entry[kept],
     )
 
 
-def _ask_about_entry(table: Table, site_file: SiteFile) -> None:
+def _note_unused(table: Table, site_file: SiteFile, inputs: Inputs) -> None:
+    names = [name for endpoint in site_file.outcome for name in endpoint.columns]
+    names += [*site_file.keep, *(source.column for source in inputs.sources.values())]
+    names += [site_file.site_rows.column] if site_file.site_rows else []
+    reasons = site_file.not_used | {site_file.id or "": IDENTIFIER}
+    used = {position for name in names for position in table.matches(name)}
+    for position, name in enumerate(table.headers):
+        if position not in used:
+            table.problems.unused[name] = reasons.get(name, "gives none of the study's features")
+
+
+def _ask_about_entry(table: Table, site_file: SiteFile, outcome: Outcome, unit: str) -> None:
     """Ignoring delayed entry biases every result, and a later export may hold one that `init` never saw."""
     if any(endpoint.entry is not None for endpoint in site_file.outcome):
         return
     taken = [name for endpoint in site_file.outcome for name in endpoint.columns]
     taken += [source.column for source in site_file.columns.values()]
-    for endpoint in site_file.outcome:
-        found = table.matches(endpoint.time) if endpoint.time else []
-        if found and (name := find_entry(table, table.at(found[0]), taken)):
-            table.problems.add(
-                f"column `{name}` looks like delayed entry (left truncation). If patients came under "
-                f"observation at that time, add `entry: {name}` under `outcome` (`--entry {name}` in "
-                "`fedsurv init`); if it is something else, add `entry: false`."
-            )
+    if name := find_entry(table, site_file.outcome[0], outcome, unit, taken):
+        table.problems.add(
+            f"column `{name}` looks like delayed entry (left truncation). If patients came under "
+            f"observation at that time, add `entry: {name}` under `outcome` (`--entry {name}` in "
+            "`fedsurv init`); if it is something else, add `entry: false`."
+        )
 
 
-def _meets(column: Column, criterion: Criterion, site_file: SiteFile) -> np.ndarray:
-    """A row whose value is missing does not."""
-    if criterion.values:
-        return column.is_in(criterion.values)
-    own = [source for source in site_file.columns.values() if fold(source.column) == fold(column.name)]
-    missing = {cells.key(code): np.nan for source in own for code in source.missing}
-    values = column.numbers(column.table.missing_codes | missing)
-    low = -np.inf if criterion.min is None else criterion.min
-    high = np.inf if criterion.max is None else criterion.max
-    return (low <= values) & (values <= high)
-
-
-def _refuse_repeats(column: Column) -> None:
-    ids = pd.Series(column.values)
-    if not column.is_numeric:
-        ids = ids.astype(str).str.strip().str.lower()
-        ids = ids.mask(ids.isin(cells.MISSING))
-    repeated = (ids.duplicated(keep=False) & ids.notna()).to_numpy()
-    column.refuse(
-        repeated,
-        "has a duplicate patient id in {}",
-        "keep one row for each patient or, if it names no patient, remove `id`",
-    )
+def _ask_about_codes(table: Table, inputs: Inputs, X: np.ndarray) -> None:
+    """A range that is wide enough for one site's values may also admit another's code for unknown."""
+    has_code = np.isin(unknown_codes.sample_rows(X), unknown_codes.CODES).sum(axis=0)
+    is_labelled = [isinstance(dtype, pd.CategoricalDtype) for dtype in table.frame.dtypes]
+    for position, (name, feature) in enumerate(inputs.features.items()):
+        source = inputs.sources[name]
+        if not (found := table.matches(source.column)) or (feature.is_category and not source.bins):
+            continue
+        if has_code[position] or source.bins or source.is_converted or is_labelled[found[0]]:
+            column = table.at(found[0])
+            values = column.parse(column.missing_codes | dict.fromkeys(map(cells.key, source.codes), np.nan))[
+                0
+            ]
+            codes = unknown_codes.suspects_in(column, values, source.real)
+            if codes and source.bins:
+                table.problems.note(
+                    f"`{column.name}` holds {listed(codes)}, which is binned as a measurement. "
+                    f"{unknown_codes.question(column, codes)}."
+                )
+            else:
+                unknown_codes.refuse_suspects(column, codes)

@@ -15,7 +15,7 @@ import pandas as pd
 MISSING_SPELLINGS = (
     *("", "NA", "N/A", "n.a.", "NaN", "NaT", "<NA>", "#N/A", "null", r"\N", ".", "-", "--", "?"),
     *("missing", "unknown", "not available", "[Not Available]", "[Not Applicable]", "[Not Evaluated]"),
-    "[Unknown]",
+    *("[Unknown]", "'--"),
 )
 MISSING = frozenset(spelling.casefold() for spelling in MISSING_SPELLINGS)
 """A declared level or code comes first, so `-` can mean negative and `NA` North America."""
@@ -36,6 +36,19 @@ class Number:
     """The mark could also group thousands, as in 1,234."""
 
 
+@dataclass(frozen=True, slots=True)
+class Labelled:
+    """A value of SPSS or Stata, which is spelled as its label and also answers to its code."""
+
+    code: Any
+    label: str
+
+
+def labelled(code: Any, label: str | None) -> Any:
+    """A label that is itself a number is the value, as after Stata's `encode`."""
+    return code if not label else label if _parse(spelling(label)) else Labelled(code, label)
+
+
 def is_blank(cell: Any) -> bool:
     return (
         cell is None
@@ -49,8 +62,12 @@ def spelling(cell: Any) -> str:
     """The cell as text without stray spaces. A number is spelled alike whatever type held it."""
     if isinstance(cell, str):
         return " ".join(unicodedata.normalize("NFKC", cell).translate(_INVISIBLE).split())
+    if isinstance(cell, Labelled):
+        return spelling(cell.label)
     if is_blank(cell):
         return ""
+    if isinstance(cell, datetime):
+        return str(cell).removesuffix(" 00:00:00")
     if isinstance(cell, bool | np.bool_):
         return str(cell).lower()
     if isinstance(cell, float | np.floating):
@@ -68,11 +85,20 @@ def key(cell: Any) -> str:
     return text if number is None or not abs(number.value) < 2**53 else spelling(number.value)
 
 
+def keys(cell: Any) -> tuple[str, ...]:
+    """Every name of the cell, the preferred one first."""
+    return (key(cell), key(cell.code)) if isinstance(cell, Labelled) else (key(cell),)
+
+
 def number(cell: Any) -> Number | None:
-    """NaN for a missing cell, and None for one that is no number."""
+    """NaN for a missing cell, and None for one that is no number. A duration is in days."""
+    if isinstance(cell, Labelled):
+        return Number(math.nan) if key(cell) in MISSING else number(cell.code)
     if isinstance(cell, Real | Decimal | np.bool_) and not isinstance(cell, np.timedelta64):
         return Number(float(cell))
-    if isinstance(cell, date | datetime | timedelta) and cell is not pd.NaT:
+    if isinstance(cell, timedelta):
+        return Number(cell.total_seconds() / 86400)
+    if isinstance(cell, date) and cell is not pd.NaT:
         return None
     text = spelling(cell).casefold()
     if text in MISSING or text in _WORDS:

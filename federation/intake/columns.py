@@ -1,9 +1,11 @@
 """A table's columns, found by name and read as numbers or levels."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from typing import Any, Self
 
@@ -44,8 +46,8 @@ class Column:
     """A NumPy or pandas array."""
     table: "Table"
 
-    def refuse(self, wrong: np.ndarray, what: str, remedy: str) -> None:
-        """Note a problem if any row is `wrong`. `what` has a `{}` for the number of rows."""
+    def refuse(self, wrong: np.ndarray, what: str, remedy: str, answer: str = "") -> None:
+        """Note a problem if any row is `wrong`. `what` has a `{}` for their number. `answer` is private."""
         if not wrong.any():
             return
         positions = np.flatnonzero(wrong)
@@ -56,7 +58,29 @@ class Column:
         more = f", and {len(positions) - EXAMPLES:,} more" if len(positions) > EXAMPLES else ""
         self.table.problems.add(
             f"column `{self.name}` {what.format(counted(len(positions), 'row'))}; {remedy}.",
-            private=f"column `{self.name}`: {', '.join(shown)}{more}",
+            private=f"column `{self.name}`: {', '.join(shown)}{more}{answer and f'. {answer}.'}",
+        )
+
+    def option(self, option: str, values: Iterable[str]) -> str:
+        """An option of `init` that names this column's values, ready to paste."""
+        return f"`{option} {shlex.quote(f'{self.name}=' + ','.join(values))}`"
+
+    @property
+    def missing_codes(self) -> dict[str, float]:
+        """The site's own codes for missing, as meanings by key."""
+        own = self.table.missing_in.get(fold(self.name), ()) if self.table.missing_in else ()
+        return dict.fromkeys(map(cells.key, (*self.table.reading.missing, *own)), np.nan)
+
+    @property
+    def labelled(self) -> list[cells.Labelled]:
+        may_be = isinstance(self.values.dtype, pd.CategoricalDtype) or self.values.dtype == object
+        found = self.distinct[1] if may_be else ()
+        return list(dict.fromkeys(cell for cell in found if isinstance(cell, cells.Labelled)))
+
+    @property
+    def holds_durations(self) -> bool:
+        return not self.is_numeric and any(
+            isinstance(cell, timedelta) for cell in self.distinct[1][:FEW_ROWS]
         )
 
     @property
@@ -84,11 +108,19 @@ class Column:
 
     def is_in(self, codes: Iterable[str]) -> np.ndarray:
         wanted = set(map(cells.key, codes))
-        return self.map(lambda cell: cells.key(cell) in wanted, bool)
+        return self.map(lambda cell: not wanted.isdisjoint(cells.keys(cell)), bool)
 
     def is_missing(self) -> np.ndarray:
-        values, text, ambiguous = self.parse(self.table.missing_codes)
+        values, text, ambiguous = self.parse(self.missing_codes)
         return np.isnan(values) & ~text & ~ambiguous
+
+    def codes(self) -> np.ndarray:
+        """A number for each cell, equal for equal ones, and -1 for missing ones."""
+        if self.is_numeric:
+            return pd.factorize(self.parse(self.missing_codes)[0])[0]
+        positions, found = self.distinct
+        codes = pd.factorize(np.array(list(map(cells.key, found)), dtype=object))[0][positions]
+        return np.where(self.is_in([*cells.MISSING, *self.missing_codes]), -1, codes)
 
     def levels(self, meanings: Mapping[str, float]) -> np.ndarray:
         """Each cell's meaning, by its exact spelling or else its key. Infinity where it has none."""
@@ -96,7 +128,9 @@ class Column:
         def look_up(cell: Any) -> float:
             if (spelled := cells.spelling(cell)) in meanings:
                 return meanings[spelled]
-            return meanings.get(key := cells.key(cell), np.nan if key in cells.MISSING else np.inf)
+            keys = cells.keys(cell)
+            otherwise = np.nan if keys[0] in cells.MISSING else np.inf
+            return next((meanings[key] for key in keys if key in meanings), otherwise)
 
         return self.map(look_up, float)
 
@@ -134,8 +168,8 @@ class Column:
             return values, nowhere, nowhere
         positions, found = self.distinct
         numbers = [
-            cells.Number(meanings[key])
-            if meanings and (key := cells.key(cell)) in meanings
+            cells.Number(meanings[known[0]])
+            if meanings and (known := [key for key in cells.keys(cell) if key in meanings])
             else cells.number(cell)
             for cell in found
         ]
@@ -176,8 +210,16 @@ def _floats(values: Any) -> np.ndarray:
 class Table:
     """A DataFrame whose index names its rows, with the problems found in it so far."""
 
-    def __init__(self, frame: pd.DataFrame, reading: Reading, problems: Problems) -> None:
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        reading: Reading,
+        problems: Problems,
+        missing_in: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
         self.frame = frame
+        self.missing_in = missing_in or {}
+        """By a column's folded name, its own codes for missing."""
         self.reading = reading
         self.problems = problems
         self.decimal: str = frame.attrs.get("decimal", ".")
@@ -190,13 +232,10 @@ class Table:
     def __len__(self) -> int:
         return len(self.frame)
 
-    @property
-    def missing_codes(self) -> dict[str, float]:
-        """The site's own codes for missing, as meanings by key."""
-        return dict.fromkeys(map(cells.key, self.reading.missing), np.nan)
-
     def rows(self, kept: np.ndarray) -> Self:
-        return self if kept.all() else type(self)(self.frame[kept], self.reading, self.problems)
+        return (
+            self if kept.all() else type(self)(self.frame[kept], self.reading, self.problems, self.missing_in)
+        )
 
     @cached_property
     def _folded(self) -> dict[str, list[int]]:
@@ -217,7 +256,9 @@ class Table:
         """None, with the problem noted, unless exactly one column has this name."""
         found = self.matches(name)
         if len(found) > 1:
-            self.problems.add(f"{len(found)} columns are named `{name}`; rename or remove all but one.")
+            self.problems.add(
+                f"`{name}` is a duplicate column name, of {len(found)} columns; rename all but one."
+            )
         elif not found:
             # In a file without a header these names are a patient's cells, so they stay private.
             few = len(self.problems.messages) < MAX_SUGGESTIONS

@@ -2,11 +2,13 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import chardet
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -15,42 +17,68 @@ import pyarrow.csv
 from federation.errors import InputError
 from federation.intake.cells import MISSING_SPELLINGS
 from federation.intake.columns import fold
-from federation.intake.layout import EMPTY_FILE, Header, check_size, empty_rows, find_header, is_blank
+from federation.intake.layout import (
+    EMPTY_FILE,
+    LONG_CELL,
+    Header,
+    check_size,
+    empty_rows,
+    find_header,
+    is_blank,
+)
 from federation.study.mapping import Reading
-from federation.study.problems import counted, listed
+from federation.study.problems import MAX_LINES, counted, listed
 
-DELIMITERS = ",;\t|"
-HEAD_CHARACTERS = 4 * 2**20
+DELIMITERS = ",;\t| "
+BLOCK = 4 * 2**20
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+"""A table has too few words to tell one Windows code page from another, so the others are declared."""
+_READ_AS_UTF8 = (None, "ascii", "utf-8", "utf-8-sig")
 
 
 @dataclass(frozen=True)
 class _Body:
     """The rows below the header. Arrow knows their columns by position, since names may repeat."""
 
-    path: Path
-    encoding: str
+    source: Path | pa.Buffer
+    encoding: str | None
     delimiter: str
     decimal: str
     lines_above: int
     width: int
 
-    def read(self, as_text: list[int], only: bool = False) -> tuple[pa.Table, list[Any]]:
-        """The table, or `only` its text columns, and the rows that have another number of cells."""
-        ragged = []
+    def read(self, as_text: list[int], only: bool = False) -> tuple[pa.Table, list[int]]:
+        """The table, or `only` its text columns, and the numbers of the comments and short empty rows."""
+        try:
+            return self._parse(as_text, only, None), []
+        except pa.ArrowInvalid as error:
+            if "straddl" in str(error):
+                raise InputError(LONG_CELL) from None
+            if "UTF8" in str(error):
+                raise UnicodeError from None
+        skipped: list[int] = []
+        broken: list[int] = []
 
         def set_aside(row: Any) -> str:
-            ragged.append(row)
-            return "skip"
+            is_padding = row.text.strip(f'{self.delimiter} \t"\x1a')[:1] in ("", "#")
+            (skipped if is_padding else broken).append(row.number)
+            return "skip" if len(broken) < MAX_LINES else "error"
 
+        try:
+            return self._parse(as_text, only, set_aside), skipped
+        finally:
+            _refuse_broken_rows(broken)
+
+    def _parse(self, as_text: list[int], only: bool, set_aside: Any) -> pa.Table:
         names = list(map(str, as_text))
         table = pyarrow.csv.read_csv(
-            self.path,
+            self.source,
             pyarrow.csv.ReadOptions(
                 column_names=list(map(str, range(self.width))),
                 skip_rows=self.lines_above,
-                encoding=self.encoding,
-                block_size=16 * 2**20,
-                use_threads=False,  # Otherwise Arrow does not number the rows that it skips.
+                encoding=self.encoding or "utf8",
+                block_size=max(BLOCK, 2**12 * min(self.width, 2**13)),
+                use_threads=set_aside is None,  # With threads, Arrow does not number the rows that it skips.
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.delimiter,
@@ -67,38 +95,61 @@ class _Body:
                 decimal_point=self.decimal,
             ),
         )
-        return table, ragged
+        if pa.binary() in table.schema.types:
+            raise UnicodeError
+        return table
 
 
 def read_delimited(path: Path, reading: Reading, names: set[str], labels: set[str]) -> pd.DataFrame:
-    """`names` and `labels` are folded. The frame's `attrs` say which decimal mark is usual in it."""
-    encoding = reading.encoding or "utf-8-sig"
-    with io.TextIOWrapper(pa.input_stream(path), encoding) as text:
-        lines = io.StringIO(text.read(HEAD_CHARACTERS)).readlines()
+    """`names` and `labels` are folded. The frame's `attrs` give its encoding and its usual decimal mark."""
+    with pa.input_stream(path) as stream:
+        encoding = reading.encoding or chardet.detect(
+            stream.read(BLOCK), max_bytes=BLOCK, include_encodings=ENCODINGS, compat_names=False
+        )["encoding"]  # fmt: skip
+    encoding = None if encoding in _READ_AS_UTF8 else encoding
+    with _text(path, encoding) as text:
+        lines = io.StringIO(text.read(BLOCK)).readlines()
     delimiter, header = _find_delimiter(lines, names)
-    records = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    records = _reader(lines, delimiter)
     for _ in range(header.position + 1):
         next(records)
     above = records.line_num
     if not any(line.strip() for line in lines[above:]):
         return pd.DataFrame(columns=list(header.cells))
+    headers = _with_unnamed_column(list(header.cells), _records(lines[above:], delimiter))
+    _check_length(path, above, len(headers))
 
-    body = _Body(path, encoding, delimiter, _usual_decimal(delimiter, reading), above, len(header.cells))
-    table, ragged = body.read(
-        [position for position, name in enumerate(header.cells) if fold(name) in labels]
-    )
-    check_size(table.num_rows, 0)
-    frame = table.to_pandas(self_destruct=True)
-    rows = np.arange(len(frame) + len(ragged)) + above + 1
-    frame.index = np.delete(rows, [row.number - above - 1 for row in ragged])
-    _refuse_broken_rows(frame, ragged, delimiter)
+    decimal = _usual_decimal(delimiter, reading)
+    if delimiter == " ":
+        body = _Body(_with_commas(path, encoding), None, ",", decimal, above, len(headers))
+    else:
+        body = _Body(path, encoding, delimiter, decimal, above, len(headers))
+    table, skipped = body.read([position for position, name in enumerate(headers) if fold(name) in labels])
+    frame = table.to_pandas(split_blocks=len(headers) < 100, self_destruct=True)
+    rows = pd.RangeIndex(above + 1, above + 1 + len(frame) + len(skipped))
+    frame.index = rows.drop(skipped) if skipped else rows
+    _refuse_broken_rows(_swallowing_rows(frame, body.delimiter))
     if len(empty := empty_rows(frame)):
         # A row of NAs is a patient of whom nothing is known, and Arrow has read it like an empty one.
         first_cells = body.read([0], only=True)[0].column(0).take(empty).to_pandas()
         frame = frame.drop(index=frame.index[empty[is_blank(first_cells)]])
-    frame.columns = list(header.cells)
-    frame.attrs["decimal"] = body.decimal
+    frame.columns = headers
+    frame.attrs |= {"decimal": decimal, "encoding": encoding}
     return frame
+
+
+def _text(path: Path, encoding: str | None) -> io.TextIOWrapper:
+    return io.TextIOWrapper(pa.input_stream(path), encoding or "utf-8-sig")
+
+
+def _check_length(path: Path, lines_above: int, width: int) -> None:
+    """Refuse an overlong file before any of it is held in memory."""
+    lines, size, block = -lines_above, 0, np.empty(2**18, dtype=np.uint8)
+    with pa.input_stream(path) as stream:
+        while filled := stream.readinto(block.data):
+            size += filled
+            lines += int(np.count_nonzero(block[:filled] == 10) or np.count_nonzero(block[:filled] == 13))
+            check_size(lines, width, size)
 
 
 def _find_delimiter(lines: list[str], names: set[str]) -> tuple[str, Header]:
@@ -107,17 +158,41 @@ def _find_delimiter(lines: list[str], names: set[str]) -> tuple[str, Header]:
         headers[delimiter] = find_header(_records(lines, delimiter), names)
         if headers[delimiter].is_certain(names):
             break
-    delimiter, header = max(headers.items(), key=lambda item: item[1].fit)
-    if not header.cells:
+    # Any sentence has many cells between spaces, so only the names found speak for that delimiter.
+    delimiter = max(headers, key=lambda mark: (headers[mark].fit.names_found, mark != " ", headers[mark].fit))
+    if not headers[delimiter].cells:
         raise InputError(EMPTY_FILE)
-    return delimiter, header
+    return delimiter, headers[delimiter]
+
+
+def _reader(lines: Iterable[str], delimiter: str) -> Any:
+    if delimiter == " ":
+        lines = (line.strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 def _records(lines: list[str], delimiter: str) -> Iterator[list[str]]:
     try:
-        yield from csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        yield from _reader(lines, delimiter)
     except csv.Error:  # With the wrong delimiter, a wide row is one overlong field.
         return
+
+
+def _with_commas(path: Path, encoding: str | None) -> pa.Buffer:
+    """Arrow cannot take a run of spaces as one delimiter."""
+    with _text(path, encoding) as text, io.StringIO() as commas:
+        csv.writer(commas).writerows(_reader(text, " "))
+        return pa.py_buffer(commas.getvalue().encode())
+
+
+def _with_unnamed_column(headers: list[str], records: Iterable[list[str]]) -> list[str]:
+    """R writes its row names without a header, and some programs end only the data rows with a delimiter."""
+    rows = list(islice(filter(any, records), 20))
+    if not rows or any(len(row) != len(headers) + 1 for row in rows):
+        return headers
+    if not any(row[-1].strip() for row in rows):
+        return [*headers, ""]
+    return ["", *headers] if len({row[0] for row in rows}) == len(rows) else headers
 
 
 def _usual_decimal(delimiter: str, reading: Reading) -> str:
@@ -126,17 +201,20 @@ def _usual_decimal(delimiter: str, reading: Reading) -> str:
     return "." if delimiter == "," else reading.decimal or ("," if delimiter == ";" else ".")
 
 
-def _refuse_broken_rows(frame: pd.DataFrame, ragged: list[Any], delimiter: str) -> None:
-    broken = [row.number for row in ragged if row.text.strip(f'{delimiter} \t"\x1a')[:1] not in ("", "#")]
+def _swallowing_rows(frame: pd.DataFrame, delimiter: str) -> list[int]:
+    """An unclosed quote in the last column swallows the next rows and keeps the number of cells right."""
     last = frame.iloc[:, -1]
-    if isinstance(last.dtype, pd.StringDtype):
-        # An unclosed quote in the last column swallows the next rows and keeps the number of cells right.
-        cell = rf"[^\r\n{delimiter}]*[{delimiter}]"
-        whole_row = rf"[\r\n](?:{cell}){{{min(frame.shape[1] - 1, 500)}}}"
-        broken += frame.index[last.str.contains(whole_row)].tolist()
-    if broken:
+    if not isinstance(last.dtype, pd.StringDtype):
+        return []
+    cell = rf"[^\r\n{delimiter}]*[{delimiter}]"
+    return frame.index[last.str.contains(rf"[\r\n](?:{cell}){{{min(frame.shape[1] - 1, 500)}}}")].tolist()
+
+
+def _refuse_broken_rows(rows: list[int]) -> None:
+    if rows:
         raise InputError(
-            f"the number of cells differs from the header's in {counted(len(broken), 'row')}; remove any "
-            "footer, and look for an unclosed quote or an unquoted delimiter in a cell.",
-            private=f"see row {listed(sorted(broken))}",
-        )
+            f"the number of cells differs from the header's in {counted(len(rows), 'row')}"
+            f"{' or more' * (len(rows) == MAX_LINES)}; remove any footer, and look for an unclosed quote "
+            "or an unquoted delimiter in a cell.",
+            private=f"see row {listed(rows)}",
+        ) from None

@@ -161,6 +161,6 @@ def refuse_copies_of_time(site: str, names: Sequence[str], X: np.ndarray, time: 
         is_unit = (np.abs(ratio[:, None] / _UNIT_RATIOS - 1) < 0.05).any(axis=1)
     for position in np.flatnonzero(is_unit & (misfit < 0.002) & ((times > 0).sum(axis=0) >= 10)):
         raise InputError(
-            f"Site {site}: column `{names[position]}` is a copy of the follow-up time, so it gives the "
+            f"Site {site}: column `{names[int(position)]}` is a copy of the follow-up time, so it gives the "
             "outcome away; drop it from `X`."
         )

@@ -13,8 +13,10 @@ from pydantic import Field, model_validator
 from federation.intake import cells
 from federation.intake.caller_tables import as_frame
 from federation.intake.columns import Column, Table, rescale
+from federation.intake.levels import differ_by_a_slip
 from federation.intake.tables import describe_file, read_table
 from federation.study.dictionary import Feature
+from federation.study.limits import MAX_LEVELS
 from federation.study.mapping import Reading, Source
 from federation.study.problems import Problems, listed
 from federation.study.settings import Settings
@@ -84,11 +86,19 @@ class _Coder:
         values = self.code(column)
         outside = (values < low) | (values > high)
         if self.feature.is_category:
+            strays = sorted(set(map(cells.spelling, column.values[outside])))[:MAX_LEVELS]
+            slips = [
+                f'"{stray}": {level}'
+                for stray in strays
+                for level in self.feature.levels
+                if differ_by_a_slip(stray, level)
+            ]
             column.refuse(
                 outside,
                 "has an undeclared level in {}",
                 f"the levels are {listed(self.feature.levels, 12)}: correct it, declare it, or map it under "
                 "the column's `codes` or `missing`",
+                f"If it is a slip, give `codes: {{{', '.join(slips)}}}`" if slips else "",
             )
         else:
             column.refuse(
@@ -159,6 +169,7 @@ class Inputs(Settings):
         for position in np.flatnonzero(((low > X) | (high < X)).any(axis=0)):
             if column := table.column(coders[position].source.column):
                 coders[position].refuse(column)
+            X[np.isinf(X[:, position]), position] = np.nan
         return X
 
     @cached_property

@@ -9,9 +9,20 @@ import pandas as pd
 
 from federation.errors import InputError
 from federation.intake.columns import fold
-from federation.study.limits import MAX_COLUMNS, MAX_ROWS, MAX_ROWS_ABOVE_HEADER
+from federation.study.limits import (
+    MAX_CELL_CHARACTERS,
+    MAX_CELLS,
+    MAX_COLUMNS,
+    MAX_DATA_BYTES,
+    MAX_ROWS,
+    MAX_ROWS_ABOVE_HEADER,
+)
 
 EMPTY_FILE = "it is empty; export it again, with a header row."
+LONG_CELL = (
+    f"a cell is longer than the limit of {MAX_CELL_CHARACTERS:,} characters; look for an unclosed quote, or "
+    "leave that column out of the export."
+)
 
 
 class Fit(NamedTuple):
@@ -51,10 +62,27 @@ def _is_fraction(cell: Any) -> bool:
     return isinstance(cell, str) and "." in cell and cell.replace(".", "").lstrip("-").isdigit()
 
 
-def check_size(rows: int, columns: int) -> None:
-    for count, limit, noun in ((rows, MAX_ROWS, "rows"), (columns, MAX_COLUMNS, "columns")):
+def check_size(rows: int, columns: int, size: int = 0) -> None:
+    if size > MAX_DATA_BYTES:
+        raise InputError(
+            f"it is over the limit of {MAX_DATA_BYTES // 2**30} GB unpacked; export fewer columns."
+        )
+    limits = {
+        "rows": (rows, MAX_ROWS),
+        "columns": (columns, MAX_COLUMNS),
+        "cells": (rows * columns, MAX_CELLS),
+    }
+    for noun, (count, limit) in limits.items():
         if count > limit:
             raise InputError(f"it has more than the limit of {limit:,} {noun}; export fewer.")
+
+
+def check_cells(frame: pd.DataFrame) -> None:
+    for position in np.flatnonzero([dtype.kind == "O" for dtype in frame.dtypes]):
+        column = frame.iloc[:, position]
+        found = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
+        if found.astype(str).str.len().max() > MAX_CELL_CHARACTERS:
+            raise InputError(LONG_CELL)
 
 
 def is_blank(column: pd.Series) -> np.ndarray:

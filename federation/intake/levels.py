@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from difflib import SequenceMatcher
 
 import numpy as np
 
@@ -27,16 +28,15 @@ def holds_numbers(values: np.ndarray, text: np.ndarray, ambiguous: np.ndarray) -
 
 def count_levels(column: Column) -> dict[str, int]:
     """The column's levels with their patients, without the codes that its site declares as missing."""
-    missing = column.table.missing_codes
-    counts = merge_spellings(count_spellings(column))
-    return {level: count for level, count in counts.items() if cells.key(level) not in missing}
+    return merge_spellings(count_spellings(column, column.missing_codes))
 
 
-def count_spellings(column: Column) -> Counter[str]:
+def count_spellings(column: Column, missing: Collection[str] = ()) -> Counter[str]:
     positions, found = column.distinct
     counts: Counter[str] = Counter()
     for cell, count in zip(found, np.bincount(positions % len(found), minlength=len(found)), strict=True):
-        counts[cells.spelling(cell)] += int(count)
+        if not (missing and any(key in missing for key in cells.keys(cell))):
+            counts[cells.spelling(cell)] += int(count)
     return +counts
 
 
@@ -75,3 +75,29 @@ def natural_order(levels: Iterable[str]) -> list[str]:
 def too_varied(distinct: int, recorded: int) -> bool:
     """Whether text with this many different values is an identifier or free text, not a category."""
     return distinct > MAX_LEVELS or distinct > max(10, recorded / 2)
+
+
+def is_mostly_labelled(column: Column) -> bool:
+    """Labels on a few of the numbers, such as "90 or older", do not make a category."""
+    if not (labelled := set(column.labelled)):
+        return False
+    recorded = {cell for cell in column.distinct[1] if cells.key(cell) not in cells.MISSING}
+    return len(labelled & recorded) > len(recorded) / 2
+
+
+def differ_by_a_slip(one: str, other: str) -> bool:
+    """Positve and Positive do, and so do `non smoker` and `Non-smoker.`, but not Stage II and Stage III."""
+    first, second = (
+        re.findall(r"[^\W\d_]+|\d+(?:\.\d+)?|[+<>=≤≥]|-(?!\w)|^-", cells.key(level)) for level in (one, other)
+    )
+    if cells.key(one) == cells.key(other) or not first:
+        return False
+    if first == second or ("".join(first).isalpha() and "".join(first) == "".join(second)):
+        return True
+    changed = [pair for pair in zip(first, second, strict=False) if pair[0] != pair[1]]
+    if len(first) != len(second) or len(changed) != 1:
+        return False
+    short, long = sorted(changed[0], key=len)
+    is_word = len(long) >= 5 and long.isalpha() and short[0] == long[0] and not re.match("[ivx]{2}", long)
+    same = sum(block.size for block in SequenceMatcher(None, short, long).get_matching_blocks())
+    return is_word and same >= len(long) - 1

@@ -105,7 +105,7 @@ def split_outcome(y: Any, X: Any = None) -> tuple[np.ndarray, np.ndarray | None]
     if wrong := int((~(np.isfinite(time) & (time >= 0))).sum()):
         raise InputError(
             f"`y` has {counted(wrong, 'time')} that cannot be used (negative, infinite, missing or no "
-            "number); correct or remove those rows."
+            "number); correct them. Dropping patients for a missing time biases every result."
         )
     return _events(event), time
 

@@ -1,24 +1,17 @@
 """From a file to a DataFrame whose index holds the row numbers that its owner sees."""
 
-from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from federation.errors import InputError
+from federation.intake import typed_files
 from federation.intake.cells import spelling
-from federation.intake.columns import fold
+from federation.intake.columns import Table, fold
 from federation.intake.delimited import read_delimited
-from federation.intake.layout import EMPTY_FILE, check_size, empty_rows, find_header, is_blank
-from federation.study.limits import MAX_DATA_BYTES, MAX_ROWS
+from federation.intake.layout import check_cells, check_size, is_blank
 from federation.study.mapping import Reading
-from federation.study.problems import counted, listed
-
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-PARQUET = (".parquet", ".pq")
-STATISTICAL = {".sas7bdat": "sas7bdat", ".xpt": "xport", ".sav": "sav", ".zsav": "sav", ".dta": "dta"}
 
 
 def read_table(
@@ -32,17 +25,17 @@ def read_table(
     where = describe_file(path.name, site)
     suffix, names = path.suffix.lower(), set(map(fold, expected))
     try:
-        if path.stat().st_size > MAX_DATA_BYTES:
-            raise InputError(f"it is over the limit of {MAX_DATA_BYTES // 2**30} GB; export fewer columns.")
-        if suffix in WORKBOOKS:
-            frame = _read_workbook(path, reading, names)
-        elif suffix in PARQUET:
-            frame = _read_parquet(path)
-        elif suffix in STATISTICAL:
-            frame = _read_statistical(path, reading)
+        check_size(0, 0, path.stat().st_size)
+        if suffix in typed_files.WORKBOOKS:
+            frame = typed_files.read_workbook(path, reading, names)
+        elif suffix in typed_files.PARQUET:
+            frame = typed_files.read_parquet(path)
+        elif suffix in typed_files.STATISTICAL:
+            frame = typed_files.read_statistical(path, reading)
         else:
             frame = read_delimited(path, reading, names, set(map(fold, labels)))
         check_size(*frame.shape)
+        check_cells(frame)
         frame = _name_columns(frame)
     except InputError as error:
         raise InputError(
@@ -54,7 +47,7 @@ def read_table(
     except UnicodeError:
         raise InputError(
             f"{where}: it is not text in {reading.encoding or 'UTF-8'}; save it as CSV UTF-8, or declare its "
-            "`encoding` under `reading` (`--encoding` in `fedsurv init`), such as cp1252 or utf-16."
+            "`encoding` under `reading` (`--encoding` in `fedsurv init`), such as cp1252 or cp1250."
         ) from None
     except MemoryError:
         raise
@@ -65,7 +58,16 @@ def read_table(
             private=f"  {where}: {str(error)[:300]}",
         ) from None
     frame.attrs["file"] = path.name
+    frame.attrs.setdefault("decimal", "")  # Where numbers have a type, no mark is usual in text.
     return frame
+
+
+def note_encoding(table: Table) -> None:
+    if table.frame.attrs.get("encoding") == "cp1252" and not table.reading.encoding:
+        table.problems.note(
+            "it is read as Western European text. If its letters come out wrong, declare `encoding` under "
+            "`reading` (`--encoding`), such as cp1250 or cp1251."
+        )
 
 
 def describe_file(file: str, site: str) -> str:
@@ -75,64 +77,7 @@ def describe_file(file: str, site: str) -> str:
 
 def _name_columns(frame: pd.DataFrame) -> pd.DataFrame:
     headers = [spelling(name) for name in frame.columns]
-    if repeated := [name for name, count in Counter(headers).items() if name and count > 1]:
-        raise InputError(
-            f"its header has {counted(len(repeated), 'duplicate column name')}; give each column its own.",
-            private=f"more than one column is named {listed([f'`{name}`' for name in repeated])}",
-        )
     frame.columns = [name or f"Unnamed: {position}" for position, name in enumerate(headers)]
     unnamed = [frame.columns[position] for position, name in enumerate(headers) if not name]
     empty = [name for name in unnamed if is_blank(frame[name]).all()]
     return frame.drop(columns=empty) if empty else frame
-
-
-def _read_workbook(path: Path, reading: Reading, names: set[str]) -> pd.DataFrame:
-    from python_calamine import CalamineWorkbook
-
-    with CalamineWorkbook.from_path(path) as workbook:
-        if reading.sheet and reading.sheet not in workbook.sheet_names:
-            raise InputError(
-                f"it has no sheet `{reading.sheet}`; correct `sheet` under `reading`.",
-                private=f"its sheets are {listed(workbook.sheet_names, 12)}",
-            )
-        sheets = {
-            name: workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-            for name in ([reading.sheet] if reading.sheet else workbook.sheet_names)
-        }
-    headers = {name: find_header(rows, names) for name, rows in sheets.items()}
-    sheet = max(headers, key=lambda name: headers[name].fit)
-    fit, position, header = headers[sheet]
-    rivals = [name for name in headers if headers[name].fit.names_found == fit.names_found > 0]
-    if len(rivals) > 1:
-        raise InputError(
-            f"{len(rivals)} sheets have these columns; declare `sheet` under `reading` (`--sheet` in "
-            "`fedsurv init`).",
-            private=f"they are {listed(rivals, 12)}",
-        )
-    if not header:
-        raise InputError(EMPTY_FILE)
-    rows = [[None if cell == "" else cell for cell in row] for row in sheets[sheet][position + 1 :]]
-    frame = pd.DataFrame(rows, columns=list(header), index=np.arange(len(rows)) + position + 2)
-    return frame.drop(index=frame.index[empty_rows(frame)])
-
-
-def _read_parquet(path: Path) -> pd.DataFrame:
-    import pyarrow.parquet
-
-    with pyarrow.parquet.ParquetFile(path) as file:
-        check_size(file.metadata.num_rows, file.metadata.num_columns)
-        # Without pandas' own metadata a saved index is a column like any other.
-        frame = file.read().to_pandas(ignore_metadata=True)
-    frame.index += 1
-    return frame
-
-
-def _read_statistical(path: Path, reading: Reading) -> pd.DataFrame:
-    """SPSS and Stata columns with value labels are read as those labels."""
-    import pyreadstat
-
-    read = getattr(pyreadstat, f"read_{STATISTICAL[path.suffix.lower()]}")
-    frame, metadata = read(str(path), encoding=reading.encoding, row_limit=MAX_ROWS + 1)
-    frame = pyreadstat.set_value_labels(frame, metadata)
-    frame.index += 1
-    return frame

@@ -1,8 +1,8 @@
 """Everything that can be found wrong with a study before any training."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from federation.errors import InputError
@@ -10,6 +10,8 @@ from federation.intake import cells
 from federation.intake.alignment import inspect_cohort
 from federation.intake.cohort import Cohort
 from federation.intake.columns import Table
+from federation.intake.counts import Counts
+from federation.intake.doubts import doubtful_features, doubtful_levels, doubtful_repeats
 from federation.intake.tables import read_table
 from federation.protocol.scales import Scales, measure_scales, mismatches
 from federation.protocol.site import Site
@@ -20,21 +22,15 @@ from federation.study.mapping import Reading
 from federation.study.problems import Problems, counted, listed
 
 
-@dataclass(frozen=True)
-class SiteCounts:
-    patients: int
-    events: int
-    features: int
-    excluded: dict[str, int]
-
-
 @dataclass
 class Checked:
     """For the person who holds these sites' files, so no count is suppressed."""
 
     study: Study
-    sites: dict[str, SiteCounts] = field(default_factory=dict)
+    sites: dict[str, Counts] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Columns of the data files, each with the reason."""
     problems: Problems = field(default_factory=Problems)
 
 
@@ -49,6 +45,7 @@ def check_study(path: Path, site_paths: Sequence[Path] = ()) -> Checked:
     site_files: list[SiteFile] = []
     scales: dict[str, Scales] = {}
     holders: dict[bytes, str] = {}
+    unused: dict[str, dict[str, str]] = {}
     for site_path in site_paths or list(expected):
         with problems.gather():
             site_files.append(site_file := load_site_file(site_path))
@@ -58,14 +55,15 @@ def check_study(path: Path, site_paths: Sequence[Path] = ()) -> Checked:
             if site_file.study != study_file(path).resolve() and not site_file.study.is_file():
                 problems.add(f"{site_path.name}: `study` leads to no file; correct the path.")
             known = len(problems.messages)
+            unused[name] = problems.unused = {}
             if (found := inspect_cohort(site_file, study, problems)) is None:
                 continue
             cohort, inputs = found
             scales[name] = measure_scales(cohort, site_file.policy.min_cell, site_file.confirmed)
             if len(problems.messages) > known:
                 continue
-            events = int(cohort.event.sum())
-            checked.sites[name] = SiteCounts(len(cohort), events, len(cohort.features), cohort.excluded)
+            counts = Counts.of(cohort.event, cohort.competing_event, cohort.time - cohort.entry)
+            checked.sites[name] = replace(counts, features=len(cohort.features), excluded=cohort.excluded)
             checked.notes += [f"Site {name}: {note}" for note in _site_notes(site_file, cohort, study)]
             twin = holders.setdefault(cohort.row_hashes.tobytes(), name)
             if twin != name and len(cohort) >= site_file.policy.min_cell:
@@ -75,6 +73,11 @@ def check_study(path: Path, site_paths: Sequence[Path] = ()) -> Checked:
             for analysis, settings in planned:
                 with problems.gather():
                     analysis.check_site(site, settings)
+    checked.left_out = _left_out(unused)
+    checked.notes += problems.notes
+    checked.notes += [
+        note for name, feature in study.features.items() for note in doubtful_levels(name, feature)
+    ]
     for message in mismatches(study, scales):
         problems.add(message)
     here = {*expected.values(), *(site_file.name for site_file in site_files)}
@@ -86,6 +89,17 @@ def check_study(path: Path, site_paths: Sequence[Path] = ()) -> Checked:
     elif not problems.messages:
         checked.notes += _unclaimed_rows(site_files)
     return checked
+
+
+def _left_out(unused: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+    sites: dict[str, list[str]] = defaultdict(list)
+    for site, reasons in unused.items():
+        for column in reasons:
+            sites[column].append(site)
+    return {
+        column: unused[names[0]][column] + (f" (at {listed(names)})" if len(names) < len(unused) else "")
+        for column, names in sites.items()
+    }
 
 
 def _unclaimed_rows(site_files: Sequence[SiteFile]) -> list[str]:
@@ -118,7 +132,7 @@ def _load_or_explain(path: Path) -> Study:
 
 
 def _site_notes(site_file: SiteFile, cohort: Cohort, study: Study) -> list[str]:
-    notes = []
+    notes = doubtful_features(cohort) + ([] if site_file.id is not None else doubtful_repeats(cohort))
     if not cohort.features:
         notes.append("it records none of the study's features, so its model cannot tell patients apart.")
     if cohort.sparse:

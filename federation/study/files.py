@@ -30,14 +30,18 @@ class SiteFile(SiteOperation):
     study: Path = Path("../study.yaml")
     data: Path
     reading: Reading = Reading()
-    id: Label | None = None
-    """The column that names the patient. It is only checked for repeats."""
+    id: Literal[False] | Label | None = None
+    """The column that names the patient. By default, any that seems to. False says that none does."""
+    merge_rows: bool = False
+    """Whether rows with one `id` are read as one patient, rather than refused."""
     site_rows: Share | None = None
     keep: dict[Label, Criterion] = Field(default_factory=dict)
     outcome: OneOrMore[Endpoint] = Field(min_length=1)
     """Several endpoints make a composite one, whose event is the first of theirs."""
     columns: dict[Label, Source]
     """By feature. A feature that is not listed is not collected here."""
+    not_used: dict[Label, str] = Field(default_factory=dict)
+    """The file's other columns, each with the reason, for `check` to show."""
     policy: Policy = Policy()
     confirmed: frozenset[Label] = frozenset()
     """Features, or "time", whose scale is right although it differs from the other sites'."""

@@ -1,6 +1,7 @@
 """How a site's own columns and codes correspond to the study's."""
 
 import codecs
+from datetime import date
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -28,7 +29,7 @@ class Reading(Settings):
     """Settles that this mark in a cell like 1,234 or 1.234 is a decimal one."""
     thousands: Mark | None = None
     """Settles that it groups thousands."""
-    date_order: Literal["day-first", "month-first"] | None = None
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None
     missing: OneOrMore[Label] = ()
     """Codes that mean missing in every column."""
 
@@ -53,6 +54,8 @@ class Source(Settings):
 
     column: Label
     missing: OneOrMore[Label] = ()
+    real: OneOrMore[Label] = ()
+    """Numbers like 99 that look like codes for unknown, and are not."""
     unit: str = ""
     multiply: float = 1.0
     add: float = 0.0
@@ -79,6 +82,10 @@ class Source(Settings):
             raise ValueError("give `unit` or `multiply`, not both")
         return self
 
+    @property
+    def is_converted(self) -> bool:
+        return bool(self.unit or self.multiply != 1 or self.add)
+
     def scale(self, feature: Feature) -> float | None:
         """What the column is multiplied by, or None if its unit cannot be converted."""
         return factor(self.unit, feature.unit) if self.unit else self.multiply
@@ -92,7 +99,7 @@ class Source(Settings):
         if self.bins and len(self.bins) != len(feature.levels) - 1:
             found.append("`bins` needs a category in the study file, and one cut fewer than its levels.")
         if feature.is_category and not self.bins:
-            if self.unit or self.multiply != 1 or self.add:
+            if self.is_converted:
                 found.append("a category cannot be rescaled; add `bins`, or remove the conversion.")
             found += [
                 f"`codes` leads to `{level}`, which is not one of the study's levels."
@@ -127,6 +134,8 @@ class Endpoint(Settings):
     end: Label | None = None
     last_contact: Label | None = None
     """Stands in for `time` or `end` where that is empty and the patient did not have the event."""
+    closing_date: date | None = None
+    """The end of follow-up of a censored patient who has no date of their own."""
     entry: Literal[False] | Label | None = None
     """When observation began: a number like `time`, or a date like `end`.
 
@@ -134,6 +143,10 @@ class Endpoint(Settings):
     """
     age: Label | None = None
     """The age in years at time zero, which is added to follow-up and entry on the time scale of age."""
+    missing: dict[Label, OneOrMore[Label]] = Field(default_factory=dict)
+    """By column, its codes for missing."""
+    real: OneOrMore[Label] = ()
+    """Times like 999 that look like codes for unknown, and are not."""
     exclude_incomplete: bool = False
     """Whether a row with only one of event and time is excluded, and counted, rather than refused."""
 
@@ -152,6 +165,8 @@ class Endpoint(Settings):
             raise ValueError("give follow-up either as `time` or as the two dates `start` and `end`")
         if (self.last_contact or self.entry or self.age) and not self.has_time:
             raise ValueError("`last_contact`, `entry` and `age` need `time`, or `start` and `end`")
+        if self.closing_date and not self.start:
+            raise ValueError("`closing_date` needs `start` and `end`")
         if self.censored_codes and not (self.event_codes or self.competing_codes):
             raise ValueError("`censored_codes` needs `event_codes` beside it")
         if len(set(self.columns)) < len(self.columns):

@@ -7,8 +7,16 @@ MAX_NAME_LENGTH = 60
 NAME_RULE = f"up to {MAX_NAME_LENGTH} ASCII letters, digits, `-` and `_`, starting with a letter or digit"
 
 _PATIENT_ID = re.compile(
-    r"(patient|pat|pt|subject|subj|case|participant|person|record) ?(id|identifier|no|nr|num|number|code)"
-    r"|id|pid|mrn|ssn|usubjid|patient|subject|nhs number|id (patient|pat)"
+    r"(.* )?(patient|pat|pt|subject|subj|case|participant|person|record|pid|mrn)s? ?(submitter |study )?"
+    r"(id|identifier|no|nr|num|number|code|barcode|uuid|key)|id|pid|mrn|ssn|usubjid|patient|subject|participant"
+    r"|seqn|eid|(nhs|chi|hospital|chart|registry|accession) (number|no)|(id|no|nr|num) (patient|pat)"
+    r"|patienten ?(id|nr|nummer)"
+)
+_AGE = re.compile(r"\bage|(entry|exit)age")
+_DATE = re.compile(r"\b(date|datetime|timestamp|dt|dtm|dtc|dob|dod|fecha)\b|datum|(birth|death|dx)date")
+_EVENT = re.compile(
+    r"(yes|y|true|dead|died|death|deceased|event|failed|failure|relapsed?|recurred|recurrence|progressed"
+    r"|progression)( (of|from|due to) .*)?"
 )
 _ENTRY = re.compile(
     r"(t ?|(time|days|weeks|months|years) (of |at |to |until |from \w+ to )?|delayed )?(study |cohort )?"
@@ -40,10 +48,23 @@ def names_patient(name: str) -> bool:
     return is_named(_PATIENT_ID, name)
 
 
+def names_date(name: str) -> bool:
+    """CDISC ends a date's name in DT, DTM or DTC. `age_at_date_of_entry` is none."""
+    is_span = bool(unit_in(name) or {"age", "year", "to", "since"} & set(words(name)))
+    return not is_span and bool(_DATE.search(" ".join(words(name))) or re.fullmatch(r"[A-Z]+DT[MC]?", name))
+
+
+def names_event(label: str) -> bool:
+    return is_named(_EVENT, label)
+
+
 def names_entry(name: str, time_column: str) -> bool:
     """Age at entry is an ordinary feature, unless age is also the time scale."""
-    on_age_scale = "age" in words(time_column) and {"age", "entry"} <= set(words(name))
-    return on_age_scale or is_named(_ENTRY, name)
+    on_age_scale = all(_AGE.search(" ".join(words(each))) for each in (name, time_column)) and bool(
+        re.search(r"entry|enrol|inclu|recruit|start|baseline|\bin\b(?! years)", " ".join(words(name)))
+    )
+    undated = " ".join(word for word in words(name) if word not in ("date", "of", "dt"))
+    return on_age_scale or is_named(_ENTRY, name) or is_named(_ENTRY, undated)
 
 
 def may_mean_censored(name: str) -> bool:

@@ -18,15 +18,24 @@ class Problems:
         self.where = f"{where}: " if where else ""
         self.messages: list[str] = []
         self.private: list[str] = []
+        self.notes: list[str] = []
+        """Doubts that stop nothing. Like `private`, they stay at the site."""
+        self.unused: dict[str, str] = {}
+        """A file's columns that were not read, each with the reason."""
 
     def add(self, message: str, private: str = "") -> None:
         self.messages.append(self.where + message)
         if private:
             self.private.append(f"  {self.where}{private}")
 
+    def note(self, doubt: str) -> None:
+        self.notes.append(self.where + doubt)
+
     def include(self, other: "Problems") -> None:
         self.messages += other.messages
         self.private += other.private
+        self.notes += other.notes
+        self.unused |= other.unused
 
     @contextmanager
     def gather(self) -> Iterator[None]:

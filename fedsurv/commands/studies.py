@@ -1,14 +1,18 @@
 """Drafting and checking a study."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fedsurv.commands._display import print_table
+
 if TYPE_CHECKING:
+    from federation.intake.counts import Counts
     from federation.intake.drafting import Request
-    from federation.site.checking import Checked
+    from federation.study.dictionary import Study
 
 app = typer.Typer()
 
@@ -27,11 +31,21 @@ Event = Annotated[
         "for files that differ.",
     ),
 ]
-Time = Annotated[list[str] | None, _repeatable("COL", "Follow-up time. Without it the outcome is binary.")]
+Time = Annotated[
+    list[str] | None,
+    _repeatable(
+        "COL",
+        "Follow-up time; twice if death and last contact have a column each. Without it the outcome "
+        "is binary.",
+    ),
+]
 Start = Annotated[
     list[str] | None, _repeatable("COL", "The date on which follow-up starts, instead of --time.")
 ]
 End = Annotated[list[str] | None, _repeatable("COL", "The date of the event or of the last contact.")]
+ClosingDate = Annotated[
+    str | None, typer.Option(metavar="YYYY-MM-DD", help="The end for censored patients who have none.")
+]
 Entry = Annotated[
     list[str] | None, _repeatable("COL", "When a patient came under observation: a time, or a date.")
 ]
@@ -43,19 +57,24 @@ Competing = Annotated[list[str] | None, _repeatable("CODE", "An event that rules
 Features = Annotated[
     list[str] | None, _repeatable("A,B,...", "The columns to use. By default, all that fit.")
 ]
-Missing = Annotated[list[str] | None, _repeatable("CODE", "A code that means missing, such as -99.")]
+Missing = Annotated[
+    list[str] | None, _repeatable("[COL=]CODE", "A code that means missing, in one column or in all.")
+]
+Real = Annotated[list[str] | None, _repeatable("COL=NUMBER", "A number like 99 that is no code for unknown.")]
+Keep = Annotated[list[str] | None, _repeatable("COL=VALUE", "Use only these rows, such as one endpoint's.")]
+Id = Annotated[list[str] | None, _repeatable("COL", "The patient's column, or none. By default it is found.")]
 TimeUnit = Annotated[str | None, typer.Option(metavar="UNIT", help="hours, days, weeks, months or years.")]
 SiteColumn = Annotated[str | None, typer.Option(metavar="COL", help="Makes a site of each of its values.")]
 Treatment = Annotated[str | None, typer.Option(metavar="COL", help="A treatment with two levels to compare.")]
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")]
 Encoding = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Of text that is not UTF-8, such as cp1252.")
+    str | None, typer.Option(metavar="NAME", help="Of text in neither Unicode nor cp1252, such as cp1250.")
 ]
 Decimal = Annotated[
     str | None, typer.Option(metavar="MARK", help="The decimal mark, where 1,234 leaves doubt.")
 ]
 Thousands = Annotated[str | None, typer.Option(metavar="MARK", help="The mark that groups thousands.")]
-DateOrder = Annotated[str | None, typer.Option(metavar="ORDER", help="day-first or month-first.")]
+DateOrder = Annotated[str | None, typer.Option(metavar="ORDER", help="day-first, month-first or year-first.")]
 
 
 @app.command()
@@ -81,12 +100,16 @@ def init(
     ] = False,
     start: Start = None,
     end: End = None,
+    closing_date: ClosingDate = None,
     entry: Entry = None,
     age_scale: AgeScale = None,
     censored: Censored = None,
     competing: Competing = None,
     time_unit: TimeUnit = None,
+    id: Id = None,
+    keep: Keep = None,
     missing: Missing = None,
+    real: Real = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
@@ -101,6 +124,8 @@ def init(
     sites, variables = counted(len(draft.study.sites), "site"), counted(len(draft.study.features), "feature")
     print(f"Drafted {draft.study_path} with {sites} and {variables}.")
     _print_notes(draft.notes)
+    _print_left_out(draft.left_out)
+    _print_counts(draft.counts, _unit(draft.study))
     print(f"Read the drafts, then run: fedsurv check {draft.study_path}")
 
 
@@ -117,12 +142,16 @@ def describe(
     min_cell: Annotated[int, typer.Option(min=1, help="Name no level that fewer patients share.")] = 5,
     start: Start = None,
     end: End = None,
+    closing_date: ClosingDate = None,
     entry: Entry = None,
     age_scale: AgeScale = None,
     censored: Censored = None,
     competing: Competing = None,
     time_unit: TimeUnit = None,
+    id: Id = None,
+    keep: Keep = None,
     missing: Missing = None,
+    real: Real = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
@@ -134,8 +163,14 @@ def describe(
 
     description = export_description(file, out, _request(context), min_cell)
     print(f"Wrote {out}. Read it, then send it to whoever runs `fedsurv init`.")
-    left_out = [f"Left out `{name}`: it {reason}." for name, reason in description.left_out.items()]
-    _print_notes([*(f"In {file.name}, {note}" for note in description.notes), *left_out])
+    _print_notes(description.notes)
+    _print_left_out(description.left_out)
+    counts = {
+        site.name: replace(site.counts, features=len(description.columns) - len(site.lacks))
+        for site in description.sites
+        if site.counts
+    }
+    _print_counts(counts, (description.outcome.time_unit or "days") * description.outcome.has_time)
 
 
 @app.command()
@@ -147,8 +182,9 @@ def check(
     from federation.site.checking import check_study
 
     checked = check_study(study, site or ())
-    _print_counts(checked)
     _print_notes(checked.notes)
+    _print_left_out(checked.left_out)
+    _print_counts(checked.sites, _unit(checked.study))
     checked.problems.stop_if_any()
     print(f"No problems found. Sites checked: {len(checked.sites)} of {len(checked.study.sites)}.")
 
@@ -162,6 +198,8 @@ def _request(context: typer.Context) -> "Request":
     given = {name: value for name, value in context.params.items() if value}
     reading = {name: given[name] for name in Reading.model_fields if name in given}
     options = {name: given[name] for name in Request.model_fields if name in given}
+    options["missing"] = [code for code in given.get("missing", ()) if "=" in code[1:]]
+    reading["missing"] = [code for code in given.get("missing", ()) if code not in options["missing"]]
     return Request.from_keywords(**options | {"reading": reading})
 
 
@@ -172,13 +210,30 @@ def _print_notes(notes: Sequence[str]) -> None:
         print(f"- ... and {len(notes) - MAX_NOTES:,} more notes.")
 
 
-def _print_counts(checked: "Checked") -> None:
-    if not checked.sites:
-        return
-    width = max(len("total"), *map(len, checked.sites))
-    print(f"{'site':<{width}}  patients    events  features  excluded")
-    for name, site in checked.sites.items():
-        excluded = "; ".join(f"{count} ({reason})" for reason, count in site.excluded.items()) or "0"
-        print(f"{name:<{width}}  {site.patients:>8}  {site.events:>8}  {site.features:>8}  {excluded}")
-    sites = checked.sites.values()
-    print(f"{'total':<{width}}  {sum(s.patients for s in sites):>8}  {sum(s.events for s in sites):>8}")
+def _print_left_out(reasons: Mapping[str, str]) -> None:
+    _print_notes([f"Left out `{name}`: it {reason}." for name, reason in reasons.items()])
+
+
+def _unit(study: "Study") -> str:
+    return study.time_unit if study.outcome == "survival" else ""
+
+
+def _print_counts(sites: Mapping[str, "Counts"], unit: str) -> None:
+    """`unit` is empty for a binary outcome."""
+    competing = sum(site.competing_events for site in sites.values())
+    rows = [
+        {
+            "site": name,
+            "patients": str(site.patients),
+            "events": str(site.events),
+            **({"competing": str(site.competing_events)} if competing else {}),
+            "features": str(site.features),
+            **({"median follow-up": f"{float(f'{site.follow_up:.5g}'):g} {unit}"} if unit else {}),
+            "excluded": "; ".join(f"{count} ({reason})" for reason, count in site.excluded.items()) or "0",
+        }
+        for name, site in sites.items()
+    ]
+    if rows:
+        added = [key for key in ("patients", "events", "competing") if key in rows[0]]
+        totals = {key: str(sum(int(row[key]) for row in rows)) for key in added}
+        print_table([*rows, dict.fromkeys(rows[0], "") | {"site": "total"} | totals])

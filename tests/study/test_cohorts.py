@@ -55,7 +55,7 @@ def test_a_public_cohort_runs_from_init_without_an_edit(file, tmp_path):
     if not path.exists():
         pytest.skip(f"needs {file}")
     drafted = draft_study([path], tmp_path / "study", request)
-    assert {note.split("`")[1] for note in drafted.notes if note.startswith("Left out")} == left_out
+    assert drafted.left_out.keys() == left_out
 
     checked = check_study(drafted.study_path)
     assert not checked.problems.messages

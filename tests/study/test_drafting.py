@@ -82,7 +82,7 @@ def test_identifiers_and_columns_that_give_the_outcome_away_are_left_out(tmp_pat
     }
     drafted = draft(tmp_path, {"north": table.assign(**extra)})
     assert list(drafted.study.features) == ["age", "size", "marker", "grade", "smoker"]
-    reasons = dict(re.findall(r"Left out `(\w+)`: (.*)", "\n".join(drafted.notes)))
+    reasons = drafted.left_out
     assert reasons.keys() == {"patient_id", *extra}
     assert {name for name in reasons if "outcome" in reasons[name]} == {
         "state",
@@ -120,8 +120,7 @@ def test_a_one_that_means_different_things_in_two_files_is_refused(tmp_path):
     ("change", "cause"),
     [
         (lambda table: table.assign(start=table.time // 3), "delayed entry"),
-        (lambda table: pd.concat([table, table.head(1)]), "duplicate patient id"),
-        (lambda table: pd.concat([table] * 2).rename(columns={"patient_id": "study_id"}), "duplicate"),
+        (lambda table: pd.concat([table, table.head(1).assign(age=31)]), "duplicate patient id"),
         (lambda table: table.drop(columns="patient_id").assign(nr=[*range(1001, 1080), 1005]), "duplicate"),
         (lambda table: table.fillna({"size": -99}), "outside the declared range"),
         (lambda table: table.assign(age=table.age.astype(str).replace("30", "thirty") + " y"), "no number"),

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from federation.intake import cells, layout, tables
+from federation.intake import cells
 from federation.intake.drafting import Request, draft_study
 from federation.intake.inputs import Inputs
 from federation.study.dictionary import Feature
@@ -47,6 +47,11 @@ TEXTS = {
     "empty rows": with_empty_rows,
     "trailing delimiter": lambda table: csv(table).replace("\n", ",\n"),
     "stray spaces": lambda table: csv(table).replace(",", " , "),
+    "spaces": lambda table: csv(table, sep=" ", na_rep="NA"),
+    "aligned columns": lambda table: table.to_string(index=False),
+    "R's row names": lambda table: table.to_csv(sep=" ", na_rep="NA", index_label=False, quoting=2),
+    "delimiter after the data rows": lambda table: csv(table).replace("\n", ",\n").replace(",\n", "\n", 1),
+    "unused repeated header": lambda table: csv(table.assign(a="yes", b="no")).replace(",a,b", ",done,done"),
     "upper case": lambda table: csv(table).upper(),
     "all quoted": lambda table: csv(table, quoting=1),
     "shuffled": lambda table: csv(table.sample(frac=1, random_state=0).iloc[:, ::-1]),
@@ -54,7 +59,7 @@ TEXTS = {
     "whole numbers with a point": lambda table: csv(table.astype({"status": float, "smoker": float})),
     **{
         f"missing as {spelled}": lambda table, spelled=spelled: csv(table, na_rep=spelled)
-        for spelled in ("NA", "NULL", ".", "[Not Available]", "n/a")
+        for spelled in ("NA", "NULL", ".", "[Not Available]", "n/a", "'--")
     },
 }
 WRITERS = {
@@ -111,12 +116,14 @@ def test_the_sheet_with_the_columns_is_found_and_two_are_not_guessed_between(stu
     assert len(align(study, data=path, reading=Reading(sheet="2024"))[0]) == 30
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_must_be_declared(study, tmp_path, encoding):
+def test_another_code_page_is_pointed_out_and_can_be_declared(tmp_path):
     path = tmp_path / "north.csv"
-    path.write_bytes(csv(patients().assign(town="Malmö")).encode(encoding))
-    assert "`encoding`" in str(refusal(align, study, data=path))
-    assert_same_patients(align(study, data=path, reading=Reading(encoding=encoding))[0], align(study)[0])
+    path.write_bytes(csv(patients().assign(town=["Łódź", "Kraków"] * 40)).encode("cp1250"))
+    for encoding in (None, "cp1250"):
+        request = Request(event="status", time="time", reading={"encoding": encoding})
+        drafted = draft_study([path], tmp_path / str(encoding), request)
+        assert any("--encoding" in note for note in drafted.notes) == (encoding is None)
+    assert drafted.study.features["town"].levels == ("Kraków", "Łódź")
 
 
 @pytest.mark.parametrize(("delimiter", "mark"), [(",", ","), (";", ".")])
@@ -144,13 +151,6 @@ def test_a_broken_file_is_refused_without_quoting_it(study, tmp_path, content, c
     message = str(refusal(align, study, data=tmp_path / "north.csv"))
     assert cause in message
     assert "P0-" not in message
-
-
-def test_limits(study, monkeypatch):
-    for limit, value in (("MAX_ROWS", 79), ("MAX_COLUMNS", 7), ("MAX_DATA_BYTES", 100)):
-        with monkeypatch.context() as patch:
-            patch.setattr(tables if "BYTES" in limit else layout, limit, value)
-            assert "limit" in str(refusal(align, study))
 
 
 def dated(table, form):

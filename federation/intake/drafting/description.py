@@ -5,8 +5,9 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
+from federation.intake.counts import Counts
 from federation.study.dictionary import Feature, Label
-from federation.study.mapping import Endpoint, Reading
+from federation.study.mapping import Criterion, Endpoint, Reading
 from federation.study.settings import Settings
 
 
@@ -40,6 +41,7 @@ class SiteSketch(Settings):
     """A round time at which enough of its patients are still at risk."""
     lacks: tuple[Label, ...] = ()
     """Columns of the file that are empty, or nearly so, in its rows."""
+    counts: Counts | None = Field(default=None, exclude=True)
 
 
 class Description(Settings):
@@ -47,12 +49,17 @@ class Description(Settings):
     file: Label
     path: Path | None = Field(default=None, exclude=True)
     reading: Reading = Reading()
-    id: Label | None = None
+    id: Literal[False] | Label | None = None
+    merge_rows: bool = False
+    keep: dict[Label, Criterion] = Field(default_factory=dict)
     site_column: Label | None = None
     sites: tuple[SiteSketch, ...] = Field(min_length=1)
     outcome: Endpoint
     has_events: bool = Field(default=True, exclude=True)
     columns: dict[Label, Sketch]
+    missing: dict[Label, tuple[Label, ...]] = Field(default_factory=dict)
+    """By column, the codes that the user declared, as for `real`."""
+    real: dict[Label, tuple[Label, ...]] = Field(default_factory=dict)
     left_out: dict[Label, str] = Field(default_factory=dict)
     """Columns that are no features, each with the reason."""
     glimpses: dict[str, tuple[str, ...]] = Field(default_factory=dict, exclude=True)

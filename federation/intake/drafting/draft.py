@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ import yaml
 
 from federation.errors import InputError
 from federation.intake import cells
+from federation.intake.columns import fold
+from federation.intake.counts import Counts
 from federation.intake.drafting.description import Description, SiteSketch
 from federation.intake.drafting.harmonising import Variable
 from federation.intake.drafting.request import Request
@@ -23,7 +25,7 @@ from federation.study.dictionary import Feature, Study
 from federation.study.documents import read_document
 from federation.study.files import SiteFile
 from federation.study.limits import MAX_SITES
-from federation.study.mapping import Share
+from federation.study.mapping import Share, Source
 from federation.study.names import safe_name
 from federation.study.policy import Policy
 from federation.study.problems import Problems, listed, suggestion
@@ -38,6 +40,9 @@ class Draft:
     study: Study
     notes: list[str]
     """What was decided for the user, who should read it."""
+    counts: dict[str, Counts]
+    """Of the sites whose own files were read."""
+    left_out: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -79,11 +84,10 @@ def draft_study(paths: Sequence[Path], out: Path, request: Request) -> Draft:
     """Write `out/study.yaml` and `out/sites/NAME.yaml` from data files or exported descriptions."""
     files = _describe_all(paths, request)
     _check_outcomes(files)
-    if request.entry and not any(file.outcome.entry for file in files):
-        raise InputError(f"No file has the column `{request.entry[0]}`; correct --entry.")
+    _check_named_columns(files, request)
     places = _name_sites(files)
     selection = select_variables(files, request)
-    notes = [f"In {file.file}, {note}" for file in files for note in file.notes] + selection.notes
+    notes = [note for file in files for note in file.notes] + selection.notes
 
     is_survival = files[0].outcome.has_time
     named = [file.outcome.time_unit or ("days" if file.outcome.start else "") for file in files]
@@ -95,10 +99,8 @@ def draft_study(paths: Sequence[Path], out: Path, request: Request) -> Draft:
     if on_age_scale:
         files = [_in_unit(file, given) for file, given in zip(files, named, strict=True)]
         unit = "years"
-    follow_up = {
-        name: place.sketch.follow_up * (factor(named[place.at], unit) or 1) * 1.01
-        for name, place in places.items()
-    }
+    to_unit = [factor(given, unit) or 1 for given in named]
+    follow_up = {name: place.sketch.follow_up * to_unit[place.at] * 1.01 for name, place in places.items()}
     reach = _common_follow_up(follow_up.values())
     horizons = ages_within(reach) if on_age_scale else horizons_within(reach, unit) if is_survival else ()
 
@@ -133,9 +135,18 @@ def draft_study(paths: Sequence[Path], out: Path, request: Request) -> Draft:
     texts = {out / "study.yaml": study_text(study)}
     for name, place in places.items():
         site_file = _site_file(name, place, files[place.at], selection, out)
-        texts[out / "sites" / f"{name}.yaml"] = site_text(site_file, selection.not_used[place.at])
+        texts[out / "sites" / f"{name}.yaml"] = site_text(site_file)
     _write_new(texts)
-    return Draft(out / "study.yaml", study, list(dict.fromkeys(notes)))
+    counts = {
+        name: replace(
+            found,
+            follow_up=found.follow_up * to_unit[place.at],
+            features=sum(map(place.records, selection.variables)),
+        )
+        for name, place in places.items()
+        if (found := place.sketch.counts)
+    }
+    return Draft(out / "study.yaml", study, list(dict.fromkeys(notes)), counts, selection.left_out)
 
 
 def _describe_all(paths: Sequence[Path], request: Request) -> list[Description]:
@@ -154,6 +165,16 @@ def _describe_all(paths: Sequence[Path], request: Request) -> list[Description]:
                 files.append(survey(path, request, Policy().min_cell))
     problems.stop_if_any()
     return files
+
+
+def _check_named_columns(files: Sequence[Description], request: Request) -> None:
+    """These options may concern some files only, but a misspelt one must not pass for that."""
+    if request.entry and not any(file.outcome.entry for file in files):
+        raise InputError(f"No file has the column `{request.entry[0]}`; correct --entry.")
+    known = {fold(name) for file in files for name in (*file.missing, *file.columns, *file.outcome.columns)}
+    for option in (*request.missing, *request.real):
+        if fold(name := option.partition("=")[0]) not in known:
+            raise InputError(f"No file has a column `{name}` in use; correct `{option}`.")
 
 
 def _check_outcomes(files: Sequence[Description]) -> None:
@@ -265,10 +286,24 @@ def _site_file(name: str, place: _Place, file: Description, selection: Selection
         data=_data_path(file, out.resolve()),
         reading=file.reading,
         id=file.id,
+        merge_rows=file.merge_rows,
+        keep=file.keep,
+        not_used={
+            column: reason for column, reason in selection.not_used[place.at].items() if column != file.id
+        },
         site_rows=share,
         outcome=(file.outcome,),
-        columns={v.name: v.sources[place.at] for v in selection.variables if place.at in v.sources},
+        columns={
+            v.name: _with_codes(v.sources[place.at], file)
+            for v in selection.variables
+            if place.at in v.sources
+        },
     )
+
+
+def _with_codes(source: Source, file: Description) -> Source:
+    codes = {"missing": file.missing.get(source.column, ()), "real": file.real.get(source.column, ())}
+    return source.model_copy(update=codes) if any(codes.values()) else source
 
 
 def _data_path(file: Description, out: Path) -> Path:

@@ -1,6 +1,7 @@
 """Turns the matched columns of one variable into a feature, and a source for it in each file."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,8 +9,9 @@ from typing import Literal, NamedTuple, Self
 
 from federation.intake import cells
 from federation.intake.drafting.description import Sketch
-from federation.intake.levels import merge_spellings
+from federation.intake.levels import differ_by_a_slip, merge_spellings
 from federation.intake.ranges import round_outward
+from federation.intake.unknown_codes import says_unknown
 from federation.study.dictionary import Feature
 from federation.study.limits import MAX_LEVELS
 from federation.study.mapping import Source
@@ -181,14 +183,22 @@ def _pool_rare_levels(member: Member, levels: list[str], notes: list[str]) -> di
     public = {cells.key(level): level for level in levels}
     other = public.get(OTHER, OTHER)
     rare = [code for code in member.sketch.rare if cells.key(code) not in public]
-    codes = {code: _translate([code], levels).get(code, other) for code in rare}
-    pooled = [code for code in rare if codes[code] == other]
+    slips = {code: level for code in rare for level in levels if differ_by_a_slip(code, level)}
+    for code, level in slips.items():
+        notes.append(
+            f"In {member.file}, `{member.column}` holds `{code}`, perhaps a slip, so `check` will refuse "
+            f'it. Give that column `codes: {{"{code}": {level}}}` in the site file, or another level.'
+        )
+    codes = {code: _translate([code], levels).get(code, other) for code in rare if code not in slips}
+    pooled = [code for code in codes if codes[code] == other]
     withheld = member.sketch.has_rare and not member.sketch.rare
     if pooled:
         notes.append(
             f"In {member.file}, `{member.column}` has {counted(len(pooled), 'level')} too rare to be named "
             f"in public, now recoded as `{other}`: {listed(pooled)}."
         )
+    if unknown := [code for code in pooled if says_unknown(code)]:
+        notes.append(f"If `{unknown[0]}` means unknown, give `--missing {shlex.quote(unknown[0])}` instead.")
     if withheld:
         notes.append(
             f"{member.file} withheld rare levels of `{member.column}`. `fedsurv check` at that site lists "

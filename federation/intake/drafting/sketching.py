@@ -6,19 +6,18 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from federation.intake import cells
+from federation.intake import cells, screening, unknown_codes
 from federation.intake.cohort import is_available
-from federation.intake.columns import Column
+from federation.intake.columns import Column, fold
 from federation.intake.dates import looks_like_date
-from federation.intake.drafting import screening
 from federation.intake.drafting.description import Sketch
-from federation.intake.levels import SHORT_SCALE, count_levels, holds_numbers, too_varied
+from federation.intake.levels import SHORT_SCALE, count_levels, holds_numbers, is_mostly_labelled, too_varied
 from federation.intake.ranges import number_feature
 from federation.study.limits import MAX_LEVELS
 from federation.study.names import names_patient
+from federation.study.problems import listed
 
 _DECORATED = re.compile(r"[(<>≤≥~=]* ?(-?[0-9]+(?:[.,][0-9]+)?)([-)%]| ?[mck][mg]| [^\d\s]{1,8})?")
-SENTINELS = (-9999, -999, -99, -9, 99, 999, 9999)
 SPARSE = "is recorded for almost nobody"
 VARIED = "has too many different values for a category, like free text"
 
@@ -31,13 +30,15 @@ class Sketcher:
     min_cell: int
     wanted: set[str]
     """Columns that the user asked for, which only a hard reason keeps out."""
+    real: dict[str, tuple[str, ...]]
+    """By a column's folded name, the numbers that only look like codes for unknown."""
     columns: dict[str, Sketch] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     glimpses: dict[str, tuple[str, ...]] = field(default_factory=dict)
     lacking: dict[str, np.ndarray] = field(default_factory=dict)
     """By column, whether each site records it for too few patients."""
     ids: list[str] = field(default_factory=list)
-    """Columns that may name the patient, the likeliest first."""
+    """Columns without repeats that may name the patient."""
     notes: list[str] = field(default_factory=list)
 
     def add(self, column: Column) -> None:
@@ -50,26 +51,25 @@ class Sketcher:
 
     def _sketch(self, column: Column) -> str | None:
         name = column.name
+        if len(column.table.matches(name)) > 1:
+            return "is a duplicate column name"
         if names_patient(name):
-            self.ids.insert(0, name)
             return screening.IDENTIFIER
         if (reason := screening.excluded_by_name(name)) and name not in self.wanted:
-            # With a few rows for each value it names patients who repeat, rather than wards or doctors.
-            is_varied = _nearly_unique(column) or len(column.distinct[1]) > max(20, len(column.values) / 4)
-            if is_varied and re.search("id|barcode", name, re.IGNORECASE):
-                self.ids.append(name)
             return reason
-        missing = column.table.missing_codes
+        missing = column.missing_codes
         values, text, ambiguous = column.parse(missing)
         values = np.where(np.isinf(values), np.nan, values)
-        is_number = holds_numbers(values, text, ambiguous)
-        if not is_number and (guessed := _decorated_numbers(column)) is not None:
+        is_number = holds_numbers(values, text, ambiguous) and not is_mostly_labelled(column)
+        if not is_number and text.any() and (guessed := _decorated_numbers(column)) is not None:
             is_number, values = True, guessed
             self.notes.append(
                 f"`{name}` has numbers with a unit or a sign around them, which `check` will refuse."
             )
         if is_number:
             column.refuse_ambiguous(ambiguous)
+            if screening.holds_numeric_dates(name, values[~np.isnan(values)]):
+                return screening.DATES
             if screening.is_serial(values[~np.isnan(values)]) and name not in self.wanted:
                 self.ids += [name] * bool(np.nanmin(values) < screening.LONG_CODE)
                 return screening.IDENTIFIER
@@ -88,16 +88,16 @@ class Sketcher:
             return SPARSE
         if reason := self._objection(name, np.where(recorded, values, np.nan), is_number):
             if name not in self.wanted:
-                return reason
+                return f"{reason}. To use it all the same, name it in --features"
             self.notes.append(f"`{name}` {reason}. It is kept only because you asked for it.")
-        self.columns[name] = self._number(name, values[recorded]) if is_number else self._category(counts)
+        self.columns[name] = self._number(column, values[recorded]) if is_number else self._category(counts)
         self.lacking[name] = lacking
         return None
 
     def _unusable_text(self, column: Column) -> str | None:
         found = [cell for cell in column.distinct[1][:1000] if cells.key(cell) not in cells.MISSING]
-        if sum(map(looks_like_date, found)) > len(found) / 2:
-            return "holds dates"
+        if any(map(looks_like_date, found)):
+            return screening.DATES
         distinct = len(set(map(cells.key, found)))
         if not too_varied(distinct, len(column.values)):
             return None
@@ -123,13 +123,17 @@ class Sketcher:
         levels = tuple(level for level in counts if level not in rare)
         return Sketch(levels=levels, rare=rare, has_rare=bool(rare), constant=len(counts) == 1)
 
-    def _number(self, name: str, values: np.ndarray) -> Sketch:
-        while (sentinel := _sentinel(values)) is not None:
-            values = values[values != sentinel]
+    def _number(self, column: Column, values: np.ndarray) -> Sketch:
+        codes = unknown_codes.suspects_in(column, values, self.real.get(fold(column.name), ()))
+        if codes and not (suspect := np.isin(values, list(map(float, codes)))).all():
+            values = values[~suspect]
             self.notes.append(
-                f"`{name}` holds {sentinel}, which looks like a code for missing and is outside the drafted "
-                f"range. Give `--missing {sentinel}`, or widen the range if it is a real value."
+                f"`{column.name}` holds {listed(codes, 12)}, which looks like a code for unknown, so `check` "
+                f"will refuse it. {unknown_codes.question(column, codes)}."
             )
+        if labelled := [cell for cell in column.labelled if cell.code in values]:
+            pairs = listed([f"`{cell.label}` as {cells.spelling(cell.code)}" for cell in labelled])
+            self.notes.append(f"`{column.name}` is read as numbers, with {pairs}.")
         number = number_feature(values, strict=True)
         distinct, counts = np.unique(values, return_counts=True)
         if not number.integer or len(distinct) > SHORT_SCALE:
@@ -155,14 +159,3 @@ def _decorated_numbers(column: Column) -> np.ndarray | None:
 
 def _nearly_unique(column: Column) -> bool:
     return len(column.distinct[1]) > 0.9 * len(column.values)
-
-
-def _sentinel(values: np.ndarray) -> int | None:
-    """An extreme like -99 or 999 that lies farther from the other values than they do from each other."""
-    for extreme in (values.min(), values.max()):
-        rest = values[values != extreme] if extreme in SENTINELS else ()
-        if len(rest) and (extreme != 99 or len(values) - len(rest) > 1):
-            low, high = np.min(rest), np.max(rest)
-            if max(low - extreme, extreme - high) > high - low or extreme < 0 <= low:
-                return int(extreme)
-    return None

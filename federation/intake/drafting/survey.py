@@ -1,20 +1,23 @@
 """Describes one data file."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from federation.intake import cells
-from federation.intake.columns import Column, Table
+from federation.intake.columns import Column, Table, fold
+from federation.intake.counts import Counts
 from federation.intake.drafting.description import Description, SiteSketch
 from federation.intake.drafting.endpoint import find_endpoint
+from federation.intake.drafting.patients import NO_ID, find_patients
 from federation.intake.drafting.request import Request
-from federation.intake.drafting.screening import Leaks
 from federation.intake.drafting.sketching import Sketcher
 from federation.intake.levels import count_levels
-from federation.intake.outcomes import EVENT, Outcome, find_entry, read_outcome
+from federation.intake.outcomes import COMPETING, EVENT, Outcome, find_entry, read_outcome
 from federation.intake.ranges import round_times
-from federation.intake.tables import read_table
+from federation.intake.screening import Leaks
+from federation.intake.tables import note_encoding, read_table
 from federation.study.limits import MAX_SITES
 from federation.study.mapping import Endpoint, Reading
 from federation.study.names import safe_name, words
@@ -25,29 +28,31 @@ MIN_AT_RISK = 10
 
 
 def survey(path: Path, request: Request, min_cell: int) -> Description:
-    table = _open(path, request)
-    site_column = table.column(request.site_column) if request.site_column else None
-    endpoint = find_endpoint(table, request)
-    if request.time_unit and endpoint.time and not endpoint.time_unit:
-        endpoint = endpoint.model_copy(update={"time_unit": request.time_unit})
-    if endpoint.time and (time := table.column(endpoint.time)):
+    whole_file = _open(path, request)
+    endpoint = find_endpoint(whole_file, request)
+    if endpoint.time and (time := whole_file.column(endpoint.time)):
         time.refuse_ambiguous(time.parse({})[2])
+    patients = find_patients(whole_file, endpoint, request)
+    table = patients.table
+    site_column = table.column(request.site_column) if request.site_column else None
     unit = endpoint.time_unit or "days"
-    outcome = _read_outcome(table, endpoint, unit)
+    outcome, doubts = _read_outcome(table, endpoint, unit)
     values, site_of_row = _sites_in(site_column) if site_column else ([None], np.zeros(len(table), dtype=int))
 
     asked = [*request.feature_names(lambda name: bool(table.matches(name))), request.treatment or ""]
     wanted = {table.headers[position] for name in asked for position in table.matches(name)}
-    leaks = Leaks(outcome)
-    sketcher = Sketcher(leaks, site_of_row, min_cell, wanted)
-    taken = {*endpoint.columns, site_column.name if site_column else None}
-    time = table.column(endpoint.time) if endpoint.time and not endpoint.entry else None
-    if time and (entry := find_entry(table, time, [*endpoint.columns, *wanted])):
-        taken.add(entry)
-        sketcher.left_out[entry] = (
-            f"looks like delayed entry. If it is, draft again with `--entry {entry}`; if not, add "
-            "`entry: false` under `outcome` in the site file"
+    leaks = Leaks(outcome.status == EVENT, outcome.duration, outcome.usable)
+    sketcher = Sketcher(leaks, site_of_row, min_cell, wanted, request.real_in)
+    sketcher.left_out |= patients.left_out
+    if not endpoint.entry and (
+        entry := find_entry(table, endpoint, outcome, unit, [*endpoint.columns, *wanted])
+    ):
+        sketcher.left_out[entry] = "looks like delayed entry"
+        doubts.append(
+            f"`{entry}` looks like delayed entry. If patients came under observation at that time, give "
+            f"`--entry {entry}`; if not, add `entry: false` under `outcome` in the site file."
         )
+    taken = {*endpoint.columns, *sketcher.left_out, site_column.name if site_column else None}
     for column in table.columns:
         if column.name not in taken:
             sketcher.add(column)
@@ -63,22 +68,28 @@ def survey(path: Path, request: Request, min_cell: int) -> Description:
                 outcome.time[site_of_row == site], arms[site_of_row == site], unit, min_cell, endpoint
             ),
             lacks=tuple(name for name, lacking in sketcher.lacking.items() if lacking[site]),
+            counts=_counts(outcome, site_of_row == site),
         )
         for site, value in enumerate(values)
     ]
+    notes = [*_outcome_notes(endpoint, outcome, int((site_of_row < 0).sum())), *doubts, *sketcher.notes]
     return Description(
         file=path.name,
         path=path.resolve(),
         reading=table.reading,
-        id=next(iter(sketcher.ids), None),
+        id=next(iter(sketcher.ids), None) if patients.id is None else patients.id,
+        merge_rows=patients.merged,
+        keep=patients.keep,
         site_column=site_column.name if site_column else None,
         sites=tuple(sites),
         outcome=endpoint,
         has_events=bool((outcome.status == EVENT).any()),
         columns=sketcher.columns,
+        missing={name: codes for name in table.headers if (codes := table.missing_in.get(fold(name)))},
+        real={name: codes for name in sketcher.columns if (codes := sketcher.real.get(fold(name)))},
         left_out=sketcher.left_out,
         glimpses=sketcher.glimpses,
-        notes=(*_outcome_notes(endpoint, outcome, int((site_of_row < 0).sum())), *sketcher.notes),
+        notes=(*table.problems.notes, *(f"{path.name}: {note}" for note in notes)),
     )
 
 
@@ -86,9 +97,10 @@ def _open(path: Path, request: Request) -> Table:
     named = [given.partition("=")[0] for given in request.event]
     named += [*request.time, *request.start, *request.end, *request.entry, *request.age_scale]
     named += [*request.feature_names(lambda name: False)]
-    labels = [request.site_column] if request.site_column else []
+    labels = [*filter(None, [request.site_column]), *request.kept, *(set(request.id) - {NO_ID})]
     frame = read_table(path, request.reading, [*named, *labels], labels)
-    table = Table(frame, request.reading, Problems(path.name))
+    table = Table(frame, request.reading, Problems(path.name), request.missing_in)
+    note_encoding(table)
     if not len(table):
         table.problems.add("it has no rows below its header.")
         raise table.problems.error()
@@ -111,16 +123,30 @@ def _with_evident_decimal(table: Table) -> Reading:
     return table.reading.model_copy(update={"decimal": marks.pop()})
 
 
-def _read_outcome(table: Table, endpoint: Endpoint, unit: str) -> Outcome:
+def _read_outcome(table: Table, endpoint: Endpoint, unit: str) -> tuple[Outcome, list[str]]:
     """Bad rows are left to `check`, which can point at the site file's remedy, unless every row is bad."""
-    lenient = Table(table.frame, table.reading, Problems(table.frame.attrs["file"]))
+    lenient = Table(table.frame, table.reading, Problems(), table.missing_in)
     outcome = read_outcome(lenient, [endpoint], unit, lenient)
     if outcome is None or not outcome.usable.any():
         lenient.problems.add(
             "no row has a usable outcome. For follow-up as two dates, give --start and --end."
         )
-        raise lenient.problems.error()
-    return outcome
+        table.problems.messages += [table.problems.where + line for line in lenient.problems.messages]
+        table.problems.private += lenient.problems.private
+        raise table.problems.error()
+    found = lenient.problems
+    answers = [line.strip() for line in found.private if "`--" in line]
+    return outcome, [*(f"`check` will refuse this: {message}" for message in found.messages), *answers]
+
+
+def _counts(outcome: Outcome, rows: np.ndarray) -> Counts:
+    excluded = {reason: int((rows & these).sum()) for reason, these in outcome.excluded.items()}
+    rows = rows & ~np.any(list(outcome.excluded.values()), axis=0)
+    excluded["outcome not readable"] = int((rows & ~outcome.usable).sum())
+    rows &= outcome.usable
+    status, observed = outcome.status[rows], (outcome.time - outcome.entry)[rows]
+    counts = Counts.of(status == EVENT, status == COMPETING, observed)
+    return replace(counts, excluded={reason: count for reason, count in excluded.items() if count})
 
 
 def _sites_in(column: Column) -> tuple[list[str | None], np.ndarray]:
@@ -159,7 +185,7 @@ def _outcome_notes(endpoint: Endpoint, outcome: Outcome, unassigned: int) -> lis
         )
     if not (outcome.status == EVENT).any():
         notes.append(f"nobody has the event in `{endpoint.event}`. If that is unexpected, check its code.")
-    if not endpoint.event_codes and {"censored", "alive", "survived"} & set(words(endpoint.event)):
+    if not endpoint.event_codes and {"vital", "survival"} & set(words(endpoint.event)):
         notes.append(
             f"1 in `{endpoint.event}` is read as the event. If it means the opposite, give "
             f"`--event {endpoint.event}=0`."

@@ -1,8 +1,6 @@
-"""The drafted files, as commented YAML. Users' text enters only through `_flow` and `_comment`."""
+"""The drafted files, as commented YAML. Users' text enters only through `_flow`."""
 
 import re
-import textwrap
-from collections.abc import Mapping
 from typing import Any
 
 import yaml
@@ -60,7 +58,7 @@ def study_text(study: Study) -> str:
     return "\n".join([*lines, "", _OPERATION.format(quorum=max(1, len(study.sites) - 1))])
 
 
-def site_text(site: SiteFile, not_used: Mapping[str, str]) -> str:
+def site_text(site: SiteFile) -> str:
     lines = [
         "# How this site's file maps to the study. It stays at the site. Paths start at this folder.",
         "format: 1",
@@ -70,24 +68,31 @@ def site_text(site: SiteFile, not_used: Mapping[str, str]) -> str:
     ]
     reading = site.reading.model_dump(exclude_defaults=True)
     lines.append(_entry("reading", reading) if reading else "# reading: {missing: [-99], encoding: cp1252}")
-    if site.id:
-        lines.append(_entry("id", site.id) + "  # only checked for repeats")
+    if site.id is not None:
+        lines.append(_entry("id", site.id))
+    if site.merge_rows:
+        lines.append("merge_rows: true  # rows with one id are one patient")
     if site.site_rows:
         lines.append(_entry("site_rows", site.site_rows.model_dump(exclude_defaults=True)))
     (endpoint,) = site.outcome
     lines += [
-        "# keep: {age: {min: 18}, stage: [I, II]}  # other rows are excluded, and counted",
+        _entry("keep", {name: criterion.values for name, criterion in site.keep.items()})
+        if site.keep
+        else "# keep: {age: {min: 18}, stage: [I, II]}  # other rows are excluded, and counted",
         "",
         "outcome:",
     ]
-    lines += [_entry(key, value, 1) for key, value in endpoint.model_dump(exclude_defaults=True).items()]
+    lines += [
+        _entry(key, value, 1)
+        for key, value in endpoint.model_dump(mode="json", exclude_defaults=True).items()
+    ]
     if endpoint.time and not endpoint.time_unit:
         lines.append("  # time_unit: months  # if this column is not in the study's unit")
     lines += ["", _COLUMNS, *(_entry(name, _source(source), 1) for name, source in site.columns.items())]
     if not site.columns:
         lines.append("  {}")
-    if not_used:
-        lines += ["", "# Not used:", *(_comment(f"`{name}` {reason}.") for name, reason in not_used.items())]
+    if site.not_used:
+        lines += ["", "not_used:", *(_entry(name, reason, 1) for name, reason in site.not_used.items())]
     lines += [
         "",
         "policy:",
@@ -120,8 +125,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [_plain(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else value
-
-
-def _comment(text: str) -> str:
-    printable = "".join(character if character.isprintable() else " " for character in text)
-    return textwrap.fill(printable, 110, initial_indent="#   ", subsequent_indent="#     ")

@@ -1,15 +1,20 @@
 """Chooses the study's variables from the descriptions of its files."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from federation.intake import cells
 from federation.intake.columns import fold
+from federation.intake.doubts import doubtful_levels
 from federation.intake.drafting.description import Description
 from federation.intake.drafting.harmonising import Member, Variable, adopt, harmonise
 from federation.intake.drafting.matching import Group, match_columns, name_of, possible_matches
 from federation.intake.drafting.request import Request
-from federation.intake.drafting.screening import IDENTIFIER, LEAK
+from federation.intake.screening import DATES, IDENTIFIER, LEAK
+from federation.study.dictionary import Feature
 from federation.study.limits import MAX_FEATURES
+from federation.study.mapping import Source
 from federation.study.problems import Problems, listed, suggestion
 
 
@@ -19,6 +24,7 @@ class Selection:
     """For each file, its other columns, each with the reason."""
     variables: list[Variable] = field(default_factory=list)
     treatment: Variable | None = None
+    left_out: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
@@ -47,7 +53,7 @@ def select_variables(files: Sequence[Description], request: Request) -> Selectio
         if isinstance(found, Variable):
             selection.variables.append(found)
             selection.treatment = found if group is treatment else selection.treatment
-            selection.notes += _match_note(group, files) + found.notes
+            selection.notes += _match_note(group, files) + found.notes + doubtful_levels(name, found.feature)
             for at, column in group.items():
                 if at not in found.sources:
                     reason = files[at].left_out.get(
@@ -57,14 +63,14 @@ def select_variables(files: Sequence[Description], request: Request) -> Selectio
         elif name in asked:
             problems.add(f"`{name}` cannot be a feature: it {found}.")
         else:
-            selection.notes.append(f"Left out `{name}`: it {found}.")
+            selection.left_out[name] = found
             for at, column in group.items():
                 selection.not_used[at][column] = found
     if not problems.messages and not 0 < len(selection.variables) <= MAX_FEATURES:
         problems.add(
             f"The files have {len(selection.variables):,} usable features, and a study needs from 1 to the "
             f"limit of {MAX_FEATURES:,}.",
-            private="\n  ".join(selection.notes[:20]),
+            private="\n  ".join([f"`{name}` {reason}." for name, reason in selection.left_out.items()][:20]),
         )
     problems.stop_if_any()
     used = {variable.name for variable in selection.variables}
@@ -86,7 +92,9 @@ def _variable(group: Group, files: Sequence[Description], asked: bool, is_treatm
         if column in files[at].columns
     }
     # A small file may fail to show what a large one does.
-    everywhere = [reason for reason in reasons if reason.startswith((LEAK, IDENTIFIER)) and not asked]
+    everywhere = [reason for reason in reasons if reason.startswith((LEAK, IDENTIFIER, DATES)) and not asked]
+    if not everywhere and not members and (variable := _from_glimpses(group, files)):
+        return variable
     if everywhere or not members:
         return (everywhere or reasons)[0]
     if not asked and all(member.sketch.constant for member in members.values()):
@@ -101,6 +109,20 @@ def _variable(group: Group, files: Sequence[Description], asked: bool, is_treatm
         if values and (source := adopt(variable.feature, column, values)):
             variable.sources[at] = source
     return variable
+
+
+def _from_glimpses(group: Group, files: Sequence[Description]) -> Variable | None:
+    """A number that only a few patients have in any file. Its range shows no more than its magnitude."""
+    found = [
+        cells.number(value) for at, column in group.items() for value in files[at].glimpses.get(column, "")
+    ]
+    values = [read.value for read in found if read and math.isfinite(read.value)]
+    if len(values) < len(found) or len(set(values)) < 2:
+        return None
+    bound = 10.0 ** math.ceil(math.log10(2 * max(map(abs, values))))
+    feature = Feature(type="number", range=(-bound if min(values) < 0 else 0, bound))
+    sources = {at: Source(column=column) for at, column in group.items() if column in files[at].glimpses}
+    return Variable(name_of(group), feature, sources)
 
 
 def _match_note(group: Group, files: Sequence[Description]) -> list[str]:

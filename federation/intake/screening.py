@@ -5,20 +5,23 @@ from functools import cached_property
 
 import numpy as np
 
-from federation.intake.outcomes import EVENT, Outcome
-from federation.study.names import is_named, names_patient, words
+from federation.study.names import is_named, names_date, names_patient, words
 
 LEAK = "gives the outcome away"
 IDENTIFIER = "is an identifier"
+DATES = "holds dates"
 
 _OTHER_ID = re.compile(
-    r".* (id|identifier|uuid|barcode)|(first |last |full |patient |sur)?name|initials|address|(tele)?phone"
+    r".* (id|identifier|uuid|barcode)|(first |last |full |patient |given |family |sur)?name"
+    r"|(doctor|physician|surgeon) name|initials|address|(tele)?phone"
+    r"|(.* )?(sample|specimen|biopsy|visit|encounter) ?(id|no|nr|num|number)"
     r"|e ?mail|post(al)? ?code|zip( code)?|dob|unnamed \d+|rownames"
 )
 _SPLIT = re.compile(r"(cv )?fold|split|train test")
 _OUTCOME = re.compile(
     r"\b(death|dead|died|deceased|alive|vital status|recur|recurrence|relapse|progression|event|censored"
-    r"|survival|os (months|days|time|status)|dfs|pfs|rfs|dss|follow ?up|futime|fustat)\b|^time$"
+    r"|survival|os (months|days|time|status)|dfs|pfs|rfs|dss|follow ?up|futime|fustat|cnsr|aval|evntdesc"
+    r"|last (contact|seen|known))\b|^(time|os|pfi|dfi|cod)( time)?$"
 )
 _BEFORE = re.compile(r"\b(prior|previous|history|family|score|risk|predicted|baseline)\b")
 
@@ -42,24 +45,43 @@ def names_an_outcome(name: str) -> bool:
     return bool(_OUTCOME.search(text)) and not _BEFORE.search(text)
 
 
+def holds_numeric_dates(name: str, recorded: np.ndarray) -> bool:
+    """Whether numbers are dates like 20190327 or 201903, or count days from a program's first day."""
+    if not len(recorded):
+        return False
+    if names_date(name) and np.median(np.abs(recorded)) > 2100:
+        return True
+    recorded = recorded[:MAX_TESTED]
+    months = np.where(recorded > 1e7, recorded // 100, recorded)
+    is_month = (months >= 190001) & (months <= 210012) & (months % 100 >= 1) & (months % 100 <= 12)
+    return bool((is_month & (recorded % 1 == 0) & (recorded % 100 <= 31)).mean() > 0.8)
+
+
 def is_serial(recorded: np.ndarray) -> bool:
-    """Whether numbers count the rows or are long codes, allowing for a few repeats."""
+    """Whether numbers count the rows, were handed out in order or are long codes. A few may repeat."""
     if len(recorded) < 10 or (recorded != np.floor(recorded)).any():
         return False
     distinct = np.unique(recorded)
     span = distinct[-1] - distinct[0] + 1
     dense = span == len(distinct) or (len(distinct) >= 50 and span <= 2 * len(distinct))
     long_codes = distinct[0] >= LONG_CODE and distinct[-1] < 10 * distinct[0]
-    return len(distinct) >= 0.98 * len(recorded) and bool(dense or long_codes)
+    in_order = distinct[0] >= 1000 and (np.diff(recorded) > 0).all()
+    # Measurements crowd around their middle, whereas drawn numbers fill their range evenly.
+    drawn = (
+        len(distinct) >= 30
+        and distinct[0] >= 1e5
+        and np.ptp(np.quantile(distinct, [0.25, 0.75])) > 0.42 * span
+    )
+    return len(distinct) >= 0.98 * len(recorded) and bool(dense or long_codes or in_order or drawn)
 
 
 class Leaks:
     """Tests columns against the outcome, on the rows that have one."""
 
-    def __init__(self, outcome: Outcome) -> None:
-        known = np.flatnonzero(outcome.usable)
+    def __init__(self, event: np.ndarray, time: np.ndarray, usable: np.ndarray) -> None:
+        known = np.flatnonzero(usable)
         self.known = known[:: 1 + len(known) // MAX_TESTED]
-        self.event, self.time = outcome.status[self.known] == EVENT, outcome.duration[self.known]
+        self.event, self.time = event[self.known], time[self.known]
 
     def find(self, values: np.ndarray, is_number: bool) -> str | None:
         """How numbers or level codes, with NaN for missing, give the outcome away, if they do."""
