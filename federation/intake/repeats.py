@@ -92,7 +92,8 @@ class PatientRows:
         ids.refuse(
             wrong,
             "has a duplicate patient id, with different outcomes, in {}",
-            f"{remedy}. If it names no patient, give `id` another column or `false` (`--id COLUMN` or `--id none`)",
+            f"{remedy}. If it names no patient, give `id` another column or `false` (`--id COLUMN` or "
+            "`--id none`)",
             answer,
         )
 
