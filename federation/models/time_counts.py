@@ -93,14 +93,15 @@ class Divisions(Message):
                 time = cohort.entry if kind == ENTERED else cohort.time
                 rows = np.flatnonzero(counted if kind == ENTERED else counted & (ending == kind))
                 rows = rows[np.argsort(time[rows], kind="stable")]
-                sorted_rows[kind] = time[rows], group[rows]
+                sorted_rows[kind] = time[rows], rows
             within = slice(*np.searchsorted(sorted_rows[kind][0], edges[[0, -1]], side="right"))
-            time, row = (values[within] for values in sorted_rows[kind])
+            time, rows = (values[within] for values in sorted_rows[kind])
             part = np.searchsorted(edges, time) - 1
             position = positions(time, edges[part], edges[part + 1], self.scale)
             # Adding one keeps a time at the very start from counting as no contribution.
             values = 1 + np.column_stack([position, position**2])
-            tables[division.name] = Cells(row * (len(edges) - 1) + part, (groups, len(edges) - 1), values)
+            shape = groups, len(edges) - 1
+            tables[division.name] = Cells(group[rows] * shape[1] + part, shape, values, rows)
         return tables
 
     @property

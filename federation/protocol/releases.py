@@ -66,6 +66,8 @@ class Cells:
     """The last axis lists alternatives, like levels or intervals: blurring moves patients only along it."""
     values: np.ndarray | None = None
     """(patients, columns)."""
+    patients: np.ndarray | None = None
+    """If the rows are not the whole cohort in its order: each row's position in it."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Products:
 
     left: np.ndarray
     right: np.ndarray | None = None
+    patients: np.ndarray | None = None
+    """If the rows are not the whole cohort in its order: each row's position in it."""
 
 
 @dataclass(frozen=True)
