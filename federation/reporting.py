@@ -7,7 +7,9 @@ from typing import Any
 from federation.errors import InputError
 from federation.methods.registry import ANALYSES
 from federation.report.blocks import Section
-from federation.report.render import render
+from federation.report.changes import outline
+from federation.report.model_card import model_card
+from federation.report.render import render, tables
 from federation.report.results import FORMAT, Results
 
 
@@ -28,9 +30,22 @@ def upgraded(results: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def render_report(results: Mapping[str, Any]) -> dict[str, bytes]:
-    """report.html, tables/*.csv and figures/*.svg, by relative file name."""
+    """report.html, tables/*.csv, figures/*.svg and the card of any models, by relative file name."""
     study = Results(upgraded(results))
-    return render(study, list(_sections(study)))
+    sections = list(_sections(study))
+    return render(study, sections) | model_card(study, sections)
+
+
+def report_tables(results: Mapping[str, Any]) -> dict[str, bytes]:
+    """The CSV files of tables/, by their names without the suffix."""
+    study = Results(upgraded(results))
+    return tables(study, list(_sections(study)))
+
+
+def as_previous(results: Mapping[str, Any]) -> dict[str, Any]:
+    """What the next round's results.json holds as `previous`, so that its report can say what changed."""
+    study = Results(upgraded(results))
+    return outline(study, list(_sections(study)))
 
 
 def accuracy_image(results: Mapping[str, Any]) -> bytes | None:

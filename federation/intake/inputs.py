@@ -1,5 +1,6 @@
 """What a model needs to turn a site's own table into its feature matrix."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -120,6 +121,8 @@ class Inputs(Settings):
     sources: dict[str, Source] = Field(default_factory=dict)
     """A feature without one is the column of its own name."""
     reading: Reading = Reading()
+    optional: bool = Field(default=False, exclude_if=lambda optional: not optional)
+    """Whether a column that a table lacks counts as missing, as it does in the consortium's models."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -131,7 +134,9 @@ class Inputs(Settings):
     def only(self, names: Iterable[str]) -> Self:
         features = {name: self.features[name] for name in names}
         sources = {name: self.sources[name] for name in features if name in self.sources}
-        return type(self)(site=self.site, features=features, sources=sources, reading=self.reading)
+        return type(self)(
+            site=self.site, features=features, sources=sources, reading=self.reading, optional=self.optional
+        )
 
     def read(
         self, path: str | Path, also: Iterable[str] = (), also_labels: Iterable[str] = ()
@@ -152,18 +157,28 @@ class Inputs(Settings):
     def matrix(self, table: pd.DataFrame) -> np.ndarray:
         """(rows, features) float64 coded like `Cohort.X`, in the table's row order."""
         opened = self.table(table)
+        if lacking := self.lacking(opened):
+            warnings.warn(f"The table lacks {listed(lacking)}, taken as missing for all.", stacklevel=4)
         X = self.code(opened)
         opened.problems.stop_if_any()
         return X
+
+    def lacking(self, table: Table) -> list[str]:
+        """The optional columns that the table lacks. One that lacks them all is refused by `code` instead."""
+        names = [coder.source.column for coder in self._coders] if self.optional else []
+        absent = [name for name in names if not table.matches(name)]
+        return absent if len(absent) < len(names) else []
 
     def code(self, table: Table) -> np.ndarray:
         """`matrix`, with problems noted in the table instead of raised."""
         coders = self._coders
         X = np.full((len(table), len(coders)), np.nan, order="F")
+        lacking = set(self.lacking(table))
         pending = np.ones(len(coders), dtype=bool)
         pending[table.copy_numbers(self._plain, X)] = False
         for position in np.flatnonzero(pending):
-            if column := table.column(coders[position].source.column):
+            name = coders[position].source.column
+            if name not in lacking and (column := table.column(name)):
                 X[:, position] = coders[position].code(column)
         low, high = np.array(self._bounds)
         for position in np.flatnonzero(((low > X) | (high < X)).any(axis=0)):

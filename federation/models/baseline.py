@@ -192,7 +192,7 @@ class Baseline(Message):
 
 
 def _pooled(table: "LifeTable", causes: int, horizons: Sequence[float]) -> PooledHazards:
-    times = table.grid(LIFE_TABLE_POINTS, [time for time in (*horizons, *table.knots) if time <= table.end])
+    times = table.grid(LIFE_TABLE_POINTS, [time for time in [*horizons, *table.knots] if time <= table.end])
     events, at_risk = table.grouped(times)
     knots = np.union1d(times[[0, -1]], table.knots[table.knots < table.end])
     totals = table.totals(knots)
@@ -203,7 +203,7 @@ def _pooled(table: "LifeTable", causes: int, horizons: Sequence[float]) -> Poole
 
 def _shaped(log_ratios: np.ndarray, causes: int) -> np.ndarray:
     """With all three axes, and at least so many causes."""
-    given = log_ratios.reshape(log_ratios.shape + (1,) * (3 - log_ratios.ndim))
+    given: np.ndarray = log_ratios.reshape(log_ratios.shape + (1,) * (3 - log_ratios.ndim))
     lacking = causes - given.shape[1]
     return np.pad(given, ((0, 0), (0, lacking), (0, 0))) if lacking > 0 else given
 

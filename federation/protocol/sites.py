@@ -51,6 +51,7 @@ class Traffic:
     messages: int = 0
     bytes: int = 0
     masked: bool = False
+    kind: str = ""
 
 
 class Sites:
@@ -141,6 +142,7 @@ class Sites:
         replies = self._transport.deliver(encoded)
         for name in encoded.recipients:
             traffic = self.traffic[name][encoded.step.name]
+            traffic.kind = encoded.step.kind
             traffic.messages += 1
             traffic.bytes += len(replies[name])
             traffic.masked = encoded.step.summed and len(encoded.recipients) > 1

@@ -6,22 +6,16 @@ from dataclasses import dataclass
 
 from federation.evaluation.results import Accuracy, Calibration, Candidate, Comparison
 from federation.report.blocks import Answer, Block, Figure, Sheet, Table, Text
-from federation.report.calibration import calibration_figure
-from federation.report.estimates import Estimate, level, mean_difference, mean_level
-from federation.report.forest_plot import MAX_ROWS, forest_plot
+from federation.report.calibration import calibration_figure, calibration_table
+from federation.report.estimates import CANDIDATES, Estimate, level, mean_difference, mean_level
+from federation.report.forest_plot import MAX_ROWS, forest_plot, narrow_forest_plot
+from federation.report.methods import validation_methods
 from federation.report.results import Results
 from federation.report.verdict import verdict
 from federation.report.wording import NO_FIGURE, fixed, listed, percent
 from federation.study.problems import counted
 
 FEW_SITES = 5
-
-CANDIDATES: dict[Candidate, str] = {
-    "local": "Local",
-    "federated": "Federated",
-    "external": "Other sites only",
-    "cox": "Local Cox",
-}
 
 
 @dataclass(frozen=True)
@@ -41,6 +35,12 @@ class Assessment:
         judged = {name: site.discrimination for name, site in self.sites.items()}
         if all(item.local is None and item.federated is None for item in judged.values()):
             return Answer(headline, details)
+        if overall := mean_level(judged.values(), "federated"):
+            details.insert(
+                0,
+                f"Of two patients, it tells which will fare worse {percent(overall.value)} of the time "
+                f"({self.metric} {fixed(overall.value, 2)}).",
+            )
         note = (
             f"The {self.metric} is the chance of ranking two patients correctly: 0.5 is a coin toss and 1 is "
             "perfect. Lines are 95% intervals, and diamonds are random-effects means."
@@ -48,35 +48,23 @@ class Assessment:
         if len(judged) > MAX_ROWS:
             note += f" Shown are the {MAX_ROWS} largest sites; the mean is over all."
         caption = f"Local against federated accuracy of the {self.model}"
-        canvas = forest_plot(self.results, judged, self.metric)
-        return Answer(headline, details, Figure(f"{self.analysis}-accuracy", caption, canvas, note))
+        wide, narrow = (plot(self.results, judged, self.metric) for plot in (forest_plot, narrow_forest_plot))
+        return Answer(
+            headline, details, Figure(f"{self.analysis}-accuracy", caption, wide, note, narrow=narrow)
+        )
 
     def blocks(self) -> Iterator[Block]:
         yield from self._heterogeneity()
         yield self._by_site()
         yield from self._other_metrics()
         yield from self._not_estimated()
+        yield from calibration_table(self.analysis, self.model, self.sites, self.results)
         yield from calibration_figure(self.analysis, self.model, self._calibrations(), self.results)
 
     def methods(self) -> dict[str, str]:
-        metrics = (
-            "the area under the ROC curve (AUC), accuracy, F1 and the Brier score"
-            if self.results.is_binary
-            else "Harrell's and Uno's C-index"
-        )
-        if horizons := [] if self.results.is_binary else self.results.study.horizons:
-            times = listed(map(self.results.duration, horizons), 20)
-            metrics += f", and by the censoring-weighted AUC and Brier score at {times}"
-        text = (
-            f"Each site judged cross-validated predictions for its own patients by {metrics}. "
-            "Local and federated models were compared on the same patients. The intervals take the fitted "
-            "models as given, and are not adjusted for the number of sites. Differences were pooled with "
-            "DerSimonian and Laird's random-effects model. Calibration and decision curves were drawn "
-            "from grouped risks."
-        )
-        return {"Validation": text}
+        return {"Validation": validation_methods(self.results)}
 
-    def _metrics(self, site: Accuracy) -> dict[str, Comparison]:
+    def _metrics(self, site: Accuracy, exact: bool = False) -> dict[str, Comparison]:
         named = {
             "C-index": site.c_index,
             "Uno's C": site.uno_c,
@@ -86,7 +74,8 @@ class Assessment:
             "Brier score": site.brier,
         }
         for horizon in site.horizons:
-            when = self.results.duration(horizon.time)
+            as_given = f"{horizon.time:,.10g} {self.results.study.time_unit}"
+            when = as_given if exact else self.results.duration(horizon.time)
             named |= {f"AUC at {when}": horizon.auc, f"Brier score at {when}": horizon.brier}
         return {name: comparison for name, comparison in named.items() if comparison}
 
@@ -121,7 +110,7 @@ class Assessment:
                 " Other sites only is leave-one-site-out validation: a model built without this site's "
                 "patients, judged on them."
             )
-        else:
+        elif len(judged) > 1:
             note += " No leave-one-site-out validation is available for this model."
         if "cox" in shown:
             note += " Local Cox is a ridge-penalised Cox model on the site's own data, for reference."
@@ -141,7 +130,7 @@ class Assessment:
                 *(item.difference, item.lower, item.upper, item.note),
             ]
             for name, site in self.sites.items()
-            for metric, item in self._metrics(site).items()
+            for metric, item in self._metrics(site, exact=True).items()
         )
         header = ["site", "metric", *estimates, "difference", "lower", "upper", "note"]
         return Sheet(f"{self.analysis}-accuracy", header, rows)

@@ -53,6 +53,8 @@ class Figure:
     note: str = ""
     sheet: Sheet | None = None
     """The plotted values."""
+    narrow: Canvas | None = None
+    """The same for a telephone, `NARROW` wide. Without it, the figure scrolls sideways there."""
 
 
 Block = Heading | Text | Table | Figure
@@ -65,7 +67,7 @@ class Answer:
     headline: str
     details: Sequence[str] = ()
     figure: Figure | None = None
-    """The report opens with the first analysis's figure. Any other leads its own section."""
+    """The analysis's main figure, which stands beside the answer."""
 
 
 @dataclass(frozen=True)

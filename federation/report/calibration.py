@@ -1,22 +1,67 @@
 """Calibration and decision curves, from the groups that each site released."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from federation.evaluation.calibration import net_benefit
-from federation.evaluation.results import Calibration, Candidate
-from federation.report.blocks import Figure, Sheet
-from federation.report.canvas import AXIS, GUIDE, WIDTH, Canvas, Panel, Pen, ticks
+from federation.evaluation.results import Accuracy, Calibration, Candidate, Comparison
+from federation.report.blocks import Figure, Sheet, Table
+from federation.report.canvas import AXIS, GUIDE, NARROW, WIDTH, Canvas, Panel, Pen, ticks
+from federation.report.estimates import CANDIDATES, mean_ratio, mean_value
 from federation.report.forest_plot import COLOURS, POINTS
 from federation.report.results import Results
+from federation.report.wording import NO_FIGURE, interval
 
 MAX_HORIZONS = 3
 MIN_POINTS, MAX_POINTS = 5, 10
 GROUPS_PER_POINT = 4
 
 BySite = Mapping[str, Mapping[Candidate, Calibration]]
+
+
+def calibration_table(
+    analysis: str, model: str, sites: Mapping[str, Accuracy], results: Results
+) -> Iterator[Table]:
+    """One table, or none when no site released a slope or a ratio."""
+    found: dict[tuple[str, float | None], dict[str, Comparison]] = defaultdict(dict)
+    for name, site in sites.items():
+        for measure, time, item in [
+            ("Calibration slope", None, site.calibration_slope),
+            ("Observed / expected", None, site.observed_over_expected),
+            *(("Observed / expected", at.time, at.observed_over_expected) for at in site.horizons),
+        ]:
+            if item and item.se:
+                found[measure, time][name] = item
+    if not found:
+        return
+    shown = [
+        name for name in CANDIDATES if any(name in item.se for at in found.values() for item in at.values())
+    ]
+    rows = []
+    for (measure, time), items in sorted(found.items(), key=lambda item: (item[0][0], item[0][1] or 0)):
+        pooled = mean_value if measure == "Calibration slope" else mean_ratio
+        means = [pooled(items.values(), candidate) for candidate in shown]
+        cells = [interval(mean.value, mean.lower, mean.upper, 2) if mean else NO_FIGURE for mean in means]
+        rows.append([measure if time is None else f"{measure} at {results.duration(time)}", *cells])
+    values = (
+        [site, measure, time, candidate, getattr(item, candidate), se]
+        for (measure, time), items in found.items()
+        for site, item in items.items()
+        for candidate, se in item.se.items()
+    )
+    name = f"{analysis}-slope-and-ratio"
+    yield Table(
+        name,
+        f"Calibration of the {model}, over sites (95% interval)",
+        ["Measure", *(CANDIDATES[candidate] for candidate in shown)],
+        rows,
+        "Random-effects means; 1 is ideal. A slope under 1 means that predictions are too extreme, and "
+        "over 1 that they are too timid. A ratio over 1 means that more patients had the event than predicted.",
+        sheet=Sheet(name, ["site", "measure", "horizon", "model", "estimate", "se"], values),
+    )
 
 
 def calibration_figure(
@@ -29,21 +74,10 @@ def calibration_figure(
     shown = [
         horizons[index] for index in np.unique(np.linspace(0, len(horizons) - 1, MAX_HORIZONS).astype(int))
     ]
-    # One horizon puts its two panels side by side; several take a column each.
-    single = len(shown) == 1
-    pitch = WIDTH / max(len(shown), 2)
-    width, height = pitch - 58, min(pitch - 58, 140)
-    canvas = Canvas((height + 56) * (1 if single else 2) + 14)
-    for column, horizon in enumerate(shown):
-        groups = _all_sites(by_horizon[horizon], results)
-        when = "" if horizon is None else f", {results.duration(horizon)}"
-        left, top = 44 + pitch * column, 20.0
-        _calibration(canvas, (left, top, width, height), groups, f"Calibration{when}")
-        left, top = (left + pitch, top) if single else (left, top + height + 56)
-        _decisions(canvas, (left, top, width, height), groups, f"Decisions{when}")
-    entries = [(name.capitalize(), Pen(colour, 1.3)) for name, colour in COLOURS.items()]
-    canvas.legend(44, canvas.height - 8, [*entries, ("Perfect calibration; treat everybody", GUIDE)])
-
+    panels = {
+        "" if horizon is None else f", {results.duration(horizon)}": _all_sites(by_horizon[horizon], results)
+        for horizon in shown
+    }
     note = (
         "Calibration sets observed against predicted risk in groups of patients, combined over sites. A "
         "decision curve is the net benefit of treating everybody whose predicted risk passes a threshold; "
@@ -62,9 +96,28 @@ def calibration_figure(
             for group in zip(groups.share, groups.predicted, groups.observed, strict=True)
         ),
     )
+    caption = f"Calibration and decision curves of the {model}"
     yield Figure(
-        f"{analysis}-calibration", f"Calibration and decision curves of the {model}", canvas, note, sheet
+        f"{analysis}-calibration", caption, _drawn(panels, WIDTH), note, sheet, _drawn(panels, NARROW)
     )
+
+
+def _drawn(panels: Mapping[str, Mapping[Candidate, Calibration]], width: float) -> Canvas:
+    """One horizon puts its two panels side by side, and several take a column each, if there is room."""
+    columns = 1 if width == NARROW else max(len(panels), 2)
+    pitch = width / columns
+    size = pitch - 58, min(pitch - 58, 140)
+    canvas = Canvas((size[1] + 56) * (2 * len(panels) // columns) + 14, width)
+    for index, (draw, title, when) in enumerate(
+        (draw, title, when)
+        for draw, title in ((_calibration, "Calibration"), (_decisions, "Decisions"))
+        for when in panels
+    ):
+        row, column = divmod(index, columns)
+        draw(canvas, (44 + pitch * column, 20 + row * (size[1] + 56), *size), panels[when], title + when)
+    entries = [(name.capitalize(), Pen(colour, 1.3)) for name, colour in COLOURS.items()]
+    canvas.legend(8, canvas.height - 8, [*entries, ("Perfect; treat everybody", GUIDE)])
+    return canvas
 
 
 def _all_sites(sites: BySite, results: Results) -> dict[Candidate, Calibration]:

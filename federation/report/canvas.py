@@ -15,10 +15,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from federation.report.wording import short
-from federation.stats.baseline import round_step
+from federation.stats.time_grid import round_step
 
 WIDTH = 510.0
 """180 mm: a journal's full page width."""
+NARROW = 250.0
+"""The width of a telephone's screen."""
 FONT_SIZE = 8.0
 
 INK, MUTED, FAINT, WHITE = "#1b1f24", "#5f6873", "#e2e5e9", "#ffffff"
@@ -66,8 +68,8 @@ AXIS, GRID, GUIDE = Pen(MUTED, 0.6), Pen(FAINT, 0.5), Pen(MUTED, 0.7, dashed=Tru
 class Canvas:
     """From the bottom up: the grid, areas, lines, text. Marks of one style are drawn together."""
 
-    def __init__(self, height: float) -> None:
-        self.height = height
+    def __init__(self, height: float, width: float = WIDTH) -> None:
+        self.height, self.width = height, width
         self.areas: dict[Fill, list[np.ndarray]] = defaultdict(list)
         self.lines: dict[Pen, list[np.ndarray]] = defaultdict(list)
         self.labels: list[Label] = []

@@ -16,7 +16,7 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 from matplotlib.transforms import Affine2D
 
-from federation.report.canvas import GRID, WHITE, WIDTH, Canvas
+from federation.report.canvas import GRID, WHITE, Canvas
 
 PNG_DPI = 130
 
@@ -50,8 +50,8 @@ def draw(canvas: Canvas, kind: Literal["svg", "png"]) -> bytes:
 
 
 def _figure(canvas: Canvas) -> Figure:
-    figure = Figure((WIDTH / 72, canvas.height / 72), dpi=PNG_DPI, facecolor=WHITE)
-    page = Affine2D().scale(1 / WIDTH, -1 / canvas.height).translate(0, 1) + figure.transFigure
+    figure = Figure((canvas.width / 72, canvas.height / 72), dpi=PNG_DPI, facecolor=WHITE)
+    page = Affine2D().scale(1 / canvas.width, -1 / canvas.height).translate(0, 1) + figure.transFigure
     for fill, outlines in canvas.areas.items():
         path = Path.make_compound_path(*map(Path, outlines))
         figure.add_artist(

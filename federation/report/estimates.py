@@ -1,5 +1,6 @@
 """A comparison's figures with their 95% intervals, at one site and pooled over sites."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -7,6 +8,13 @@ from federation.evaluation.pooling import Pooled, pool
 from federation.evaluation.results import Candidate, Comparison
 from federation.report.wording import interval
 from federation.stats.curves import Z_95
+
+CANDIDATES: dict[Candidate, str] = {
+    "local": "Local",
+    "federated": "Federated",
+    "external": "Other sites only",
+    "cox": "Local Cox",
+}
 
 
 @dataclass(frozen=True)
@@ -37,8 +45,19 @@ def difference(item: Comparison) -> Estimate | None:
     return Estimate(item.difference, item.lower, item.upper)
 
 
+def mean_value(items: Iterable[Comparison], candidate: Candidate) -> Mean | None:
+    return _mean((getattr(item, candidate), item.se.get(candidate)) for item in items)
+
+
+def mean_ratio(items: Iterable[Comparison], candidate: Candidate) -> Estimate | None:
+    """Pooled on the log scale."""
+    ratios = [(ratio, item.se[candidate]) for item in items if (ratio := getattr(item, candidate))]
+    found = _mean((math.log(ratio), se / ratio) for ratio, se in ratios)
+    return found and Estimate(*(math.exp(min(end, 50)) for end in (found.value, found.lower, found.upper)))
+
+
 def mean_level(items: Iterable[Comparison], candidate: Candidate) -> Mean | None:
-    found = _mean((getattr(item, candidate), item.se.get(candidate)) for item in items)
+    found = mean_value(items, candidate)
     return found and Mean(found.value, max(0, found.lower), min(1, found.upper), found.pooled)
 
 

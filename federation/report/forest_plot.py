@@ -9,6 +9,7 @@ from federation.report.canvas import (
     BLUE,
     INK,
     MUTED,
+    NARROW,
     ORANGE,
     WIDTH,
     Canvas,
@@ -18,7 +19,7 @@ from federation.report.canvas import (
     text_width,
     ticks,
 )
-from federation.report.estimates import Estimate, difference, level, mean_difference, mean_level
+from federation.report.estimates import Estimate, Mean, difference, level, mean_difference, mean_level
 from federation.report.results import Results
 
 MAX_ROWS = 30
@@ -77,6 +78,27 @@ def forest_plot(results: Results, judged: Mapping[str, Comparison], metric: str)
         for candidate, colour in COLOURS.items():
             if estimate := mean_level(judged.values(), candidate):
                 _diamond(accuracy, y + 20 * _SHIFT[candidate], estimate, colour, 3.4)
+    return canvas
+
+
+def narrow_forest_plot(results: Results, judged: Mapping[str, Comparison], metric: str) -> Canvas:
+    """The differences alone, each under its site's name."""
+    gains = [(name, difference(judged[name])) for name in results.largest(MAX_ROWS, judged)]
+    if len(judged) > 1:
+        gains.append(("All sites", mean_difference(judged.values())))
+    marks, pitch = _marks([gain for _, gain in gains], 0), 24
+    canvas = Canvas(pitch * len(gains) + 34, NARROW)
+    panel = Panel(canvas, 14, 2, NARROW - 28, pitch * len(gains), (marks[0], marks[-1]))
+    panel.x_axis(f"{metric}, federated minus local", marks)
+    for row, (name, gain) in enumerate(gains):
+        y = pitch * row + 7
+        canvas.text(0, y, name, room=125, bold=isinstance(gain, Mean))
+        canvas.text(
+            NARROW, y, gain.written(signed=True) if gain else "could not be estimated", "right", size=7.5
+        )
+        canvas.line(panel.x(0), [y + 6, y + 16], Pen(MUTED, 0.8))
+        if gain:
+            _whisker(panel, y + 11, gain, Pen(BLUE, 4.6, marker="s"))
     return canvas
 
 

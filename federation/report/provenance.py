@@ -9,9 +9,17 @@ from federation.report.results import Results
 from federation.report.wording import NO_FIGURE, listed, sites_named, size
 from federation.study.problems import counted
 
-ROLL_CALL = (
+OPENING = (
     "Numbers of patients and of events, the names of the features held, and the rough scale of each number "
     "and of follow-up, by which mismatched units are found."
+)
+KINDS = {"noisy sum": "Noisy sums", "exact sum": "Exact sums", "statement": "Statements"}
+PROTECTION = (
+    "A reply is one of three kinds. In a noisy sum, each patient's contribution is limited and each site "
+    "adds its share of random noise. An exact sum can be read only if enough patients, over all sites, stand "
+    "behind every figure. Sums are masked, so that the coordinator reads only the total over sites. A "
+    "statement is a site's own, such as its accuracy: it is rounded, and each figure rests on at least the "
+    "smallest cell. This is not differential privacy."
 )
 
 
@@ -27,6 +35,7 @@ def summary(results: Results) -> list[str]:
         known if all(patients) else f"more than {known}" if any(patients) else "",
         "" if None in events else counted(sum(filter(None, events)), "event"),
         f"{results.study.outcome} outcome",
+        "risks allow for competing events" if results.competing else "",
     ]
     return list(filter(None, parts))
 
@@ -37,11 +46,17 @@ def caveats(results: Results) -> Iterator[str]:
             f"Absent from this round: {sites_named(absent, len(absent))}. "
             "The results describe only the sites that took part."
         )
-    if competing := [name for name, profile in results.profiles.items() if profile.competing]:
+    declaring = [name for name, profile in results.profiles.items() if profile.competing]
+    if declaring and results.is_format_1:
         yield (
-            f"Competing events were declared as censoring at {sites_named(competing, len(competing))}. "
+            f"Competing events were declared as censoring at {sites_named(declaring, len(declaring))}. "
             "Risks are therefore those of patients who could not have the competing event, "
             "and overstate the share who will have the event itself."
+        )
+    elif declaring and (silent := [name for name in results.profiles if name not in declaring]):
+        yield (
+            f"No competing events were declared at {sites_named(silent)}, unlike elsewhere. If they happened "
+            "there and were recorded as censoring, risks are overstated."
         )
     if unchanged := results.document.get("unchanged_cohort"):
         yield (
@@ -63,32 +78,44 @@ def sections(results: Results, analyses: Sequence[Section]) -> list[Section]:
 
 def _releases(results: Results, analyses: Sequence[Section]) -> Section:
     sent = {name: site.get("released", {}) for name, site in results.document["sites"].items()}
+    # The first release had no kinds of reply.
+    kinds = {} if results.is_format_1 else KINDS
     rows = []
     for name, steps in sent.items():
         total = Counter[str]()
         for traffic in steps.values():
-            total.update(traffic | {"masked": traffic["masked"] * traffic["messages"]})
-        cell = str(results.profiles[name].min_cell)
-        rows.append([name, cell, f"{total['messages']:,}", f"{total['masked']:,}", size(total["bytes"])])
-    contents = [["Roll call", ROLL_CALL]]
+            for key in ("all", traffic.get("kind", ""), "masked" if traffic["masked"] else "plain"):
+                total[key] += traffic["messages"]
+        counts = [f"{total[key]:,}" for key in ("all", *kinds, "masked")]
+        sent_bytes = sum(traffic["bytes"] for traffic in steps.values())
+        rows.append([name, str(results.profiles[name].min_cell), *counts, size(sent_bytes)])
+    contents = [["Opening of the round", OPENING]]
     contents += [[section.title, section.released] for section in analyses if section.released]
     blocks: list[Block] = [
         Text(
             "No patient's row left any site. Each reply passed the site's own disclosure policy and is "
             "listed in its audit log. This report was built from those replies alone."
         ),
+        *([Text(PROTECTION)] if kinds else []),
         Table("released-contents", "What the replies held", ["Part", "Contents"], contents, words=(0, 1)),
         Table(
             "released",
             "Replies by site",
-            ["Site", "Smallest cell allowed", "Replies", "Of which masked", "Size"],
+            ["Site", "Smallest cell allowed", "Replies", *kinds.values(), "Masked", "Size"],
             rows,
             note="The coordinator can read a masked reply only as part of a total over sites.",
             sheet=Sheet(
                 "released",
-                ["site", "step", "replies", "bytes", "masked"],
+                ["site", "step", "replies", "bytes", "masked", "kind"],
                 (
-                    [name, step, traffic["messages"], traffic["bytes"], traffic["masked"]]
+                    [
+                        name,
+                        step,
+                        traffic["messages"],
+                        traffic["bytes"],
+                        traffic["masked"],
+                        traffic.get("kind"),
+                    ]
                     for name, steps in sent.items()
                     for step, traffic in steps.items()
                 ),
@@ -104,7 +131,7 @@ def _repeating(results: Results) -> Section:
         ["Software", ", ".join(f"{package} {version}" for package, version in document["versions"].items())],
         *([key.capitalize(), str(document[key])] for key in ("started", "finished") if key in document),
         ["Coordinator's seed", str(study.seed)],
-        ["Horizons", listed(map(results.duration, study.horizons), 20) or NO_FIGURE],
+        ["Horizons", listed((f"{time:,.10g} {study.time_unit}" for time in study.horizons), 20) or NO_FIGURE],
         *([f"Settings: {name}", _settings(values)] for name, values in study.analyses.items() if values),
         ["Study dictionary", document["study_digest"]],
         *map(list, document.get("hashes", {}).items()),

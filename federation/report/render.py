@@ -2,14 +2,14 @@
 
 import base64
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from federation.report import provenance
+from federation.report import changes, provenance
 from federation.report.blocks import Block, Figure, Indented, Section, Sheet, Table
-from federation.report.canvas import WIDTH, text_width
+from federation.report.canvas import text_width
 from federation.report.results import Results
 from federation.report.sheets import write_csv
 
@@ -18,43 +18,68 @@ PAGE, WORDS, NARROWEST, GAP = 63, 9.7, 5.7, 1
 
 
 def render(study: Results, analyses: Sequence[Section]) -> dict[str, bytes]:
-    """report.html, tables/*.csv and figures/*.svg, by relative file name."""
+    """A round's report.html, tables/*.csv and figures/*.svg, by relative file name."""
+    return render_page(
+        "Federated study report",
+        study.study.name,
+        provenance.summary(study),
+        _sections(study, analyses),
+        [
+            *provenance.caveats(study),
+            *(text for part in analyses if not part.answer for text in part.caveats),
+        ],
+    )
+
+
+def tables(study: Results, analyses: Sequence[Section]) -> dict[str, bytes]:
+    """The round's CSV files alone, by their names without folder or suffix. Nothing is drawn."""
+    return {sheet.name: write_csv(sheet) for sheet in _sheets(_blocks(_sections(study, analyses)))}
+
+
+def render_page(
+    kind: str, title: str, summary: Sequence[str], sections: Sequence[Section], caveats: Sequence[str]
+) -> dict[str, bytes]:
+    """The files of any report. It opens with the sections' answers."""
     from federation.report.drawing import draw
 
-    opening = _opening(analyses)
-    sections = [*analyses, *provenance.sections(study, analyses)]
-    contents = [(section.title, _blocks(section, opening)) for section in sections]
-    blocks = [*filter(None, [opening]), *(block for _, part in contents for block in part)]
+    blocks = _blocks(sections)
     figures = [block for block in blocks if isinstance(block, Figure)]
-    tables = [block for block in blocks if isinstance(block, Table)]
-
+    shown = [block for block in blocks if isinstance(block, Table)]
     drawn = {figure.name: draw(figure.canvas, "svg") for figure in figures}
-    sheets = [table.sheet or Sheet(table.name, table.header, table.rows) for table in tables]
-    sheets += [figure.sheet for figure in figures if figure.sheet]
+    narrow = {figure.name: draw(figure.narrow, "svg") for figure in figures if figure.narrow}
     page = _template().render(
-        study=study.study.name,
-        summary=provenance.summary(study),
-        answers=[section.answer for section in analyses if section.answer],
-        caveats=[*provenance.caveats(study), *(caveat for section in analyses for caveat in section.caveats)],
-        opening=opening,
-        contents=contents,
-        number={id(block): place for kind in (figures, tables) for place, block in enumerate(kind, 1)},
-        images={name: base64.b64encode(svg).decode() for name, svg in drawn.items()},
+        kind=kind,
+        title=title,
+        summary=summary,
+        sections=sections,
+        caveats=caveats,
+        number={id(block): place for alike in (figures, shown) for place, block in enumerate(alike, 1)},
+        images=drawn,
+        narrow=narrow,
     )
     return {
         "report.html": page.encode(errors="replace"),
-        **{f"tables/{sheet.name}.csv": write_csv(sheet) for sheet in sheets},
+        **{f"tables/{sheet.name}.csv": write_csv(sheet) for sheet in _sheets(blocks)},
         **{f"figures/{name}.svg": svg for name, svg in drawn.items()},
     }
 
 
-def _opening(sections: Sequence[Section]) -> Figure | None:
-    return next((part.answer.figure for part in sections if part.answer and part.answer.figure), None)
+def _sections(study: Results, analyses: Sequence[Section]) -> list[Section]:
+    return [*analyses, *changes.section(study, analyses), *provenance.sections(study, analyses)]
 
 
-def _blocks(section: Section, opening: Figure | None) -> list[Block]:
-    figure = section.answer and section.answer.figure
-    return [figure, *section.blocks] if figure and figure is not opening else list(section.blocks)
+def _blocks(sections: Sequence[Section]) -> list[Block]:
+    """In the order of the page."""
+    main = [part.answer.figure for part in sections if part.answer and part.answer.figure]
+    return [*main, *(block for part in sections for block in part.blocks)]
+
+
+def _sheets(blocks: Sequence[Block]) -> Iterator[Sheet]:
+    for block in blocks:
+        if isinstance(block, Table):
+            yield block.sheet or Sheet(block.name, block.header, block.rows)
+        elif isinstance(block, Figure) and block.sheet:
+            yield block.sheet
 
 
 def _column_groups(table: Table) -> list[list[int]]:
@@ -70,6 +95,11 @@ def _column_groups(table: Table) -> list[list[int]]:
     return [[0, *others[start : start + width]] for start in range(0, max(len(others), 1), width)]
 
 
+def _css_text(text: str) -> str:
+    """A CSS string in which nothing but letters and digits stands for itself."""
+    return "'" + "".join(letter if letter.isalnum() else f"\\{ord(letter):x} " for letter in text) + "'"
+
+
 @cache
 def _template() -> Template:
     environment = Environment(
@@ -79,7 +109,9 @@ def _template() -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(id=id, column_groups=_column_groups, figure_width=WIDTH)
+    environment.globals.update(id=id, column_groups=_column_groups)
     environment.filters["kind"] = lambda block: type(block).__name__
+    environment.filters["inline"] = lambda svg: "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+    environment.filters["css_text"] = _css_text
     environment.tests["indented"] = lambda cell: isinstance(cell, Indented)
     return environment.get_template("report.html.j2")

@@ -1,5 +1,6 @@
 """results.json, as the report reads it."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -8,6 +9,8 @@ from pydantic import BaseModel
 
 from federation.protocol.participants import Profile
 from federation.study.dictionary import Study
+from federation.study.problems import counted
+from federation.study.units import DAYS
 
 FORMAT = 2
 
@@ -26,6 +29,22 @@ class Results:
     @property
     def is_binary(self) -> bool:
         return self.study.outcome == "binary"
+
+    @property
+    def is_format_1(self) -> bool:
+        """Whether the round was run by the first release, whose methods differed."""
+        return self.document.get("written_in_format") == 1
+
+    @property
+    def competing(self) -> bool:
+        """Whether risks are cumulative incidences. The first release took competing events as censoring."""
+        return not self.is_format_1 and any(profile.competing for profile in self.profiles.values())
+
+    def label(self, feature: str, unit: bool = True) -> str:
+        """As in "Age at surgery (years)"."""
+        known = self.study.features.get(feature)
+        name = (known and known.label) or feature
+        return f"{name} ({known.unit})" if unit and known and known.unit else name
 
     def settings(self, analysis: str, kind: type[M]) -> M:
         return kind.model_validate(self.study.analyses[analysis])
@@ -57,7 +76,23 @@ class Results:
         return "withheld" if events is None else f"{events:,}"
 
     def duration(self, time: float) -> str:
+        """As in "45 days", "5 years" for 1,825 days, or "age 70"."""
+        in_years = time * DAYS.get(self.study.time_unit, math.nan) / DAYS["years"]
+        if self.study.time_scale == "age":
+            return f"age {in_years:.3g}"
+        whole = round(in_years) if in_years > 0.5 else 0
+        if self.study.time_unit == "days" and math.isclose(in_years, whole, rel_tol=0.002) and whole:
+            return counted(whole, "year")
         return f"{time:,.10g} {self.study.time_unit}"
+
+    def time_axis(self, end: float) -> tuple[float, str]:
+        """For an axis that runs to `end`: what to divide times by, and its title."""
+        unit, days = self.study.time_unit, DAYS.get(self.study.time_unit)
+        shown = unit
+        if days and end > 100:
+            shown = "years" if end * days > 3 * DAYS["years"] else "months" if end * days > 365 else unit
+        title = f"{'Age' if self.study.time_scale == 'age' else 'Time'} ({shown})"
+        return (DAYS[shown] / days if days else 1.0), title
 
 
 def _natural(name: str) -> str:

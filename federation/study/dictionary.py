@@ -24,6 +24,8 @@ class Feature(Settings):
     levels: tuple[Label, ...] = Field(default=(), max_length=MAX_LEVELS)
     range: tuple[float, float] | None = None
     unit: str = ""
+    label: str = Field(default="", exclude_if=lambda label: not label)
+    """What reports call it. It is stored only where given, so that earlier digests stay valid."""
     integer: bool = False
     """The number takes whole values only, like a count or a short scale."""
     log_scale: bool = False

@@ -59,7 +59,9 @@ def test_the_report_fits_screen_and_paper(show, request, study):
     assert overflowing(page, "html, .scroll") == []
 
     page.set_viewport_size({"width": 375, "height": 700})
-    assert overflowing(page, "html") == []
+    assert overflowing(page, "html, .scroll") == []
+    scales = page.evaluate("[...document.images].map(image => image.width / image.naturalWidth)")
+    assert min(scales) > 0.9
 
     page.emulate_media(media="print")
     page.set_viewport_size({"width": A4_TEXT_WIDTH, "height": 1000})

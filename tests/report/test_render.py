@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 
 from federation.report.blocks import Sheet
+from federation.report.results import Results
 from federation.report.sheets import write_csv
-from federation.reporting import accuracy_image, render_report
+from federation.reporting import accuracy_image, as_previous, render_report
 from tests.report.studies import HOSTILE, run, simulated
 
 
@@ -44,6 +45,7 @@ def test_every_part_is_there(hostile):
     assert {name for name in files if name.endswith(".svg")} == {f"figures/{name}.svg" for name in figures}
     assert {f"tables/{name}.csv" for name in tables} < set(files)
     page = files.pop("report.html").decode()
+    files.pop("model/README.md", None)
     assert all(name in page for name in files)
 
 
@@ -103,9 +105,47 @@ def test_what_a_reader_must_know_stands_at_the_top(binary):
     top, rest = page_of(results).split("<nav")
     assert "Absent from this round: lyon." in top
     assert "The figures of large describe the patients of an earlier round" in top
-    assert "Competing events were declared as censoring at small." in top
+    assert "No competing events were declared at large, unlike elsewhere." in top
     assert "c0ffee" in rest
     assert "Competing" not in page_of(binary)
+
+
+def test_a_later_round_says_what_has_changed(binary):
+    earlier = run(simulated({"large": 300, "gone": 80}, binary=True), analyses={"rules": {}})
+    files = render_report(binary | {"round": 2, "previous": as_previous(earlier)})
+    top = files["report.html"].decode().split("<nav")[0]
+    assert "grown from 380 to 490 patients" in top and "New: small. No longer present: gone." in top
+    assert table(files, "changes-by-site").set_index("Site").loc["gone", "Round 2"] == "absent"
+    assert "Since round" not in page_of(binary)
+
+
+def test_the_model_card_keeps_names_as_text(hostile):
+    card = render_report(hostile | {"models": {"forest.npz": "c0ffee"}})["model/README.md"].decode()
+    assert "forest.npz" in card and "c0ffee" in card and "C-index" in card.replace("\\", "")
+    assert "\\<script\\>" in card and "<script>" not in card and "@cmd\\|x" in card
+
+
+def test_the_slope_and_ratio_are_pooled_from_the_sites_own(binary):
+    files = render_report(binary)
+    found = table(files, "rules-slope-and-ratio").set_index(["site", "measure", "model"]).estimate
+    own = binary["sites"]["large"]["rules"]
+    assert found["large", "Calibration slope", "federated"] == own["calibration_slope"]["federated"]
+    assert found["large", "Observed / expected", "local"] == own["observed_over_expected"]["local"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "time", "words", "axis"),
+    [
+        ({}, 45, "45 days", "Time (days)"),
+        ({}, 500, "500 days", "Time (months)"),
+        ({}, 1825, "5 years", "Time (years)"),
+        ({"time_unit": "months"}, 60, "60 months", "Time (months)"),
+        ({"time_scale": "age"}, 70 * 365.25, "age 70", "Age (years)"),
+    ],
+)
+def test_times_are_written_in_a_handy_unit(binary, keys, time, words, axis):
+    results = Results(binary | {"study": binary["study"] | keys})
+    assert (results.duration(time), results.time_axis(time)[1]) == (words, axis)
 
 
 def test_metrics_that_could_not_be_estimated_are_named_with_the_reason(twenty):
