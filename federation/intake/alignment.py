@@ -6,6 +6,7 @@ import pandas as pd
 from federation.intake import cells, unknown_codes
 from federation.intake.cohort import Cohort
 from federation.intake.columns import Table, fold
+from federation.intake.eligibility import eligible_patients, within_window
 from federation.intake.inputs import Inputs
 from federation.intake.outcomes import COMPETING, EVENT, Outcome, find_entry, read_outcome
 from federation.intake.screening import IDENTIFIER
@@ -13,6 +14,7 @@ from federation.intake.selection import select_patients
 from federation.intake.tables import note_encoding
 from federation.study.confirmations import unknown_confirmations
 from federation.study.dictionary import Study
+from federation.study.expressions import Expression
 from federation.study.files import SiteFile
 from federation.study.mapping import Source
 from federation.study.problems import Problems, listed, suggestion
@@ -34,8 +36,7 @@ def inspect_cohort(site_file: SiteFile, study: Study, problems: Problems) -> tup
     _check_against_study(site_file, study, own)
     sources = _usable_sources(site_file, study, own)
     problems.include(own)
-    features = {name: study.features[name] for name in sorted(sources)}
-    inputs = Inputs(site=site_file.name, features=features, sources=sources, reading=site_file.reading)
+    inputs = _inputs(site_file, study, sources)
     with problems.gather():
         table = _open(site_file, inputs)
         cohort = _align(table, site_file, study, inputs)
@@ -44,6 +45,24 @@ def inspect_cohort(site_file: SiteFile, study: Study, problems: Problems) -> tup
         if cohort is not None:
             return cohort, inputs.only(cohort.features)
     return None
+
+
+def _inputs(site_file: SiteFile, study: Study, sources: dict[str, Source]) -> Inputs:
+    """A feature is derived at a site that does not map it, and has all that its expression reads."""
+    known = study.features | study.auxiliary
+    held, derived = set(sources), {}
+    for name, text in study.derived.items():
+        if name in known and name not in held and Expression(text, known, name).names <= held:
+            held.add(name)
+            derived[name] = text
+    return Inputs(
+        site=site_file.name,
+        features={name: known[name] for name in sorted(held & study.features.keys())},
+        sources=sources,
+        reading=site_file.reading,
+        derived=derived,
+        auxiliary={name: known[name] for name in sorted(held - study.features.keys())},
+    )
 
 
 def _check_against_study(site_file: SiteFile, study: Study, problems: Problems) -> None:
@@ -74,16 +93,16 @@ def _usable_sources(site_file: SiteFile, study: Study, problems: Problems) -> di
     reserved = {
         name for each in site_file.outcome for name in (each.event, each.time, each.end, each.last_contact)
     }
-    sources = {}
+    sources, known = {}, study.features | study.auxiliary
     for name, source in site_file.columns.items():
-        if name in study.leave_out:
+        if name in study.leave_out and name not in known:
             continue
-        if name not in study.features:
+        if name not in known:
             hint = suggestion(name, study.features) or " Declare it there, or remove it here."
             problems.add(f"`columns.{name}` is not a feature of the study.{hint}")
         elif source.column in reserved or source.column == site_file.id:
             problems.add(f"`columns.{name}` reads the outcome or the patient's id; remove it.")
-        elif conflicts := source.conflicts(study.features[name]):
+        elif conflicts := source.conflicts(known[name]):
             for conflict in conflicts:
                 problems.add(f"`columns.{name}`: {conflict}")
         else:
@@ -112,10 +131,13 @@ def _open(site_file: SiteFile, inputs: Inputs) -> Table:
 def _align(whole_file: Table, site_file: SiteFile, study: Study, inputs: Inputs) -> Cohort | None:
     """Problems are noted in the table. None if they leave no patient with an outcome."""
     table, excluded = select_patients(whole_file, site_file, inputs.sources.values())
+    table, ineligible = eligible_patients(table, study, inputs)
+    excluded |= ineligible
     outcome = read_outcome(table, site_file.outcome, study.time_unit, whole_file)
     kept = np.ones(len(table), dtype=bool)
     if outcome:
         _ask_about_entry(table, site_file, outcome, study.time_unit)
+        outcome = within_window(outcome, study)
         for reason, rows in outcome.excluded.items():
             excluded[reason] = int(rows.sum())
             kept &= ~rows
@@ -123,7 +145,7 @@ def _align(whole_file: Table, site_file: SiteFile, study: Study, inputs: Inputs)
     _ask_about_codes(patients, inputs, X)
     if not kept.any():
         table.problems.add(
-            "no patient is left; check that it has rows with an outcome, and `site_rows` and `keep`."
+            "no patient is left; check that it has rows with an outcome, and the criteria that choose them."
         )
     if outcome is None:
         return None
@@ -172,11 +194,13 @@ def _ask_about_codes(table: Table, inputs: Inputs, X: np.ndarray) -> None:
     """A range that is wide enough for one site's values may also admit another's code for unknown."""
     has_code = np.isin(unknown_codes.sample_rows(X), unknown_codes.CODES).sum(axis=0)
     is_labelled = [isinstance(dtype, pd.CategoricalDtype) for dtype in table.frame.dtypes]
-    for position, (name, feature) in enumerate(inputs.features.items()):
-        source = inputs.sources[name]
+    clean = {name for name, found in zip(inputs.features, has_code, strict=True) if not found}
+    known = inputs.features | inputs.auxiliary
+    for name, source in inputs.sources.items():
+        feature = known[name]
         if not (found := table.matches(source.column)) or (feature.is_category and not source.bins):
             continue
-        if has_code[position] or source.bins or source.is_converted or is_labelled[found[0]]:
+        if name not in clean or source.bins or source.is_converted or is_labelled[found[0]]:
             column = table.at(found[0])
             values = column.parse(column.missing_codes | dict.fromkeys(map(cells.key, source.codes), np.nan))[
                 0

@@ -17,6 +17,7 @@ from federation.intake.columns import Column, Table, rescale
 from federation.intake.levels import differ_by_a_slip
 from federation.intake.tables import describe_file, read_table
 from federation.study.dictionary import Feature
+from federation.study.expressions import Expression
 from federation.study.limits import MAX_LEVELS
 from federation.study.mapping import Reading, Source
 from federation.study.problems import Problems, listed
@@ -123,20 +124,44 @@ class Inputs(Settings):
     reading: Reading = Reading()
     optional: bool = Field(default=False, exclude_if=lambda optional: not optional)
     """Whether a column that a table lacks counts as missing, as it does in the consortium's models."""
+    derived: dict[str, str] = Field(default_factory=dict)
+    """Features that are worked out from others, in this order, each with its expression."""
+    auxiliary: dict[str, Feature] = Field(default_factory=dict)
+    """Features that are read for those expressions, and have no column in the matrix."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        known = self.features | self.auxiliary
         for name, source in self.sources.items():
-            if name not in self.features or source.conflicts(self.features[name]):
+            if name not in known or source.conflicts(known[name]):
                 raise ValueError(f"the source of `{name}` does not fit the feature")
+        if not self.derived.keys() <= known.keys():
+            raise ValueError("an expression belongs to no feature")
         return self
 
     def only(self, names: Iterable[str]) -> Self:
-        features = {name: self.features[name] for name in names}
-        sources = {name: self.sources[name] for name in features if name in self.sources}
+        known = self.features | self.auxiliary
+        features = {name: known[name] for name in names}
+        needed = set(features)
+        for name, formula in reversed(self._formulas.items()):
+            needed |= formula.names if name in needed else set()
         return type(self)(
-            site=self.site, features=features, sources=sources, reading=self.reading, optional=self.optional
+            site=self.site,
+            features=features,
+            sources={name: source for name, source in self.sources.items() if name in needed},
+            reading=self.reading,
+            optional=self.optional,
+            derived={name: text for name, text in self.derived.items() if name in needed},
+            auxiliary={name: known[name] for name in sorted(needed - features.keys())},
         )
+
+    def unbounded(self) -> Self:
+        """The same, but accepting numbers outside their ranges."""
+        lenient = {
+            key: {name: feature.model_copy(update={"strict": False}) for name, feature in features.items()}
+            for key, features in (("features", self.features), ("auxiliary", self.auxiliary))
+        }
+        return type(self).model_validate({key: getattr(self, key) for key in Inputs.model_fields} | lenient)
 
     def read(
         self, path: str | Path, also: Iterable[str] = (), also_labels: Iterable[str] = ()
@@ -171,6 +196,22 @@ class Inputs(Settings):
 
     def code(self, table: Table) -> np.ndarray:
         """`matrix`, with problems noted in the table instead of raised."""
+        if not self.derived:
+            return self._code_columns(table)[:, : len(self.features)]
+        columns = dict(zip(self._read, self._code_columns(table).T, strict=True))
+        for name, formula in self._formulas.items():
+            feature = (self.features | self.auxiliary)[name]
+            columns[name] = values = formula.values(feature, columns, len(table))
+            low, high = _Coder(feature, Source(column=name), {}).bounds
+            Column(name, values, table).refuse(
+                (values < low) | (values > high),
+                "as the study derives it is undefined, or outside its declared range, in {}",
+                f"check {listed([f'`{each}`' for each in sorted(formula.names)])}, or widen the range",
+            )
+            values[np.isinf(values)] = np.nan
+        return np.array([columns[name] for name in self.features]).reshape(len(self.features), len(table)).T
+
+    def _code_columns(self, table: Table) -> np.ndarray:
         coders = self._coders
         X = np.full((len(table), len(coders)), np.nan, order="F")
         lacking = set(self.lacking(table))
@@ -180,7 +221,7 @@ class Inputs(Settings):
             name = coders[position].source.column
             if name not in lacking and (column := table.column(name)):
                 X[:, position] = coders[position].code(column)
-        low, high = np.array(self._bounds)
+        low, high = np.array(self._bounds, dtype=float)
         for position in np.flatnonzero(((low > X) | (high < X)).any(axis=0)):
             if column := table.column(coders[position].source.column):
                 coders[position].refuse(column)
@@ -191,8 +232,18 @@ class Inputs(Settings):
     def _coders(self) -> list[_Coder]:
         return [
             _Coder.of(feature, self.sources.get(name) or Source(column=name), self.reading)
-            for name, feature in self.features.items()
+            for name, feature in self._read.items()
         ]
+
+    @cached_property
+    def _read(self) -> dict[str, Feature]:
+        known = self.features | self.auxiliary
+        return {name: feature for name, feature in known.items() if name not in self.derived}
+
+    @cached_property
+    def _formulas(self) -> dict[str, Expression]:
+        known = self.features | self.auxiliary
+        return {name: Expression(text, known, f"`derived.{name}`") for name, text in self.derived.items()}
 
     @cached_property
     def _plain(self) -> dict[int, str]:

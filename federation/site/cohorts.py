@@ -169,7 +169,7 @@ class CohortChoice:
         cohort, inputs = read_cohort(file, study)
         basis = [
             file.model_dump(mode="json", exclude=_NOT_MAPPING),
-            study.model_dump(mode="json", include={"outcome", "time_unit"}),
+            study.model_dump(mode="json", include={"outcome", "time_unit"}) | study.cohort_rules,
             {name: feature.model_dump(mode="json") for name, feature in cohort.features.items()},
         ]
         return Snapshot(cohort, inputs, content_hash(json.dumps(basis, sort_keys=True).encode()))

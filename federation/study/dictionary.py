@@ -63,6 +63,16 @@ class Study(StudyOperation):
     features: dict[Label, Feature] = Field(max_length=MAX_FEATURES)
     leave_out: tuple[Label, ...] = ()
     """Features that site files may still map, but that are not in `features` for now."""
+    auxiliary: dict[Label, Feature] = Field(default_factory=dict)
+    """Those of them that an expression reads, which `load_study` moves here."""
+    derived: dict[Label, str] = Field(default_factory=dict)
+    """By feature, how a site that does not map it works it out from others."""
+    eligibility: dict[Label, str] = Field(default_factory=dict)
+    """Named conditions that every patient must meet, in the order of the flow of exclusions."""
+    landmark: PositiveFloat | None = None
+    """Only patients who are still at risk after this time count, and time starts anew there."""
+    max_follow_up: PositiveFloat | None = None
+    """Whoever is still at risk at this time is censored there."""
     analyses: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Each analysis with its settings, which the analysis itself validates."""
     seed: int = Field(default=0, ge=0)
@@ -83,10 +93,17 @@ class Study(StudyOperation):
             return {name: {} if settings is None else settings for name, settings in given.items()}
         return given
 
+    @property
+    def cohort_rules(self) -> dict[str, Any]:
+        """Whichever are given of the keys that shape a site's cohort, besides the features."""
+        keys = {"time_scale", "auxiliary", "derived", "eligibility", "landmark", "max_follow_up"}
+        given = self.model_dump(mode="json", include=keys, exclude_defaults=True)
+        return given | ({"eligibility": list(self.eligibility.items())} if self.eligibility else {})
+
     @cached_property
     def digest(self) -> str:
         """Identifies what the words in a message mean; all parties of a round must agree on it."""
         meaning = self.model_dump(mode="json", include={"name", "outcome", "time_unit", "features"})
         # Only where given, so that what a site stored for a study without them stays valid.
-        meaning |= self.model_dump(mode="json", include={"time_scale"}, exclude_defaults=True)
+        meaning |= self.cohort_rules
         return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from federation.errors import InputError
 from federation.study.dictionary import Label, Study
 from federation.study.documents import read_document
 from federation.study.mapping import Criterion, Endpoint, OneOrMore, Reading, Share, Source
@@ -69,8 +70,43 @@ def load_study(path: str | Path) -> Study:
     features = {name: feature for name, feature in study.features.items() if name not in study.leave_out}
     if not features:
         problems.add("`features` is empty; declare at least one.")
+    _check_window(study, problems)
+    read = _check_expressions(study, problems) if study.derived or study.eligibility else set()
     problems.stop_if_any()
-    return study.model_copy(update={"features": features})
+    auxiliary = {name: study.features[name] for name in sorted(read - features.keys())}
+    return study.model_copy(update={"features": features, "auxiliary": auxiliary})
+
+
+def _check_window(study: Study, problems: Problems) -> None:
+    if (study.landmark or study.max_follow_up) and (study.outcome == "binary" or study.time_scale == "age"):
+        problems.add("`landmark` and `max_follow_up` need survival on the scale of follow-up; remove them.")
+    if study.max_follow_up and max(study.horizons, default=0) > study.max_follow_up:
+        problems.add("a horizon lies beyond `max_follow_up`; remove it from `horizons`.")
+
+
+def _check_expressions(study: Study, problems: Problems) -> set[str]:
+    """Returns the features that they read."""
+    from federation.study.expressions import Expression  # Most commands need no NumPy.
+
+    read: set[str] = set()
+    for name, text in study.eligibility.items():
+        with problems.gather():
+            criterion = Expression(text, study.features, f"{problems.where}`eligibility.{name}`")
+            criterion.holds({}, 0)
+            read |= criterion.names
+    pending = set(study.derived)
+    for name, text in study.derived.items():
+        with problems.gather():
+            where = f"{problems.where}`derived.{name}`"
+            if name not in study.features:
+                raise InputError(f"{where}: declare it under `features` too, with its range or levels.")
+            formula = Expression(text, study.features, where)
+            formula.values(study.features[name], {}, 0)
+            if later := formula.names & pending:
+                raise InputError(f"{where}: it reads `{min(later)}`, so derive that above it.")
+            read |= formula.names
+        pending.remove(name)
+    return read
 
 
 def load_site_file(path: str | Path) -> SiteFile:

@@ -45,7 +45,7 @@ def align(study_path, site="north", **changes):
 def edit(path, change):
     content = yaml.safe_load(path.read_text())
     change(content)
-    path.write_text(yaml.safe_dump(content))
+    path.write_text(yaml.safe_dump(content, sort_keys=False))
 
 
 def edit_site(study_path, change, site="north"):

@@ -46,6 +46,8 @@ def study_text(study: Study) -> str:
         "features:",
         *(_entry(name, f.model_dump(exclude_defaults=True), 1) for name, f in study.features.items()),
         "leave_out: []  # features to drop without editing any site's file",
+        "# derived: {ratio: a / b}  # a feature worked out from others; declare it under `features` too",
+        "# eligibility: {adults: a >= 18}  # other patients are excluded, and counted",
         "",
         "analyses:",
     ]
