@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from federation.study.dictionary import Feature
     from federation.study.policy import Policy
     from fedsurv.causal import estimate_effect
+    from fedsurv.cox import fit_cox
     from fedsurv.estimator import SurvivalForest
     from fedsurv.forest import fit_forest
     from fedsurv.models import load
@@ -21,6 +22,7 @@ __all__ = [
     "Policy",
     "SurvivalForest",
     "estimate_effect",
+    "fit_cox",
     "fit_forest",
     "fit_rules",
     "load",
@@ -35,6 +37,7 @@ _HOMES = {
     "Policy": "federation.study.policy",
     "SurvivalForest": "fedsurv.estimator",
     "estimate_effect": "fedsurv.causal",
+    "fit_cox": "fedsurv.cox",
     "fit_forest": "fedsurv.forest",
     "fit_rules": "fedsurv.rules",
     "load": "fedsurv.models",

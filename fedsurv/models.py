@@ -1,24 +1,27 @@
 """Opening a saved model."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from federation.errors import InputError
 
 if TYPE_CHECKING:
+    from federation.methods.cox.model import CoxModel, LogisticModel
     from federation.methods.forest.model import ForestModel
     from federation.methods.rules.model import RuleClassifier, RuleSurvivalModel
 
 _ZIP_SIGNATURE = b"PK"
 
 
-def load(path: str | Path) -> "ForestModel | RuleClassifier | RuleSurvivalModel":
-    """A forest.npz or rules.json, under any name. Loading runs no code from the file.
+def load(path: str | Path) -> "ForestModel | RuleClassifier | RuleSurvivalModel | CoxModel | LogisticModel":
+    """A forest.npz, rules.json or cox.json, under any name. Loading runs no code from the file.
 
     The model predicts from tables with the columns, units and codes of the site that it was made for.
     """
     if not Path(path).is_file():
-        raise InputError(f"{path} is not a file; give a site's forest.npz or rules.json.")
+        raise InputError(f"{path} is not a file; give a forest.npz, rules.json or cox.json.")
     with Path(path).open("rb") as file:
         is_forest = file.read(len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE or Path(path).suffix == ".npz"
     # Each kind imports only its own machinery.
@@ -26,6 +29,13 @@ def load(path: str | Path) -> "ForestModel | RuleClassifier | RuleSurvivalModel"
         from federation.methods.forest.model import ForestModel
 
         return ForestModel.load(path)
+    document = None
+    with suppress(ValueError, RecursionError):
+        document = json.loads(Path(path).read_bytes())
+    if isinstance(document, dict) and document.get("model") == "cox":
+        from federation.methods.cox.model import load_cox
+
+        return load_cox(path, document)
     from federation.methods.rules.model import load_rules
 
     return load_rules(path)

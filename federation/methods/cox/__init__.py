@@ -1,0 +1,1 @@
+"""Cox, Fine-Gray and logistic regression, stratified by site, from exact sums."""

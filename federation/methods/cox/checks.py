@@ -1,0 +1,64 @@
+"""Score tests of a fitted model: do its ratios hold over time, and at every site?"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from federation.intake.cohort import Cohort
+from federation.methods.cox.results import ChiSquared
+from federation.protocol.releases import Products
+from federation.stats.partial_likelihood import Contributions, RiskSets
+
+_NEGLIGIBLE = 1e-9
+
+
+def trend_sums(
+    risk_sets: RiskSets, cohort: Cohort, Z: np.ndarray, coefficients: np.ndarray
+) -> Iterator[tuple[str, Products]]:
+    """The score and information of further terms, each a column times the logarithm of time."""
+    # An event at time zero counts as one at the site's first later time. Its unit keeps totals small.
+    g = np.log10(np.maximum(cohort.time, cohort.time[cohort.time > 0].min(initial=cohort.time[-1] or 1))) / 4
+    eta = Z @ coefficients
+    once, twice = (risk_sets.contributions(Z, eta, weight) for weight in (g, g**2))
+    yield "trend score", Products(once.score)
+    yield "trend cross", Products(Z, once.curvature)
+    yield "trend information", Products(Z, twice.curvature)
+
+
+def proportional_hazards(totals: Mapping[str, np.ndarray], columns: Sequence[int]) -> ChiSquared | None:
+    """Grambsch and Therneau's test for these columns, as R's `cox.zph(transform="log")` gives it."""
+    information, cross, own = (
+        (totals[part] + totals[part].T) / 2 for part in ("information", "trend cross", "trend information")
+    )
+    explained = np.linalg.solve(information, cross[:, columns]).T
+    variance = own[np.ix_(columns, columns)] - explained @ cross[:, columns]
+    score = totals["trend score"][columns] - explained @ totals["score"]
+    if np.linalg.eigvalsh(variance).min() <= _NEGLIGIBLE * np.diag(own)[columns].min():
+        return None
+    return ChiSquared.of(score @ np.linalg.solve(variance, score), len(columns))
+
+
+def heterogeneity_sums(
+    spans: Sequence[range], Z: np.ndarray, found: Contributions, events: np.ndarray
+) -> Products:
+    """For each term, the site's squared score over its variance, and then that statistic's expectation.
+
+    Without `events`, the site takes no part.
+    """
+    solved, ranks = np.zeros((Z.shape[1], len(spans))), np.zeros(len(spans))
+    if events.any():
+        # Either estimate of the variance alone makes the test reject too often when a level is rare here.
+        variance, score = (Z.T @ found.curvature + found.score.T @ found.score) / 2, found.score.sum(axis=0)
+        for term, span in enumerate(spans):
+            values, vectors = np.linalg.eigh(variance[np.ix_(span, span)])
+            kept = values > _NEGLIGIBLE * max(1, values.max())
+            solved[span, term] = vectors[:, kept] / values[kept] @ (score[span] @ vectors[:, kept])
+            ranks[term] = kept.sum()
+    return Products(np.hstack([found.score @ solved, np.outer(events, ranks / max(events.sum(), 1))]))
+
+
+def heterogeneity(total: np.ndarray, term: int, columns: int, share: float) -> ChiSquared | None:
+    """Whether a term's coefficients differ between sites that hold this `share` of the events."""
+    statistic, expected = total.reshape(2, -1)[:, term]
+    df = expected - columns * share
+    return ChiSquared.of(statistic, round(df, 1)) if df >= 0.9 else None

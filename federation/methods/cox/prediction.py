@@ -1,0 +1,133 @@
+"""Turns the fitted coefficients into models that predict: the consortium's, and one for each site."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from federation.intake.inputs import Inputs
+from federation.methods.cox.likelihoods import intercept_for
+from federation.methods.cox.messages import Cause, Specification
+from federation.methods.cox.model import Equation, SavedCox
+from federation.methods.cox.run import ADJUSTED, COMPETING, Run
+from federation.methods.cox.sample import sample_for
+from federation.models.baseline import Baseline
+from federation.models.life_table import LifeTable, life_table
+from federation.models.marginals import marginals
+from federation.protocol.messages import Float64s, Message
+from federation.protocol.releases import ExactSum, Products
+from federation.protocol.site import Site
+from federation.protocol.sites import Sites
+from federation.protocol.steps import step
+
+CAUSES: tuple[Cause, ...] = ("event", "competing")
+SYNTHETIC_ROWS = 512
+_ROWS_FOR_BASELINE = 2000
+
+
+class Coefficients(Message):
+    specification: Specification
+    coefficients: Float64s
+    """(causes, columns), of the scaled columns."""
+
+    @model_validator(mode="after")
+    def _one_for_each_column(self) -> Self:
+        if self.coefficients.shape not in [(causes, self.specification.design.size) for causes in (1, 2)]:
+            raise ValueError("each cause needs a coefficient for each column")
+        return self
+
+
+class SharedModel(Coefficients):
+    """All that a site needs to make its own model, and to take its patients back out of the fit."""
+
+    information: Float64s
+    """(causes, columns, columns)."""
+    equation: Equation
+    typical: Float64s
+    """(rows, causes): log ratios that stand for those of the study's patients."""
+    patients: int
+    events: int
+    life_table: LifeTable | None
+
+    @model_validator(mode="after")
+    def _of_one_model(self) -> Self:
+        causes, columns = self.coefficients.shape
+        shapes = self.information.shape, self.typical.shape
+        if shapes != ((causes, columns, columns), (SYNTHETIC_ROWS, causes)):
+            raise ValueError("the information and the typical log ratios must be the coefficients'")
+        if self.equation.design.labels != self.specification.design.labels:
+            raise ValueError("the equation must be the fitted model's")
+        return self
+
+    def intercept(self, share: float) -> float:
+        """With which the study's patients would have this share of events."""
+        return intercept_for(self.typical[:, 0], SYNTHETIC_ROWS * float(np.clip(share, 1e-6, 1 - 1e-6)))
+
+
+@step("cox.moments")
+def moments(site: Site, request: Coefficients) -> ExactSum:
+    """What leaves the site: its share of the terms' means over all sites, and of the predictions' spread."""
+    specification = request.specification
+    sample = sample_for(site, specification)
+    columns = np.nan_to_num(specification.design.matrix(sample.versions[0])) * sample.rows[:, None]
+    log_ratios = columns @ (request.coefficients * specification.scale).T
+    parts = {"columns": Products(columns * specification.scale), "squares": Products(log_ratios**2)}
+    return ExactSum(parts, terms=specification.design.size, outcome=False, among=sample.among)
+
+
+def share_model(sites: Sites, run: Run) -> SharedModel:
+    specification, counts = run.specification, run.counts
+    design, scale = specification.design, specification.scale
+    fits = [run.fits[name].newton for name in (ADJUSTED, COMPETING) if run.estimates(name)]
+    coefficients = np.array([fit.trial for fit in fits])
+    total = sites.total(moments, Coefficients(specification=specification, coefficients=coefficients))
+    centre = total["columns"] / counts.patients / scale
+    equation = Equation(design=design, centre=centre.tolist(), coefficients=(coefficients * scale).tolist())
+    variance = total["squares"] / counts.patients - (coefficients * scale @ centre) ** 2
+
+    # Independent synthetic features give the shape of the predictions, and the totals their mean and spread.
+    names = list(design.variables)
+    levels = np.tile((np.arange(SYNTHETIC_ROWS)[:, None] + 0.5) / SYNTHETIC_ROWS, len(names))
+    uniforms = np.random.default_rng(sites.study.seed).permuted(levels, axis=0)
+    synthetic = dict(zip(names, marginals(sites).draw(uniforms, names).T, strict=True))
+    typical = equation.log_ratios(synthetic, SYNTHETIC_ROWS)
+    typical = (typical - typical.mean(axis=0)) * np.sqrt(variance.clip(0) / typical.var(axis=0).clip(1e-12))
+    return SharedModel(
+        specification=specification,
+        coefficients=coefficients,
+        information=np.array([(fit.information + fit.information.T) / 2 for fit in fits]),
+        equation=equation,
+        typical=typical,
+        patients=counts.patients,
+        events=counts.events,
+        life_table=None if specification.model == "logistic" else life_table(sites),
+    )
+
+
+def consortium_model(shared: SharedModel, horizons: tuple[float, ...]) -> SavedCox:
+    """From releases alone. It takes tables in the study's own names, units and levels."""
+    table, fine_gray = shared.life_table, shared.specification.model == "fine_gray"
+    baseline: Baseline | float
+    if table is None:
+        baseline = shared.intercept(shared.events / shared.patients)
+    elif fine_gray:
+        baseline = subdistribution(
+            Baseline.from_life_table(table, np.zeros(1), horizons=horizons), shared.typical
+        )
+    else:
+        baseline = Baseline.from_life_table(table, shared.typical, horizons=horizons)
+    features = {name: variable.feature for name, variable in shared.equation.design.variables.items()}
+    inputs = Inputs(site="consortium", features=features, optional=True)
+    return SavedCox(subdistribution=fine_gray, inputs=inputs, equation=shared.equation, baseline=baseline)
+
+
+def subdistribution(average: Baseline, log_ratios: np.ndarray) -> Baseline:
+    """Fine and Gray's baseline, with which these patients' mean incidence is that of the `average` one."""
+    incidence = average.incidence(np.zeros(1), average.grid)[0]
+    ordered = np.sort(log_ratios[:, 0])
+    ratios = np.exp(ordered[:: 1 + len(ordered) // _ROWS_FOR_BASELINE])
+    hazards = np.append(0, np.geomspace(1e-4 / ratios.max(), 20 / ratios.min(), 400))
+    hazard = np.interp(incidence, -np.expm1(-np.outer(hazards, ratios)).mean(axis=1), hazards)
+    return Baseline(
+        grid=average.grid, hazard=np.maximum.accumulate(hazard)[None, None], period_share=np.ones(1)
+    )

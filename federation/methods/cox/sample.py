@@ -1,0 +1,136 @@
+"""A site's patients as one model sees them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from federation.errors import ProtocolError
+from federation.methods.cox.design import Design, Values
+from federation.methods.cox.imputing import impute
+from federation.methods.cox.likelihoods import Logistic
+from federation.methods.cox.messages import Cause, Imputation, Specification
+from federation.protocol.releases import Products
+from federation.protocol.site import Site
+from federation.stats.partial_likelihood import RiskSets
+
+_ROWS_FOR_MEDIAN = 1000
+
+
+@dataclass(eq=False)
+class Sample:
+    site: Site
+    specification: Specification
+    sides: dict[tuple[tuple[int, ...], Cause], dict[str, Products]] = field(default_factory=dict)
+    _likelihoods: dict[Cause, RiskSets | Logistic] = field(default_factory=dict)
+    _columns: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict)
+
+    @cached_property
+    def recorded(self) -> Values:
+        return {name: self._column(name) for name in self.specification.design.variables}
+
+    @cached_property
+    def complete(self) -> np.ndarray:
+        return np.asarray(~np.any([np.isnan(values) for values in self.recorded.values()], axis=0))
+
+    @cached_property
+    def among(self) -> tuple[str, np.ndarray] | None:
+        """The patients in the fit, unless that is everybody, as the gate wants to know them."""
+        if self.specification.missing != "left out":
+            return None
+        return f"with {', '.join(sorted(self.recorded))} recorded", self.complete
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return np.ones(len(self.site.cohort), dtype=bool) if self.among is None else self.among[1]
+
+    @cached_property
+    def versions(self) -> list[Values]:
+        """The features' values, once for each imputation."""
+        missing = self.specification.missing
+        if missing == "left out":
+            return [self.recorded]
+        filled = {name: _filled(values) for name, values in self.recorded.items()}
+        if isinstance(missing, Imputation):
+            return impute(self.site, self.recorded, filled, missing, self.specification.gain)
+        return [filled]
+
+    @cached_property
+    def Z(self) -> np.ndarray:
+        """(imputations, patients, columns): scaled, centred at the site, and zero outside `rows`."""
+        design, scale = self.specification.design, self.specification.scale
+        Z = np.empty((len(self.versions), len(self.rows), design.size))
+        median = None
+        for version, values in enumerate(self.versions):
+            matrix = design.matrix(values)
+            median = medians(matrix, self.rows) if median is None else median
+            np.multiply(matrix - median, scale, out=Z[version])
+        Z[:, ~self.rows] = 0
+        Z[np.isnan(Z)] = 0
+        return Z
+
+    def columns(self, terms: tuple[int, ...]) -> np.ndarray:
+        """The part of `Z` for these terms, with one version if none of them is imputed."""
+        if terms not in self._columns:
+            columns = self.specification.design.columns_of(terms)
+            Z = self.Z[: self.specification.imputations(terms)]
+            self._columns[terms] = Z if columns == list(range(Z.shape[2])) else Z.take(columns, axis=2)
+        return self._columns[terms]
+
+    def events(self, cause: Cause) -> np.ndarray:
+        cohort = self.site.cohort
+        return np.asarray((cohort.event if cause == "event" else cohort.competing_event) & self.rows)
+
+    def likelihood(self, cause: Cause) -> RiskSets | Logistic:
+        if cause not in self._likelihoods:
+            self._likelihoods[cause] = self.likelihood_among(self.rows, cause)
+        return self._likelihoods[cause]
+
+    def likelihood_among(self, rows: np.ndarray, cause: Cause) -> RiskSets | Logistic:
+        cohort, model, strata = self.site.cohort, self.specification.model, None
+        if model == "logistic":
+            return Logistic(cohort.event, rows)
+        if self.specification.strata:
+            # Patients who lack a value form a stratum of their own.
+            values = np.column_stack([self._column(name) for name in self.specification.strata])
+            strata = np.unique(np.nan_to_num(values, nan=np.inf), axis=0, return_inverse=True)[1].ravel()
+        competing = cohort.competing_event if model == "fine_gray" else None
+        return RiskSets(
+            cohort.time, self.events(cause), rows=rows, entry=cohort.entry, strata=strata, competing=competing
+        )
+
+    def _column(self, name: str) -> np.ndarray:
+        cohort = self.site.cohort
+        return cohort.column(name) if name in cohort.features else np.full(len(cohort), np.nan)
+
+
+def sample_for(site: Site, specification: Specification) -> Sample:
+    """The same object for as long as the requests are about the same model."""
+    if "cox" not in site.memory or site.memory["cox"].specification.digest != specification.digest:
+        check_design(site, specification.design)
+        if (specification.model == "logistic") != (site.study.outcome == "binary"):
+            raise ProtocolError(f"Site {site.name} was asked for a model that does not suit the outcome.")
+        site.memory["cox"] = Sample(site, specification)
+    return site.memory["cox"]
+
+
+def check_design(site: Site, design: Design) -> None:
+    if any(site.study.features.get(name) != variable.feature for name, variable in design.variables.items()):
+        raise ProtocolError(f"Site {site.name} was asked for a model of features that the study lacks.")
+
+
+def medians(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A middling value that each column takes.
+
+    Centred on it, a rare level's column is zero for most patients, so the gate sees how few have that level.
+    """
+    chosen = np.flatnonzero(rows)
+    ordered = np.sort(matrix[chosen[:: 1 + len(chosen) // _ROWS_FOR_MEDIAN]], axis=0)
+    if not len(ordered):
+        return np.zeros(matrix.shape[1])
+    return np.asarray(ordered[(~np.isnan(ordered)).sum(axis=0) // 2, np.arange(matrix.shape[1])])
+
+
+def _filled(values: np.ndarray) -> np.ndarray:
+    missing = np.isnan(values)
+    return np.where(missing, medians(values[:, None], ~missing), values) if not missing.all() else values
