@@ -53,12 +53,11 @@ def crossing_hazards() -> None:
         X, y = training = cohorts.simulate_crossing(1500, seed=seed)
         X_test, y_test = cohorts.simulate_crossing(2000, seed=100 + seed)
         sites = cohorts.scatter(training, 3, 0, np.random.default_rng(seed))
-        policy = fedsurv.Policy(allow_periods=True)
         models = {
             "Pooled scikit-survival": RandomSurvivalForest(min_samples_leaf=15, random_state=0).fit(X, y),
             "Federated, one ratio": fedsurv.fit_forest(sites, random_state=0)["s00"],
             "Federated, periods 0.5, 1, 1.5": fedsurv.fit_forest(
-                sites, random_state=0, policy=policy, periods=(0.5, 1, 1.5)
+                sites, random_state=0, periods=(0.5, 1, 1.5)
             )["s00"],
         }
         for name, model in models.items():

@@ -13,12 +13,15 @@ from scipy.stats import ttest_1samp, wilcoxon
 import fedsurv
 from benchmarks import forest_peers
 from benchmarks.cohorts import Federation, Rows, cohort, cross_validation, rotterdam_gbsg, scatter, take
+from benchmarks.forest_small_sites import fit
 from benchmarks.tables import print_table
 from federation.methods.forest.model import ForestModel
 from federation.stats.concordance import harrell_c
 
 SITES, LOST, FOLDS = 10, 0.35, 5
-LOCAL, DEFAULT, PACKAGE = "Local", "Default (marginalize), 10 sites", "federated-rsf, 10 sites"
+LOCAL, DEFAULT, PACKAGE = "Local", "Pooled leaves, 10 sites", "federated-rsf, 10 sites"
+IN_ROUND = "Pooled leaves, in a whole round"
+ALLOWED = fedsurv.Policy(allow_local_leaves=True)
 
 
 def among(model: ForestModel, sites: list[str], X: pd.DataFrame) -> np.ndarray:
@@ -32,8 +35,10 @@ def risks(
 ) -> Iterator[tuple[str, str, np.ndarray]]:
     """(model, site, risk of the site's held-out rows)."""
     names = list(training)
-    strict = fedsurv.fit_forest(training, random_state=seed, compatibility="strict")
-    default = fedsurv.fit_forest(training, random_state=seed)
+    strict = fedsurv.fit_forest(
+        training, random_state=seed, policy=ALLOWED, leaves="local", compatibility="strict"
+    )
+    default, in_round = fit(training, seed), fit(training, seed, whole_round=True)
     X, y = take(rows, np.concatenate([X.index for X, _ in training.values()]))
     pooled = fedsurv.SurvivalForest(random_state=seed).fit(X, y)
     for position, (name, (X_test, _)) in enumerate(held_out.items()):
@@ -43,6 +48,7 @@ def risks(
             yield f"Strict, {count} sites", name, among(strict[name], neighbours[:count], X_test)
         yield f"Strict, {SITES} sites", name, strict[name].predict(X_test)
         yield DEFAULT, name, default[name].predict(X_test)
+        yield IN_ROUND, name, in_round[name].predict(X_test)
         own_features = fedsurv.SurvivalForest(random_state=seed).fit(X[X_test.columns], y)
         yield "Pooled, the site's features", name, own_features.predict(X_test)
         yield "Pooled, all features", name, pooled.predict(rows[0].iloc[X_test.index])
@@ -75,6 +81,7 @@ def paired(difference: pd.Series) -> list[str]:
 def main() -> None:
     cohorts = {
         "GBSG2": (cohort("gbsg2"), 5),
+        "AIDS": (cohort("aids"), 5),
         "WHAS500": (cohort("whas500"), 5),
         "Rotterdam, every third patient": (take(rotterdam_gbsg()["rotterdam"], np.arange(0, 2982, 3)), 2),
     }
@@ -83,7 +90,7 @@ def main() -> None:
         c = experiment((X, y), partitions)
         table = [[model, f"{c[model].mean():.3f}", *paired(c[model] - c[LOCAL])] for model in c]
         if PACKAGE in c:
-            table.append(["Default minus federated-rsf", "", *paired(c[DEFAULT] - c[PACKAGE])])
+            table += [[f"{m}, less the package", "", *paired(c[m] - c[PACKAGE])] for m in (DEFAULT, IN_ROUND)]
         print_table(title, ["Model", "C", "Against local (SE)", "p, paired t", "p, Wilcoxon"], table)
 
 

@@ -15,16 +15,16 @@ from federation.errors import InputError
 from federation.intake.caller_tables import as_frame, has_column_names, in_order_of
 from federation.intake.frames import infer_features, refuse_copies_of_time
 from federation.intake.inputs import Inputs
-from federation.intake.outcome_arrays import split_outcome
-from federation.methods.forest.blend import Member
-from federation.methods.forest.calibration import Calibrator
+from federation.intake.outcome_arrays import Outcome, unpack_outcome
+from federation.methods.forest.calibration import by_cause, fit_slopes
+from federation.methods.forest.members import Member
 from federation.methods.forest.model import ForestModel
 from federation.models.baseline import Baseline
 from federation.models.survival import SurvivalModel
 from federation.models.trees.growing import grow_forest
 from federation.models.trees.settings import Growth
-from federation.stats.baseline import time_grid
 from federation.stats.concordance import harrell_c
+from federation.stats.ties import CauseSpecific
 from federation.study.policy import Policy
 
 _SITE = "local"
@@ -81,9 +81,10 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
         """A weight counts patients: two equals a duplicated row, and zero an absent one."""
         growth = Growth.from_keywords(**{name: getattr(self, name) for name in Growth.model_fields})
         table = as_frame(X, _SITE)
-        event, time, weight = _outcome(
+        (event, time, competing_event, entry), weight = _outcome(
             in_order_of(X, y), in_order_of(X, sample_weight, "sample_weight"), len(table)
         )
+        assert time is not None
         features = dict(sorted(infer_features({_SITE: table}).items()))
         if not features:
             raise InputError("`X` has no column with a value; give at least one feature.")
@@ -101,23 +102,30 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
             growth,
             weight=weight,
             min_cell=min_cell,
-            private=True,
+            competing_event=competing_event,
+            entry=entry,
             threads=effective_n_jobs(self.n_jobs),
         )
 
-        order = grown.order
-        grid = time_grid(float(time[order[-1]]), growth.periods)
-        calibrator = Calibrator(time[order], event[order], grown.weight, growth.periods, grid, min_cell)
-        (slope,), baseline = calibrator.fit(np.nan_to_num(grown.out_of_bag[order])[None], np.ones(1))
-        self.model_ = ForestModel(inputs, [Member(site=_SITE, trees=grown.trees, weight=slope)], baseline)
+        records, causes = grown.records, 1 + grown.records.competing
+        scores = np.nan_to_num(grown.out_of_bag[records.rows])
+        outputs = CauseSpecific(records, causes, growth.periods, records.weight)
+        (slope,) = fit_slopes(outputs, scores.T[None], np.ones(1))
+        log_ratios = by_cause(slope * scores, causes)
+        baseline = Baseline.fit(
+            records, log_ratios, training=records.weight, periods=growth.periods, min_cell=min_cell
+        )
+        member = Member(sites={_SITE: len(grown.trees)}, trees=grown.trees, weight=slope)
+        self.model_ = ForestModel(inputs, [member], baseline)
 
         self._columns = table.columns
         self.n_features_in_ = table.shape[1]
         self._by_name = has_column_names(X)
-        self.oob_prediction_ = baseline.risk(slope * grown.out_of_bag[:, None])
+        self.oob_prediction_ = baseline.risk(by_cause(slope * grown.out_of_bag, causes))
         if self.oob_score:
             scored = ~np.isnan(self.oob_prediction_)
-            self.oob_score_ = harrell_c(time[scored], event[scored], self.oob_prediction_[scored])
+            entered = None if entry is None else entry[scored]
+            self.oob_score_ = harrell_c(time[scored], event[scored], self.oob_prediction_[scored], entered)
         return self
 
     @property
@@ -156,9 +164,9 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
         return self.model_.log_ratios(X, effective_n_jobs(self.n_jobs))
 
 
-def _outcome(y: Any, sample_weight: Any, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(event, time, weight), checked."""
-    event, time = split_outcome(y)
+def _outcome(y: Any, sample_weight: Any, rows: int) -> tuple[Outcome, np.ndarray]:
+    """The outcome and the weights, checked."""
+    event, time, *_ = outcome = unpack_outcome(y)
     if time is None or len(time) != rows:
         raise InputError("`y` must be scikit-survival's structured array, with an entry for each row of `X`.")
     weight = np.ones(rows) if sample_weight is None else np.asarray(sample_weight, dtype=np.float64)
@@ -167,4 +175,4 @@ def _outcome(y: Any, sample_weight: Any, rows: int) -> tuple[np.ndarray, np.ndar
     if not (event & (weight > 0)).any():
         raise InputError("`y` holds no event with a positive weight, so there is nothing to learn from.")
     # Weights that average below one are shares, not counts, and would be swamped by the leaves' shrinkage.
-    return event, time, weight / min(1.0, weight[weight > 0].mean())
+    return outcome, weight / min(1.0, weight[weight > 0].mean())

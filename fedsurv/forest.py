@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from federation.errors import InputError
-from federation.methods.forest.analysis import federate
+from federation.methods.forest.analysis import aggregate_trees, filter_compatible, fit_leaves, train_locally
 from federation.methods.forest.model import ForestModel
 from federation.methods.forest.settings import ForestSettings
 from federation.methods.forest.steps import MODEL_FILE, STEPS
@@ -41,10 +41,13 @@ def fit_forest(
     )
     if study.sites.study.outcome != "survival":
         raise InputError("A survival forest needs follow-up times in `y`; for a 0/1 outcome use `fit_rules`.")
-    offers, _ = federate(study.sites, chosen)
-    if not any(offer.contribution for offer in offers.values()):
-        reasons = "; ".join(f"{name}: {offer.abstained}" for name, offer in offers.items())
+    shared = train_locally(study.sites, chosen)
+    if not any(shared.values()):
+        reasons = "; ".join(f"{name}: {each.abstained}" for name, each in shared.items())
         raise InputError(
             f"No site can grow a tree ({reasons}). Add patients or columns that vary, or merge small sites."
         )
+    filter_compatible(
+        study.sites, fit_leaves(study.sites, aggregate_trees(study.sites.study, chosen, shared))
+    )
     return study.models(MODEL_FILE)

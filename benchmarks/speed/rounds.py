@@ -21,7 +21,7 @@ from fedsurv._memory import open_study
 STAGES = {
     "round.align": "Align",
     "describe": "Describe",
-    "forest.train": "Forest: train",
+    "forest.shapes": "Forest: train",
     "forest.filter": "Forest: exchange and filter",
     "forest": "Forest: evaluate, with importance",
     "rules.assess": "Rules: evaluate, with local fits",

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import compress
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import model_validator
 
 from federation.protocol.messages import Bools, Float64s, Message, UInt8s
+from federation.protocol.releases import Public
 from federation.stats.binning import MAX_CUTS, fill_bins
 from federation.study.dictionary import Feature
 
@@ -23,8 +24,8 @@ class Bins(Message):
     is_category: Bools
     counts: UInt8s
     """How many cuts each feature has."""
-    cuts: Float64s
-    """Each feature's ascending cuts, one feature after another."""
+    cuts: Annotated[Float64s, Public]
+    """Each feature's ascending cuts, one after another. They are round already, and must stay apart."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -33,6 +33,7 @@ def _array_of(dtype: type) -> BeforeValidator:
 
 
 Float64s = Annotated[np.ndarray, _array_of(np.float64)]
+Float32s = Annotated[np.ndarray, _array_of(np.float32)]
 Int64s = Annotated[np.ndarray, _array_of(np.int64)]
 Int32s = Annotated[np.ndarray, _array_of(np.int32)]
 Int16s = Annotated[np.ndarray, _array_of(np.int16)]

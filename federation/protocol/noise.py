@@ -40,7 +40,7 @@ def spectrum(rows: np.ndarray) -> np.ndarray:
     centred = rows - rows.mean(axis=0)
     gram = centred @ centred.T if len(rows) < rows.shape[1] else centred.T @ centred
     leading = np.linalg.eigvalsh(gram)[::-1][: len(rows) // ROWS_PER_EIGENVALUE]
-    return np.maximum(leading, 0) / max(np.trace(gram), 1e-300)
+    return np.maximum(leading, 0) / max(np.trace(gram), 1e-30)
 
 
 def signal(

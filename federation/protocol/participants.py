@@ -137,6 +137,7 @@ def agree_on_sites(sites: Sites, schemas: Mapping[str, Schema]) -> Profiles:
     sites.members = members
     sites.peers = {name: Peer(**dict(counts[name].at_least), sealed_secret=secrets[name]) for name in counts}
     sites.features = {name: schemas[name].features for name in sites.names}
+    sites.competing = any(schema.competing for schema in schemas.values())
     sites.delayed_entry = any(schema.delayed_entry for schema in schemas.values())
     return {
         name: Profile(

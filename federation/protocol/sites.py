@@ -60,8 +60,9 @@ class Sites:
     members: Members
     peers: dict[str, Peer]
     features: dict[str, tuple[str, ...]]
+    competing: bool
     delayed_entry: bool
-    """All four are set by `agree_on_sites`."""
+    """All five are set by `agree_on_sites`."""
 
     def __init__(
         self, study: Study, transport: Transport, names: Iterable[str], round: int, nonce: str

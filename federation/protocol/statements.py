@@ -32,9 +32,8 @@ def _group_sizes(rows: np.ndarray) -> np.ndarray:
 def _rounded(value: Any) -> Any:
     if isinstance(value, Message):
         fields = type(value).model_fields
-        return value.model_copy(
-            update={name: _rounded(item) for name, item in value if Public not in fields[name].metadata}
-        )
+        private = (name for name in fields if Public not in fields[name].metadata)
+        return value.model_copy(update={name: _rounded(getattr(value, name)) for name in private})
     if isinstance(value, dict):
         return {key: _rounded(item) for key, item in value.items()}
     if isinstance(value, tuple | list):

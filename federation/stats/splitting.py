@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 
 from federation.stats.binning import MISSING
 from federation.stats.kernels import kernel
+from federation.stats.random import next_uniform
 
 RESIDUAL, EXPECTED, COUNT = range(3)
 """The columns of `stats`: observed minus expected, the expected count or curvature, and patients."""
@@ -51,6 +52,33 @@ def _add_row(typing: Any, totals: Any, at: Any, terms: Any, row: Any) -> Any:
         builder.store(builder.fadd(total, term), address(0), align=8)
 
     return types.void(types.float64[:, ::1], types.uint64, types.float64[:, ::1], types.int64), generate
+
+
+@kernel
+def fill_stats(counts: np.ndarray, rows: np.ndarray, stats: np.ndarray) -> float:
+    """A node's log-rank `stats`, from each row's observed and expected events; return its events.
+
+    The node's hazard is taken to be a multiple of the cohort's, so no node needs risk sets of its own.
+    """
+    observed, expected = 0.0, 1e-300
+    for row in rows:
+        observed += counts[row, 0]
+        expected += counts[row, 1]
+    ratio = observed / expected
+    for i in range(len(rows)):
+        stats[i, EXPECTED] = ratio * counts[rows[i], 1]
+        stats[i, RESIDUAL], stats[i, COUNT] = counts[rows[i], 0] - stats[i, EXPECTED], 1.0
+    return observed
+
+
+@kernel
+def draw_features(state: np.uint64, candidates: np.ndarray, begin: int, stop: int) -> np.uint64:
+    """Fill `candidates[begin:stop]` at random from those not yet drawn; return the generator's state."""
+    for position in range(begin, stop):
+        state, uniform = next_uniform(state)
+        other = position + int(uniform * (len(candidates) - position))
+        candidates[position], candidates[other] = candidates[other], candidates[position]
+    return state
 
 
 @kernel

@@ -85,7 +85,11 @@ def slow_predict(trees, X, names):
     return np.mean([root.predict(binned, len(X)) for root in unpack(trees)], axis=0)
 
 
-def slow_hazard(time, event, at):
-    """The Nelson-Aalen estimate at each of `at`."""
-    steps = {t: (event & (time == t)).sum() / (time >= t).sum() for t in np.unique(time[event])}
-    return np.array([sum(step for t, step in steps.items() if t <= until) for until in at], dtype=float)
+def slow_expected(time, event, entry=0.0):
+    """Each row's expected events, if tied events leave the risk set halfway through on average."""
+    expected = np.zeros(len(time))
+    for t in np.unique(time[event]):
+        tied = event & (time == t)
+        share = ((time >= t) & ((entry < t) | (entry == 0))) - tied * (1 - 1 / tied.sum()) / 2
+        expected += tied.sum() * share / share.sum()
+    return expected

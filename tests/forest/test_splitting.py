@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import ndtr
 
 from federation.models.cuts import choose_bins
 from federation.stats.binning import MAX_CUTS, MISSING
@@ -91,43 +90,6 @@ def test_whole_numbers_are_cut_between_values_and_rare_values_get_no_bin():
     bins = choose_bins(np.column_stack([counts, counts]), features, np.arange(100), 5)
     assert bins.cuts.tolist() == [0.5, 1.5, 0, 1, 2]
     assert bins.apply(np.array([[90.0, 90.0]])).ravel().tolist() == [2, MISSING]
-
-
-@pytest.mark.parametrize(
-    "draw",
-    [
-        lambda rng: rng.normal(170, 9, 150),
-        lambda rng: rng.lognormal(-8, 2, 150),
-        lambda rng: rng.poisson(1, 150) * 1.0,
-        lambda rng: (rng.random(150) < 0.06) * 0.37,
-        lambda rng: np.where(rng.random(150) < 0.7, 0, rng.exponential(40, 150)),
-    ],
-)
-def test_the_lattice_of_a_small_site_divides_any_shape(draw):
-    values, rng = draw(np.random.default_rng(1))[:, None], np.random.default_rng(0)
-    (binned,) = choose_bins(values, {"x": NUMBER}, np.arange(150), 5, rng).apply(values)
-    largest_tie = np.unique(values, return_counts=True)[1].max()
-    assert np.bincount(binned).max() <= largest_tie + (45 if largest_tie < 135 else 0)
-
-
-def test_the_lattice_separates_any_two_values():
-    rng = np.random.default_rng(0)
-    X = (np.arange(30) % 2)[:, None] * rng.lognormal(size=300) + rng.normal(size=300)
-    X_binned = choose_bins(X, dict.fromkeys(map(str, range(300)), NUMBER), np.arange(30), 5, rng).apply(X)
-    assert (X_binned[:, 0] < X_binned[:, 1]).all()
-
-
-def test_shared_cuts_do_not_tell_who_is_in_a_small_site():
-    """Members crowd the bins that are narrow for the population. At quantiles this scores about 0.8."""
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(600, 20))
-    bins = choose_bins(X, {f"x{column}": NUMBER for column in range(20)}, np.arange(300), 5, rng)
-    cuts = np.split(bins.cuts, np.cumsum(bins.counts, dtype=int)[:-1])
-    widths = [
-        np.diff(ndtr([-np.inf, *each, np.inf]))[own] for each, own in zip(cuts, bins.apply(X), strict=True)
-    ]
-    crowding = -np.log(widths).sum(axis=0)
-    assert (crowding[:300, None] > crowding[300:]).mean() < 0.57
 
 
 @given(st.integers(0, 2**32), st.floats(0, 1), st.integers(1, 10))

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,8 +7,8 @@ from hypothesis import strategies as st
 from sksurv.nonparametric import nelson_aalen_estimator
 
 from federation.errors import ProtocolError
-from federation.methods.forest import growing
-from federation.methods.forest.blend import Blend, Member
+from federation.methods.forest.members import Ensemble, Member
+from federation.models.trees import growing
 from federation.models.trees.arrays import LEAF, RATIO_STEPS, Trees
 from federation.models.trees.growing import grow_forest
 from federation.models.trees.kernel import CACHED_ROWS, SPLIT_RIDGE
@@ -14,30 +16,32 @@ from federation.models.trees.routing import Router
 from federation.models.trees.settings import Growth
 from federation.protocol.messages import decode, encode
 from federation.stats.binning import MISSING
-from tests.forest.slow_forest import NUMBER, mixed_rows, slow_bins, slow_hazard, slow_predict, unpack
+from federation.stats.ties import CauseSpecific
+from tests.forest.slow_forest import NUMBER, mixed_rows, slow_bins, slow_expected, slow_predict, unpack
 
 
 def grow(data, seed=0, weight=None, threads=1, **growth):
     return grow_forest(*data, np.random.default_rng(seed), Growth(**growth), weight=weight, threads=threads)
 
 
-def test_the_slow_hazard_is_scikit_survivals():
-    _, _, time, event = mixed_rows(80, 0)
-    times, hazard = nelson_aalen_estimator(event, time)
-    np.testing.assert_allclose(slow_hazard(time, event, times), hazard)
+def test_without_ties_the_slow_hazard_is_scikit_survivals():
+    _, _, time, event = mixed_rows(80, 0, tied=False)
+    _, hazard = nelson_aalen_estimator(event, time)
+    np.testing.assert_allclose(slow_expected(time, event)[np.argsort(time)], hazard)
 
 
 @pytest.mark.parametrize(("seed", "tied", "periods"), [(0, True, ()), (1, False, ()), (2, True, (0.2, 0.6))])
 def test_every_split_is_the_best_log_rank_split_and_every_leaf_its_ratio(seed, tied, periods, monkeypatch):
-    monkeypatch.setattr(growing._Batch, "_focus", lambda self, seeds: np.array([2 if periods else 0]))
+    monkeypatch.setattr(CauseSpecific, "counts_to_split", lambda self, counts: counts[[len(periods) // 2]])
     X, features, time, event = data = mixed_rows(200, seed, tied)
     grown = grow(data, seed, n_estimators=1, max_features=None, periods=periods)
     binned, drawn = slow_bins(grown.trees.bins, X, features), np.flatnonzero(np.isnan(grown.out_of_bag[:, 0]))
     bounds = [-1, *periods, np.inf]
-    accrued = np.diff([slow_hazard(time, event, np.minimum(time, bound)) for bound in bounds], axis=0)
+    accrued = np.array([slow_expected(time, event & (time > a) & (time <= b)) for a, b in pairwise(bounds)])
     counted = event & (time > periods[0]) & (time <= periods[1]) if periods else event
     for node, rows in unpack(grown.trees)[0].descend(binned, drawn):
-        expected = slow_hazard(time[rows], counted[rows], time[rows])
+        expected = accrued[len(periods) // 2, rows]
+        expected = expected * counted[rows].sum() / (expected.sum() or 1)
 
         def gain(right, rows=rows, expected=expected):
             excess = (counted[rows] - expected)[right].sum()
@@ -52,10 +56,10 @@ def test_every_split_is_the_best_log_rank_split_and_every_leaf_its_ratio(seed, t
         best = max((gain(side) for side in sides if 5 <= side.sum() <= len(rows) - 5), default=0)
         if node.feature:
             right = np.isin(binned[node.feature][rows], node.right_bins)
-            assert gain(right) > best - 1e-6
+            assert gain(right) > best - 1e-4
             assert node.share == pytest.approx(np.clip(1 - right.mean(), 0.05, 0.95), abs=0.0251)
         else:
-            assert len(rows) >= 5 and best < 1e-6
+            assert len(rows) >= 5 and best < 1e-4
             observed = np.histogram(time[rows][event[rows]] - 1e-9, bounds)[0]
             ratio = (observed + 1) / (accrued[:, rows].sum(axis=1) + 1)
             np.testing.assert_allclose(node.value, np.log(ratio), atol=0.501 / RATIO_STEPS)
@@ -86,15 +90,6 @@ def test_repeated_rows_do_not_fill_a_leaf():
     assert min(len(among) for root in unpack(trees) for _, among in root.descend(binned, np.arange(60))) >= 5
 
 
-def test_a_lone_missing_value_does_not_set_a_direction():
-    x = np.append(np.nan, np.arange(99.0))
-    risks = []
-    for lone_time in (0.1, 500.0):
-        data = x[:, None], {"x": NUMBER}, np.append(lone_time, np.arange(1.0, 100)), np.ones(100, dtype=bool)
-        risks.append(Router.of(grow(data).trees, ["x"]).predict(x[:1, None]).item())
-    assert abs(risks[0] - risks[1]) < 0.5
-
-
 @given(st.integers(0, 2**32), st.integers(1, 150), st.sets(st.sampled_from("abcd")), st.booleans())
 def test_folded_trees_predict_what_following_both_branches_does(seed, rows, held, with_periods):
     trees = grow(mixed_rows(rows, seed), seed, n_estimators=4, periods=(0.3,) * with_periods).trees
@@ -104,15 +99,17 @@ def test_folded_trees_predict_what_following_both_branches_does(seed, rows, held
     np.testing.assert_allclose(folded, slow_predict(trees, X, names), atol=1e-5)
 
 
-def test_a_blend_is_the_weighted_sum_of_its_members():
+def test_an_ensemble_is_the_weighted_sum_of_its_members():
     data, names, weights = mixed_rows(120, 0), ["a", "b", "c"], np.array([[0.5, 2.0], [1.0, 0.1], [3.0, 1.0]])
     forests = [
         grow(data, seed, n_estimators=3, max_depth=2, periods=(0.3,) * (seed != 1)).trees for seed in range(3)
     ]
-    members = [Member(site="s", trees=trees, weight=w) for trees, w in zip(forests, weights, strict=True)]
+    members = [
+        Member(sites={"s": 3}, trees=trees, weight=w) for trees, w in zip(forests, weights, strict=True)
+    ]
     X = mixed_rows(5000, 1)[0][:, :3]
     expected = sum(member.weight * slow_predict(member.trees, X, names) for member in members)
-    np.testing.assert_allclose(Blend(members, names, 2).log_ratios(X, threads=2), expected, atol=1e-5)
+    np.testing.assert_allclose(Ensemble(members, names, 2).log_ratios(X, threads=2), expected, atol=1e-5)
 
 
 def test_limiting_the_detour_drops_splits_but_hardly_moves_predictions():

@@ -6,7 +6,6 @@ from federation.methods.causal.hazards import FollowUp
 from federation.methods.causal.patients import Patients
 from federation.methods.causal.settings import TREES
 from federation.methods.causal.stacking import TOLERANCE
-from federation.methods.forest.sharing import safe_leaf
 from federation.models.trees.arrays import Trees
 from federation.models.trees.growing import grow_forest
 from federation.models.trees.routing import Router
@@ -59,7 +58,7 @@ class Forest:
         if observed.sum() < max(MIN_FOREST_EVENTS, self.min_cell):
             return np.zeros(len(training))
         # Six expected events to a leaf at least, whatever the policy, keep the leaves' ratios steady.
-        leaf = safe_leaf(len(rows), int(observed.sum()), max(self.min_cell, MIN_FOREST_EVENTS))
+        leaf = max(self.min_cell, int(0.6 * MIN_FOREST_EVENTS / observed.mean()))
         growth = Growth(
             n_estimators=TREES, min_samples_leaf=leaf, max_features=_tried(len(patients.features))
         )

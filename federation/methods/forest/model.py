@@ -13,12 +13,14 @@ from safetensors import SafetensorError
 
 from federation.errors import InputError, ProtocolError
 from federation.intake.inputs import Inputs
-from federation.methods.forest.blend import Blend, Member, reweighted
+from federation.methods.forest.calibration import by_cause
+from federation.methods.forest.members import Ensemble, Member, reweighted
 from federation.models.baseline import Baseline
 from federation.models.survival import SurvivalModel
 from federation.protocol.messages import MAX_BYTES, Message, decode, encode
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
+"""Format 1 had one cause, and a member for each site. `Baseline` and `Member` read it."""
 
 
 class _Contents(Message):
@@ -29,12 +31,10 @@ class _Contents(Message):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        periods = self.baseline.periods
+        causes, outputs = self.baseline.causes, self.baseline.causes * self.baseline.periods
         for member in self.members:
-            if not len(member.trees) or member.trees.periods not in (1, periods):
-                raise ValueError("each site needs trees with the baseline's periods")
-            if member.weight.shape != (periods,) or (member.weight <= 0).any():
-                raise ValueError("each site needs a positive weight in each period")
+            if member.trees.outputs not in (causes, outputs) or member.weight.shape != (outputs,):
+                raise ValueError("trees need leaves and a weight for the baseline's causes and periods")
         return self
 
 
@@ -45,7 +45,7 @@ class ForestModel(SurvivalModel):
         self.inputs = inputs
         self.members = tuple(members)
         self.baseline = baseline
-        self._blend: Blend | None = None
+        self._ensemble: Ensemble | None = None
 
     def __repr__(self) -> str:
         return f"ForestModel(site={self.inputs.site!r}, trees={self.trees_})"
@@ -53,13 +53,16 @@ class ForestModel(SurvivalModel):
     @property
     def trees_(self) -> dict[str, int]:
         """How many trees came from each site."""
-        return {member.site: len(member.trees) for member in self.members}
+        return {name: count for member in self.members for name, count in member.sites.items()}
 
     def log_ratios(self, X: Any, threads: int = 1) -> np.ndarray:
         """(rows, causes, periods): the log hazard ratio against the site's baseline."""
-        if self._blend is None:
-            self._blend = Blend(self.members, tuple(self.inputs.features), self.baseline.periods)
-        return self._blend.log_ratios(self.inputs.matrix(X), threads)[:, None]
+        causes = self.baseline.causes
+        if self._ensemble is None:
+            self._ensemble = Ensemble(
+                self.members, tuple(self.inputs.features), causes * self.baseline.periods
+            )
+        return by_cause(self._ensemble.log_ratios(self.inputs.matrix(X), threads), causes)
 
     def only(self, sites: Iterable[str]) -> Self:
         """A new model from these sites' trees alone.
@@ -67,15 +70,19 @@ class ForestModel(SurvivalModel):
         A model holds no patients to recalibrate on, so it keeps the baseline and the total of the weights.
         """
         names = {sites} if isinstance(sites, str) else set(map(str, sites))
-        kept = [member for member in self.members if member.site in names]
-        if not kept or len(kept) < len(names):
+        if not names or not names <= self.trees_.keys():
             lacking = ", ".join(sorted(names - set(self.trees_))) or "an empty list of sites"
             raise InputError(
                 f"Site {self.inputs.site}'s model has no trees from {lacking}; "
                 f"it has trees from {', '.join(self.trees_) or 'no site'}."
             )
+        kept = [member.only(names) for member in self.members if not names.isdisjoint(member.sites)]
         scale = sum(member.weight for member in self.members) / sum(member.weight for member in kept)
         return type(self)(self.inputs, reweighted(kept, scale), self.baseline)
+
+    def recalibrated(self, slope: float, baseline: Baseline) -> Self:
+        """A copy whose log ratios are `slope` times these, against another baseline."""
+        return type(self)(self.inputs, reweighted(self.members, slope), baseline)
 
     def save(self, path: str | Path) -> None:
         """Write an .npz file of plain arrays. Its `json` array describes the others."""
@@ -99,9 +106,9 @@ class ForestModel(SurvivalModel):
                 data = safetensors.numpy.save(arrays)
             except _UNREADABLE:
                 raise damaged from None
-        if version != MODEL_FORMAT:
+        if not 1 <= version <= MODEL_FORMAT:
             raise InputError(
-                f"{path} has forest format {version}, and this fedsurv reads {MODEL_FORMAT}; "
+                f"{path} has forest format {version}, and this fedsurv reads up to {MODEL_FORMAT}; "
                 "install the release that wrote it, or a newer one."
             )
         try:

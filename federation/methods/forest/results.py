@@ -1,13 +1,13 @@
 """The forest's part of results.json."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt
 
 from federation.evaluation.results import Accuracy
 from federation.protocol.messages import Message
 
-Abstention = Literal["too few events", "too few patients to split"]
+Abstention = Literal["too few events", "too few patients to split", "no features"]
 """Why a site shared no trees."""
 
 
@@ -34,7 +34,7 @@ class Receipt(Message):
 
 
 class Assessment(Accuracy):
-    """Cross-validated accuracy. The `external` candidate is the other sites' trees alone."""
+    """Cross-validated accuracy. The `external` candidate has learnt from the other sites' patients alone."""
 
     importance: dict[str, float] = Field(default_factory=dict)
     """The federated model's loss in Harrell's C when a feature is permuted, largest first."""
@@ -45,7 +45,7 @@ class SiteForest(Assessment, Receipt):
 
     shared_trees: NonNegativeInt
     min_leaf: NonNegativeInt | None
-    """The fewest patients in a leaf that the site shared."""
+    """The fewest patients in a leaf that the site shared, if it shared leaves."""
     abstained: Abstention | None
     periods_withheld: bool
     """The study asked for periods, but the site's policy allows one hazard ratio to a leaf."""
@@ -58,3 +58,11 @@ class ForestResults(Message):
     contributors: tuple[str, ...]
     importance: dict[str, float]
     """Averaged by their events over the sites that measured the feature, largest first."""
+    depth: int | None = None
+    """Of the shapes, if leaves were pooled."""
+
+
+def upgrade(document: dict[str, Any]) -> None:
+    """Format 1 had only local leaves, and no setting for them."""
+    if "forest" in document:
+        document["study"]["analyses"]["forest"]["leaves"] = "local"

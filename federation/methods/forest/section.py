@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from federation.methods.forest.results import ForestResults, SiteForest
-from federation.methods.forest.settings import EVENTS_TO_SEARCH, ForestSettings
-from federation.models.trees.settings import MOST_DRAWN
+from federation.methods.forest.settings import ForestSettings
 from federation.report.accuracy import Assessment
 from federation.report.blocks import Block, Heading, Section, Sheet, Table
 from federation.report.importance import importance_figure
@@ -14,6 +13,12 @@ from federation.report.wording import NO_FIGURE, fixed, listed, percent, sites_n
 from federation.study.problems import counted
 
 MODEL = "survival forest"
+_RELEASED = {
+    "pooled": "The shapes of trees, without leaves; masked shares of noisy sums over all sites; counts of "
+    "trees kept; accuracy summaries.",
+    "local": "Trees, which split at round thresholds and hold hazard ratios for groups of the site's "
+    "patients, but no patient's time; counts of trees kept; accuracy summaries.",
+}
 
 
 def section(results: Results) -> Section:
@@ -27,10 +32,8 @@ def section(results: Results) -> Section:
     return Section(
         "Survival forest",
         [*blocks, Heading("Exchange of trees"), _exchange(sites)],
-        methods={"Survival forest": _methods(results, sites), **assessment.methods()},
-        released="Trees, which split at public thresholds and hold hazard ratios for groups of patients, but "
-        "no patient's time; rounded counts and a coarse baseline hazard; counts of trees kept; "
-        "accuracy summaries.",
+        methods={"Survival forest": _methods(results, found, sites), **assessment.methods()},
+        released=_RELEASED[results.settings("forest", ForestSettings).leaves],
         answer=assessment.answer(),
         caveats=list(_caveats(sites)),
     )
@@ -38,7 +41,7 @@ def section(results: Results) -> Section:
 
 def _caveats(sites: Mapping[str, SiteForest]) -> Iterator[str]:
     if silent := [name for name, site in sites.items() if site.abstained]:
-        yield f"Too few patients or events to share trees: {sites_named(silent)}."
+        yield f"Too few patients, events or features to share trees: {sites_named(silent)}."
     if withheld := [name for name, site in sites.items() if site.periods_withheld]:
         yield f"The policy of {sites_named(withheld)} allows a leaf one hazard ratio, not one a period."
 
@@ -86,17 +89,37 @@ def _exchange(sites: Mapping[str, SiteForest]) -> Table:
     )
 
 
-def _methods(results: Results, sites: Mapping[str, SiteForest]) -> str:
-    settings = results.settings("forest", ForestSettings)
-    match settings.max_features:
+def _growing(settings: ForestSettings, found: ForestResults, sites: Mapping[str, SiteForest]) -> str:
+    match settings.max_features if found.depth else settings.local_growth.max_features:
+        case "auto":
+            tried = "a third of the features (or the square root of their number, if greater)"
         case "sqrt" | "log2" as rule:
             tried = f"the {'square root' if rule == 'sqrt' else 'binary logarithm'} of the number of features"
         case float(share):
             tried = f"{percent(share)} of the features"
         case count:
             tried = counted(count, "feature") if count else "every feature"
+    drawn = f"each on about {percent(settings.max_samples)} of its patients"
+    if found.depth:
+        return (
+            f"The sites grew {counted(found.pooled_trees, 'tree')} of depth {found.depth} by log-rank "
+            f"splitting, {drawn}, and shared their shapes without leaves. A split compared at most "
+            f"{tried}, and fewer "
+            "where its node had few events. The contrasts at all splits were then fitted on every site's "
+            "patients by gradient steps on the site-stratified Cox likelihood, from sums with added noise, "
+            "and scaled by a calibration slope. Each site adjusted them to its own patients in private."
+        )
     leaf = min(filter(None, (site.min_leaf for site in sites.values())), default=settings.min_samples_leaf)
     depth = f", to a depth of at most {settings.max_depth}" if settings.max_depth else ""
+    return (
+        f"Each site grew {counted(settings.n_estimators, 'tree')} by log-rank splitting{depth}, {drawn}, "
+        f"trying {tried} at a split. No shared leaf held fewer than {counted(leaf, 'patient')}. The "
+        "coordinator pooled the trees."
+    )
+
+
+def _methods(results: Results, found: ForestResults, sites: Mapping[str, SiteForest]) -> str:
+    settings = results.settings("forest", ForestSettings)
     periods = (
         f" Hazard ratios could change at {listed(map(results.duration, settings.periods), 10)}."
         if settings.periods
@@ -118,12 +141,6 @@ def _methods(results: Results, sites: Mapping[str, SiteForest]) -> str:
         else f"drew {counted(settings.n_estimators, 'tree')} from the remaining ones and its own, {weighting}"
     )
     return (
-        f"Each site grew a random survival forest of {counted(settings.n_estimators, 'tree')} by log-rank "
-        f"splitting{depth}, each tree on about {percent(settings.max_samples)} of its patients "
-        f"(more at a very small site), trying {tried} at a split. To protect patients, a node with under "
-        f"{EVENTS_TO_SEARCH} events tried one random threshold for each number, and a site with few events "
-        f"per feature grew short trees that tried every feature on {percent(MOST_DRAWN)} of its patients. "
-        f"No shared leaf held fewer than {counted(leaf, 'patient')}.{periods} "
-        f"The coordinator pooled the trees. Each site {compatibility}, {update}, and estimated its own "
-        "baseline hazard."
+        f"{_growing(settings, found, sites)}{periods} Each site {compatibility}, {update}, and estimated its "
+        "own baseline hazard."
     )

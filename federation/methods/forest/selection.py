@@ -1,93 +1,92 @@
-"""The compatibility filter: which of the pooled trees a site keeps, and what each source counts for."""
+"""The compatibility filter: which of the pooled trees a site keeps."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from federation.methods.forest.blend import Member
+from federation.methods.forest.descent import Context
 from federation.methods.forest.results import Receipt, Received
-from federation.methods.forest.settings import ForestSettings
-from federation.methods.forest.sharing import Contribution
+from federation.methods.forest.shapes import Shapes
 from federation.models.trees.arrays import Trees
+from federation.protocol.site import Site
 
 BLOCKING_FEATURES_SHOWN = 10
 
-FOREIGN_EVENTS = 100
-"""Hospitals differ, so another site's trees tell at most as much as this many of one's own events. As in a
-random-effects meta-analysis, a source with E events counts for 1 / (1 / E + 1 / FOREIGN_EVENTS)."""
+
+@dataclass(frozen=True)
+class Uses:
+    """A `tree` and a position in `features` for each feature that each tree splits on."""
+
+    features: Sequence[str]
+    tree: np.ndarray
+    feature: np.ndarray
+
+    @classmethod
+    def of_shapes(cls, shapes: Shapes) -> Self:
+        ordered = np.sort(shapes.feature, axis=1)
+        tree, split = np.nonzero(np.diff(ordered, prepend=-1))
+        return cls(shapes.features, tree, ordered[tree, split])
+
+    @classmethod
+    def of_forests(cls, forests: Sequence[Trees]) -> Self:
+        features: list[str] = []
+        pairs, trees = [np.empty((2, 0), dtype=np.int64)], 0
+        for forest in forests:
+            pairs.append(np.add(forest.features_used, [[trees], [len(features)]]))
+            features += forest.bins.features
+            trees += len(forest)
+        return cls(features, *np.hstack(pairs))
 
 
 @dataclass(frozen=True)
 class Selected:
-    foreign: list[Member]
-    """Weighted by their information, as is the site's own forest below."""
-    own_information: float
+    kept: np.ndarray
+    """For each tree of the pool."""
     receipt: Receipt
 
 
-@dataclass(frozen=True)
-class _Fit:
-    compatible: np.ndarray
-    marginalized: int
-    blocked_by: dict[str, int]
+def select_trees(site: Site, context: Context, sources: Mapping[str, int], uses: Uses) -> Selected:
+    """`sources` says how many trees, in their order, came from each site, this one included."""
+    settings, offered = context.settings, np.array(list(sources.values()), dtype=np.int64)
+    source = np.repeat(np.arange(len(sources)), offered)
+    held = np.array([name in site.cohort.features for name in uses.features], dtype=bool)[uses.feature]
+    usable, needed = (np.bincount(among, minlength=len(source)) for among in (uses.tree[held], uses.tree))
+    compatible = (usable > 0) & (usable >= settings.overlap_needed * needed - 1e-9)
 
+    def by_source(trees: np.ndarray) -> np.ndarray:
+        return np.bincount(source[trees], minlength=len(sources))
 
-def select_trees(
-    others: Mapping[str, Contribution],
-    features: Collection[str],
-    own: tuple[int, int, int],
-    settings: ForestSettings,
-    rng: np.random.Generator,
-) -> Selected:
-    """`own` holds the site's own numbers of trees, patients and events.
-
-    A source's information follows its events, times the share of its trees that are compatible. A
-    constant update weighs by the draw instead, as the paper does, so that each drawn tree counts once.
-    """
-    fits = [_fit(offer.trees, features, settings.overlap_needed) for offer in others.values()]
-    counted = [
-        (len(fit.compatible), offer.patients, offer.events)
-        for fit, offer in zip(fits, others.values(), strict=True)
-    ]
-    available, patients, events = np.array([*counted, own]).T
+    available = by_source(compatible)
     if settings.update == "constant":
-        chances = patients if settings.weighting == "site_size" else np.ones(len(patients))
-        information = used = _draw(available, chances, settings.n_estimators, rng)
+        sizes = [
+            context.sizes[name].patients + 1 if settings.weighting == "site_size" else 1 for name in sources
+        ]
+        used = _draw(available, np.array(sizes), settings.n_estimators, site.rng("forest draw"))
     else:
-        worth = np.append(1 / (1 / events[:-1] + 1 / FOREIGN_EVENTS), events[-1])
-        information = worth * available / settings.n_estimators
-        limit = settings.max_received or 10 * settings.n_estimators
-        used = np.append(_thin(available[:-1], information[:-1], limit), available[-1])
+        most = settings.trees_from_each(len(context.sizes))
+        used = np.where([name == site.name for name in sources], available, np.minimum(available, most))
+    # A site's trees are exchangeable, so its first few are a random sample.
+    kept = compatible & (np.cumsum(compatible) <= (np.cumsum(available) - available + used)[source])
 
-    foreign, received = [], {}
-    for (name, offer), fit, count, weight in zip(others.items(), fits, used, information, strict=False):
-        if count:
-            # A site's trees are exchangeable, so its first few are a random sample.
-            trees = offer.trees.take(fit.compatible[:count])
-            foreign.append(Member(site=name, trees=trees, weight=np.array([weight])))
-        received[name] = Received(
-            offered=len(offer.trees),
-            compatible=len(fit.compatible),
-            marginalized=fit.marginalized,
-            used=int(count),
-            blocked_by=fit.blocked_by,
-        )
-    return Selected(foreign, float(information[-1]), Receipt(own_trees=int(used[-1]), received=received))
+    blocks = ~held & ~compatible[uses.tree]
+    blocking = np.split(uses.feature[blocks], np.searchsorted(uses.tree[blocks], np.cumsum(offered)[:-1]))
+    counts = np.transpose([offered, available, by_source(compatible & (usable < needed)), used]).tolist()
+    received = {
+        name: Received(offered=o, compatible=c, marginalized=m, used=u, blocked_by=_commonest(features, uses))
+        for name, (o, c, m, u), features in zip(sources, counts, blocking, strict=False)
+    }
+    own = received.pop(site.name, None)
+    return Selected(kept, Receipt(own_trees=own.used if own else 0, received=received))
 
 
-def _fit(trees: Trees, features: Collection[str], overlap_needed: float) -> _Fit:
-    tree, feature = trees.features_used
-    held = np.array([name in features for name in trees.bins.features], dtype=bool)[feature]
-    usable, needed = (np.bincount(among, minlength=len(trees)) for among in (tree[held], tree))
-    compatible = (usable > 0) & (usable >= overlap_needed * needed - 1e-9)
-    blocked = np.bincount(feature[~held & ~compatible[tree]])
-    worst = np.argsort(-blocked, kind="stable")[:BLOCKING_FEATURES_SHOWN]
-    return _Fit(
-        np.flatnonzero(compatible),
-        int(np.count_nonzero(compatible & (usable < needed))),
-        {trees.bins.features[position]: int(blocked[position]) for position in worst if blocked[position]},
-    )
+def _commonest(blocking: np.ndarray, uses: Uses) -> dict[str, int]:
+    if not len(blocking):
+        return {}
+    trees = np.bincount(blocking)
+    worst = np.argsort(-trees, kind="stable")[:BLOCKING_FEATURES_SHOWN]
+    return {uses.features[position]: int(trees[position]) for position in worst if trees[position]}
 
 
 def _draw(available: np.ndarray, chances: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -96,10 +95,3 @@ def _draw(available: np.ndarray, chances: np.ndarray, size: int, rng: np.random.
     if len(source) > size:
         source = rng.choice(source, size, replace=False, p=chances[source] / chances[source].sum())
     return np.bincount(source, minlength=len(available))
-
-
-def _thin(available: np.ndarray, information: np.ndarray, limit: int) -> np.ndarray:
-    """Divide `limit` trees among the sources by their information. Each keeps its weight, and a tree."""
-    if available.sum() <= limit:
-        return available
-    return np.minimum(available, np.maximum(1, limit * information / information.sum()).astype(np.int64))

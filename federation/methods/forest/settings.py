@@ -4,12 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from federation.models.trees.settings import Growth
+from federation.models.trees.settings import FeaturesTried, Growth
 from federation.study.settings import Settings
-
-EVENTS_TO_SEARCH = 50
-"""Among fewer events the best threshold mostly follows single patients, so a shared tree tries a random one.
-That tells less about them, and the forest predicts as well."""
 
 
 class Selection(Settings):
@@ -40,6 +36,20 @@ class Selection(Settings):
 class ForestSettings(Growth, Selection):
     """The keys of `analyses: {forest: ...}`."""
 
+    leaves: Literal["pooled", "local"] = "pooled"
+    """Share the shapes of trees and fit their leaves on all sites' patients, or exchange finished trees."""
+    max_features: FeaturesTried = "auto"
+
     @property
     def growth(self) -> Growth:
+        """For the trees that a site shares."""
         return Growth(**self.model_dump(include=set(Growth.model_fields)))
+
+    @property
+    def local_growth(self) -> Growth:
+        """For a forest with the site's own leaves, which is too deep to afford many features at a split."""
+        return self.growth.model_copy(update={"max_features": "sqrt"} if self.max_features == "auto" else {})
+
+    def trees_from_each(self, sites: int) -> int:
+        """The most trees that a site takes from each of the others."""
+        return min(self.n_estimators, -(-(self.max_received or 10 * self.n_estimators) // max(sites - 1, 1)))

@@ -30,7 +30,7 @@ class Trees(Message):
     left_share: UInt8s
     """(splits,) the patients who went left, in 1/SHARE_STEPS."""
     log_ratio: Int16s
-    """(leaves, periods) the log hazard ratio against the site's own baseline, in 1/RATIO_STEPS."""
+    """(leaves, outputs) the log hazard ratio for each cause in each period, in 1/RATIO_STEPS."""
 
     @model_validator(mode="after")
     def _well_formed(self) -> Self:
@@ -44,8 +44,8 @@ class Trees(Message):
             raise ValueError("each split needs its bins and its share")
         if ((self.left_share < 1) | (self.left_share >= SHARE_STEPS)).any():
             raise ValueError("each split must send some patients either way")
-        if self.log_ratio.ndim != 2 or len(self.log_ratio) != len(feature) - splits or not self.periods:
-            raise ValueError("each leaf needs a ratio for each period")
+        if self.log_ratio.ndim != 2 or len(self.log_ratio) != len(feature) - splits or not self.outputs:
+            raise ValueError("each leaf needs a ratio for each output")
         limit = MAX_LOG_RATIO * RATIO_STEPS
         if ((self.log_ratio < -limit) | (self.log_ratio > limit)).any():
             raise ValueError("a leaf's hazard ratio is out of range")
@@ -63,7 +63,7 @@ class Trees(Message):
         return np.diff(self.ends, prepend=0)
 
     @property
-    def periods(self) -> int:
+    def outputs(self) -> int:
         return int(self.log_ratio.shape[1])
 
     def __len__(self) -> int:

@@ -9,12 +9,11 @@ import numpy as np
 from federation.intake.cohort import hash_rows
 from federation.models.cuts import choose_bins
 from federation.models.trees.arrays import RATIO_STEPS, Trees
-from federation.models.trees.kernel import CACHED_ROWS, HAZARD, PERIOD, SPARSITY, TIME, grow_trees
+from federation.models.trees.kernel import CACHED_ROWS, SPARSITY, grow_trees
 from federation.models.trees.settings import Growth
 from federation.models.trees.threads import in_threads
-from federation.stats.binning import MISSING
-from federation.stats.curves import nelson_aalen
 from federation.stats.splitting import workspace
+from federation.stats.ties import CauseSpecific
 from federation.study.dictionary import Feature
 
 ROWS_PER_BATCH = 250_000
@@ -26,14 +25,27 @@ MAX_FEATURES_COPIED = 100
 
 
 @dataclass(frozen=True)
+class Records:
+    """The distinct records among some rows, in ascending time."""
+
+    rows: np.ndarray
+    """A row for each."""
+    weight: np.ndarray
+    time: np.ndarray
+    event: np.ndarray
+    competing_event: np.ndarray
+    entry: np.ndarray
+    competing: bool
+
+
+@dataclass(frozen=True)
 class Grown:
     trees: Trees
     out_of_bag: np.ndarray
-    """(rows, periods): the mean log hazard ratio of the trees that did not draw the row; NaN if all did."""
-    order: np.ndarray
-    """A row for each distinct record, in ascending time."""
-    weight: np.ndarray
-    """Each of those records' total weight."""
+    """(rows, outputs): the mean log hazard ratio of the trees that did not draw the row; NaN if all did."""
+    records: Records
+    leaf_sizes: np.ndarray
+    """The distinct records behind each leaf."""
 
 
 def grow_forest(
@@ -45,41 +57,40 @@ def grow_forest(
     growth: Growth,
     *,
     weight: np.ndarray | None = None,
+    competing_event: np.ndarray | None = None,
+    entry: np.ndarray | None = None,
     min_cell: int = 5,
-    private: bool = False,
-    events_to_search: int = 0,
     threads: int = 1,
 ) -> Grown:
     """Grow on at least one row of a matrix coded like `Cohort.X`. Row order and `threads` change nothing.
 
     Equal rows become one record with their weights added. So weight two equals a duplicated row, weight zero
     an absent one, and a leaf's size counts distinct patients. `min_cell` patients lie behind each cut.
-    Trees that stay `private` are always cut at quantiles. A node with fewer than `events_to_search` events
-    tries one random threshold for each number, in place of all.
+    A leaf has an output for each period and, with `competing_event`, for either cause.
     """
-    weight = np.ones(len(time)) if weight is None else weight
-    rows, record_of = _distinct_records(X, time, event, weight)
-    present = record_of >= 0
-    weight = np.bincount(record_of[present], weight[present])
-    bins = choose_bins(X, features, rows, min_cell, None if private else rng)
+    records, record_of = _distinct_records(X, time, event, competing_event, entry, weight)
+    rows = records.rows
+    bins = choose_bins(X, features, rows, min_cell)
+    outputs = CauseSpecific(records, 1 + records.competing, growth.periods, records.weight)
+    counts = outputs.counts().astype(np.float32)
     X_binned = bins.apply(X).take(rows, axis=1)
-    _hide_rare_missing(X_binned, min_cell)
-    records, period_hazard = _outcomes(time[rows], event[rows], weight, growth.periods)
-    batch = _Batch(X_binned, bins.is_category, records, weight, period_hazard, growth, events_to_search)
+    batch = _Batch(
+        X_binned, bins.is_category, counts, outputs.counts_to_split(counts), records.weight, growth
+    )
 
     seeds = rng.integers(2**64, size=growth.n_estimators, dtype=np.uint64)
-    totals = np.zeros((len(rows), len(period_hazard)), dtype=np.int32)
+    totals = np.zeros((len(rows), len(counts) + 1), dtype=np.int32)
     pieces = []
     for piece, out_of_bag in in_threads(batch.grow, _batches(seeds, len(rows), threads), threads):
         pieces.append(piece)
         totals += out_of_bag
-    feature, goes_right, left_share, log_ratio = map(np.concatenate, zip(*pieces, strict=True))
+    feature, goes_right, left_share, log_ratio, leaf_sizes = map(np.concatenate, zip(*pieces, strict=True))
     trees = Trees(
         bins=bins, feature=feature, goes_right=goes_right, left_share=left_share, log_ratio=log_ratio
     )
     with np.errstate(invalid="ignore"):
         means = totals[:, :-1] / (RATIO_STEPS * totals[:, -1:])
-    return Grown(trees, np.where(present[:, None], means[record_of], np.nan), rows, weight)
+    return Grown(trees, np.where(record_of[:, None] >= 0, means[record_of], np.nan), records, leaf_sizes)
 
 
 def _batches(seeds: np.ndarray, rows: int, threads: int) -> list[np.ndarray]:
@@ -90,38 +101,27 @@ def _batches(seeds: np.ndarray, rows: int, threads: int) -> list[np.ndarray]:
 
 
 def _distinct_records(
-    X: np.ndarray, time: np.ndarray, event: np.ndarray, weight: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A row for each distinct record, in ascending time; and each row's record, or -1 at weight zero."""
-    hashes = hash_rows([time, event, *X.T])
+    X: np.ndarray,
+    time: np.ndarray,
+    event: np.ndarray,
+    competing_event: np.ndarray | None,
+    entry: np.ndarray | None,
+    weight: np.ndarray | None,
+) -> tuple[Records, np.ndarray]:
+    """With each row's record, or -1 at weight zero."""
+    competes = np.zeros(len(time), dtype=bool) if competing_event is None else competing_event
+    entry = np.zeros(len(time)) if entry is None else entry
+    weight = np.ones(len(time)) if weight is None else weight
+    hashes = hash_rows([time, event + 2 * competes, entry, *X.T])
     order = np.flatnonzero(weight > 0)
     order = order[np.argsort(hashes[order])]
     order = order[np.argsort(time[order], kind="stable")]
     is_first = np.append(True, np.diff(hashes[order]) != 0)
     record_of = np.full(len(time), -1)
     record_of[order] = np.cumsum(is_first) - 1
-    return order[is_first], record_of
-
-
-def _hide_rare_missing(X_binned: np.ndarray, min_cell: int) -> None:
-    """Put the few patients who lack a value in the middle bin: their direction would tell their outcome."""
-    for column in X_binned:
-        missing = column == MISSING
-        if 0 < np.count_nonzero(missing) < min_cell:
-            column[missing] = np.sort(column)[len(column) // 2]
-
-
-def _outcomes(
-    time: np.ndarray, event: np.ndarray, weight: np.ndarray, periods: tuple[float, ...]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The kernel's `records` and `period_hazard`. An event at a period's bound falls in the earlier one."""
-    hazard = nelson_aalen(time, event, weight)
-    rank = np.cumsum(np.diff(time, prepend=time[0]) > 0)
-    records = np.zeros((len(time), 4), dtype=np.float32)
-    records[:, TIME] = rank
-    records[:, PERIOD] = event * (1 + np.searchsorted(periods, time))
-    records[:, HAZARD] = hazard.values[rank]
-    return records, hazard.at(np.array([-np.inf, *periods, np.inf]))
+    rows, totals = order[is_first], np.bincount(record_of[order], weight[order])
+    outcomes = (column[rows] for column in (time, event, competes, entry))
+    return Records(rows, totals, *outcomes, competing=competing_event is not None), record_of
 
 
 @dataclass(frozen=True)
@@ -130,14 +130,13 @@ class _Batch:
 
     X_binned: np.ndarray
     is_category: np.ndarray
-    records: np.ndarray
+    counts: np.ndarray
+    counts_to_split: np.ndarray
     weight: np.ndarray
-    period_hazard: np.ndarray
     growth: Growth
-    events_to_search: int
 
     def grow(self, seeds: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
-        growth, (features, rows), periods = self.growth, self.X_binned.shape, len(self.period_hazard) - 1
+        growth, (features, rows), outputs = self.growth, self.X_binned.shape, len(self.counts)
         min_leaf = min(growth.min_samples_leaf, rows)
         most_leaves = rows // min_leaf
         capacity = most_leaves * len(seeds)
@@ -145,7 +144,8 @@ class _Batch:
         scratch = (
             *np.empty((3, rows), dtype=np.uint32),
             np.arange(rows + room, dtype=np.uint32),
-            np.empty((rows, 4)),
+            np.empty((rows + room, 3), dtype=np.float32),
+            np.zeros((rows, 4)),
             np.empty(features, dtype=np.int64),
             np.empty((most_leaves, 5), dtype=np.int64),
             *workspace(),
@@ -154,31 +154,24 @@ class _Batch:
             np.empty(2 * capacity, dtype=np.int32),
             np.empty(capacity, dtype=np.uint64),
             np.empty(capacity, dtype=np.uint8),
-            np.empty((capacity, periods), dtype=np.int16),
+            np.empty((capacity, outputs), dtype=np.int16),
+            np.empty(capacity, dtype=np.int32),
         )
-        out_of_bag = np.zeros((rows, periods + 1), dtype=np.int32)
+        out_of_bag = np.zeros((rows, outputs + 1), dtype=np.int32)
         splits, leaves = grow_trees(
             np.pad(self.X_binned, ((0, 0), (0, room))) if room else self.X_binned,
             self.is_category,
-            np.pad(self.records, ((0, room), (0, 0))),
+            self.counts,
+            self.counts_to_split,
             self.weight,
-            self.period_hazard,
             seeds,
-            self._focus(seeds),
             growth.max_samples,
             growth.features_tried(features),
             min_leaf,
             min(growth.max_depth or rows, rows),
-            float(self.events_to_search),
             scratch,
             trees,
             out_of_bag,
         )
-        filled = (splits + leaves, splits, splits, leaves)
+        filled = (splits + leaves, splits, splits, leaves, leaves)
         return tuple(array[:size].copy() for array, size in zip(trees, filled, strict=True)), out_of_bag
-
-    def _focus(self, seeds: np.ndarray) -> np.ndarray:
-        """The log-rank test is blind to curves that cross, so most trees split on one period's events."""
-        with_events = np.flatnonzero(np.diff(self.period_hazard) > 0) + 1
-        choices = np.append(0, with_events if len(with_events) > 1 else with_events[:0])
-        return np.asarray(choices[seeds % np.uint64(len(choices))])

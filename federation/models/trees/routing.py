@@ -36,7 +36,7 @@ class Router:
     columns: np.ndarray
     """Where each of `bins.features` lies in a matrix."""
     chains: tuple["_Chain", ...]
-    """One for each period."""
+    """One for each output."""
 
     @classmethod
     def of(cls, trees: Trees, features: Sequence[str], max_detour: float = MAX_DETOUR) -> Self:
@@ -49,16 +49,22 @@ class Router:
 
     @classmethod
     def total(cls, routers: Sequence[Self], weights: np.ndarray) -> Self:
-        """The sum of routers at `weights`, (routers, periods), as one: a patient then costs one call."""
+        """The sum of routers at `weights`, (routers, outputs), as one: a patient then costs one call.
+
+        A router with one output for a cause serves all of that cause's periods.
+        """
+        outputs = weights.shape[1]
         chains = tuple(
-            _Chain.total([router.chains[period % len(router.chains)] for router in routers], by_router)
-            for period, by_router in enumerate(weights.T)
+            _Chain.total(
+                [router.chains[output * len(router.chains) // outputs] for router in routers], by_router
+            )
+            for output, by_router in enumerate(weights.T)
         )
         columns = np.concatenate([router.columns for router in routers])
         return cls(Bins.side_by_side([router.bins for router in routers]), columns, chains)
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        """(rows, periods) from a matrix coded like `Cohort.X`."""
+        """(rows, outputs) from a matrix coded like `Cohort.X`."""
         totals = np.zeros((len(self.chains), len(X)))
         rows = min(ROWS_PER_BLOCK, 1 + CELLS_PER_BLOCK // (1 + len(self.columns)))
         walking = np.empty((2, min(len(X), rows)), dtype=np.uint32)

@@ -11,14 +11,16 @@ MAX_TREES = 5000
 MAX_PERIODS = 8
 MOST_DRAWN = 0.9
 
+FeaturesTried = Literal["auto", "sqrt", "log2"] | PositiveInt | Annotated[float, Field(gt=0, le=1)] | None
+
 
 class Growth(Settings):
     """How trees are grown. Nothing here depends on who else takes part."""
 
     n_estimators: int = Field(default=100, ge=1, le=MAX_TREES)
     min_samples_leaf: PositiveInt = 5
-    """The fewest distinct patients in a leaf. A site raises it to protect its patients."""
-    max_features: Literal["sqrt", "log2"] | PositiveInt | Annotated[float, Field(gt=0, le=1)] | None = "sqrt"
+    """The fewest distinct patients in a leaf."""
+    max_features: FeaturesTried = "sqrt"
     """The features tried at a split: a rule, a number, a share, or None for all."""
     max_depth: PositiveInt | None = None
     max_samples: float = Field(default=0.632, gt=0, le=MOST_DRAWN)
@@ -35,6 +37,8 @@ class Growth(Settings):
 
     def features_tried(self, features: int) -> int:
         match self.max_features:
+            case "auto":
+                tried = max(math.sqrt(features), features / 3)
             case "sqrt":
                 tried = math.sqrt(features)
             case "log2":
