@@ -50,6 +50,7 @@ def open_study(
     horizons: Sequence[float] = (),
     confirmed: Mapping[Any, Iterable[str]] | None = None,
     columns: Collection[str] | None = None,
+    subgroups: Mapping[str, str] | None = None,
 ) -> LocalStudy:
     """Align the sites and take the roll. `features` overrides what is inferred for those columns.
 
@@ -74,6 +75,7 @@ def open_study(
         outcome="binary" if binary.pop() else "survival",
         horizons=tuple(horizons),
         features=dictionary,
+        subgroups=dict(subgroups or {}),
         seed=seed,
     )
     members = [

@@ -16,6 +16,7 @@ from federation.methods.cox.prediction import SharedModel, consortium_model, sha
 from federation.methods.cox.results import CoxAtSite, Estimates, Ratio
 from federation.methods.cox.settings import CoxSettings, problems
 from federation.study.dictionary import Feature
+from federation.study.expressions import Expression
 from federation.study.policy import Policy
 from fedsurv._memory import LocalStudy, SiteFrames, open_study
 
@@ -70,6 +71,21 @@ class CoxFit:
         }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["term", "test"])
 
+    @property
+    def subgroups_(self) -> pd.DataFrame:
+        """The first term's adjusted ratios inside and outside each subgroup, with `p_difference`."""
+        labels = self.results_.design.labels[: len(self.results_.design.spans[0])]
+        rows = {
+            (name, side, label): dict(subset.estimates.ratios[label])
+            | {"p_difference": subgroup.difference.p if subgroup.difference else float("nan")}
+            for name, subgroup in self.results_.subgroups.items()
+            for side, subset in (("inside", subgroup.inside), ("outside", subgroup.outside))
+            for label in labels
+            if subset.estimates
+        }
+        index = pd.MultiIndex.from_tuples(list(rows), names=["subgroup", "side", "term"])
+        return pd.DataFrame(list(rows.values()), index, [*Ratio.model_fields, "p_difference"])
+
     @cached_property
     def model_(self) -> CoxModel | LogisticModel:
         """The consortium's model, with the baseline of all sites' patients together."""
@@ -108,6 +124,7 @@ def fit_cox(
     robust: bool = False,
     random_state: int | None = None,
     *,
+    subgroups: Mapping[str, str] | None = None,
     policy: Policy | None = None,
     features: Mapping[str, Feature] | None = None,
     confirmed: Mapping[str, Iterable[str]] | None = None,
@@ -125,6 +142,7 @@ def fit_cox(
         model: "cox" is the cause-specific model if events compete, and "fine_gray" that of their incidence.
         robust: use the sandwich variance, as "fine_gray" always does.
         random_state: stands in for the sites' secrets, and so fixes the imputations.
+        subgroups: named conditions such as `age >= 65`, in each of which the model is fitted again.
         policy: every site's disclosure policy.
         features: declares columns, in place of what is inferred from them.
         confirmed: for each site, the columns (or "time") whose scale truly differs from the other sites'.
@@ -146,6 +164,10 @@ def fit_cox(
         {'horTh=yes': 0.7, 'pnodes': 1.06}
     """
     chosen = CoxSettings.from_keywords(terms=terms, model=model, robust=robust, **settings)
+    conditions = [
+        Expression(str(text), {}, f"`subgroups.{name}`") for name, text in (subgroups or {}).items()
+    ]
+    read = {name for condition in conditions for name in condition.names}
     study = open_study(
         sites,
         ANALYSIS.steps,
@@ -154,8 +176,11 @@ def fit_cox(
         features=features,
         horizons=horizons,
         confirmed=confirmed,
-        columns=chosen.terms and [*chosen.named(), *(features or ())],
+        columns=chosen.terms and {*chosen.named(), *(features or ()), *read},
+        subgroups=subgroups,
     )
+    for name, text in study.sites.study.subgroups.items():
+        Expression(text, study.sites.study.features, f"`subgroups.{name}`").holds({}, 0)
     if found := problems(study.sites.study, chosen):
         raise InputError("\n".join(f"fit_cox: {problem}" for problem in found))
     fit = CoxFit(study, chosen)

@@ -123,12 +123,17 @@ def _risk_set_sums(Z: np.ndarray, risk: np.ndarray, stratum: _Stratum) -> np.nda
     rows, first, last, _, bounds, observable, stays = stratum
     times, terms = len(bounds) - 1, Z.shape[1]
     sums = np.zeros((1 + (len(stays) > 0), times + 2, terms + 1))
-    for j, row in enumerate(rows):
-        _add_row(sums[0, last[j]], risk[row], Z[row])
-        if first[j]:
-            _add_row(sums[0, first[j]], -risk[row], Z[row])
-        if len(stays) and stays[j]:
-            _add_row(sums[1, last[j] + 1], risk[row] * stays[j], Z[row])
+    for j in range(len(rows)):
+        row = rows[j]
+        for table, k, share in (
+            (0, last[j], risk[row]),
+            (0, first[j], -risk[row]),
+            (1, last[j] + 1, risk[row] * stays[j] if len(stays) else 0.0),
+        ):
+            if k and share:
+                for c in range(terms):
+                    sums[table, k, c] += share * Z[row, c]
+                sums[table, k, terms] += share
     for k in range(times - 1, 0, -1):
         for c in range(terms + 1):
             sums[0, k, c] += sums[0, k + 1, c]
@@ -136,15 +141,7 @@ def _risk_set_sums(Z: np.ndarray, risk: np.ndarray, stratum: _Stratum) -> np.nda
         for c in range(terms + 1):
             sums[1, k, c] += sums[1, k - 1, c]
             sums[0, k, c] += observable[k - 1] * sums[1, k, c]
-    sums[:, 0] = 0
     return sums
-
-
-@kernel
-def _add_row(total: np.ndarray, weight: float, row: np.ndarray) -> None:
-    for c in range(len(row)):
-        total[c] += weight * row[c]
-    total[len(row)] += weight
 
 
 @kernel

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
-from federation.study.limits import MAX_FEATURES, MAX_LEVELS, MAX_SITES
+from federation.study.limits import MAX_FEATURES, MAX_LEVELS, MAX_SITES, MAX_SUBGROUPS
 from federation.study.operation import StudyOperation
 from federation.study.settings import Settings
 
@@ -69,6 +69,8 @@ class Study(StudyOperation):
     """By feature, how a site that does not map it works it out from others."""
     eligibility: dict[Label, str] = Field(default_factory=dict)
     """Named conditions that every patient must meet, in the order of the flow of exclusions."""
+    subgroups: dict[Label, str] = Field(default_factory=dict, max_length=MAX_SUBGROUPS)
+    """Named conditions, for whose patients analyses give results of their own."""
     landmark: PositiveFloat | None = None
     """Only patients who are still at risk after this time count, and time starts anew there."""
     max_follow_up: PositiveFloat | None = None
@@ -105,5 +107,5 @@ class Study(StudyOperation):
         """Identifies what the words in a message mean; all parties of a round must agree on it."""
         meaning = self.model_dump(mode="json", include={"name", "outcome", "time_unit", "features"})
         # Only where given, so that what a site stored for a study without them stays valid.
-        meaning |= self.cohort_rules
+        meaning |= self.cohort_rules | ({"subgroups": self.subgroups} if self.subgroups else {})
         return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()

@@ -71,7 +71,8 @@ def load_study(path: str | Path) -> Study:
     if not features:
         problems.add("`features` is empty; declare at least one.")
     _check_window(study, problems)
-    read = _check_expressions(study, problems) if study.derived or study.eligibility else set()
+    has_expressions = study.derived or study.eligibility or study.subgroups
+    read = _check_expressions(study, problems) if has_expressions else set()
     problems.stop_if_any()
     auxiliary = {name: study.features[name] for name in sorted(read - features.keys())}
     return study.model_copy(update={"features": features, "auxiliary": auxiliary})
@@ -85,7 +86,7 @@ def _check_window(study: Study, problems: Problems) -> None:
 
 
 def _check_expressions(study: Study, problems: Problems) -> set[str]:
-    """Returns the features that they read."""
+    """Returns the features that shape the cohort through them."""
     from federation.study.expressions import Expression  # Most commands need no NumPy.
 
     read: set[str] = set()
@@ -94,6 +95,10 @@ def _check_expressions(study: Study, problems: Problems) -> set[str]:
             criterion = Expression(text, study.features, f"{problems.where}`eligibility.{name}`")
             criterion.holds({}, 0)
             read |= criterion.names
+    analysed = {name: feature for name, feature in study.features.items() if name not in study.leave_out}
+    for name, text in study.subgroups.items():
+        with problems.gather():
+            Expression(text, analysed, f"{problems.where}`subgroups.{name}`").holds({}, 0)
     pending = set(study.derived)
     for name, text in study.derived.items():
         with problems.gather():

@@ -6,6 +6,7 @@ MAX_COLUMNS = 60_000
 MAX_FEATURES = 30_000
 MAX_LEVELS = 255
 """A tree sees a category as one byte, and one value of it means missing."""
+MAX_SUBGROUPS = 30
 MAX_DATA_BYTES = 8 * 2**30
 """Once unpacked."""
 MAX_CELLS = 1_000_000_000

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fedsurv
+from fedsurv.cox import _ratios
 from tests.cox.cohorts import TERMS, R, blood, breast
 
 WITHOUT_AGE = ["hormon", "size", "nodes"]
@@ -74,3 +75,17 @@ def test_each_cause_gets_its_own_hazard():
 @pytest.mark.parametrize(("name", "late"), [("fine_gray", False), ("fine_gray_entry", True)])
 def test_fine_gray_equals_r(name, late):
     assert_equals_r(fedsurv.fit_cox(blood(late), BLOOD, model="fine_gray", random_state=0).summary_, name)
+
+
+def test_a_subgroup_and_the_other_patients_are_fitted_apart():
+    fit = fedsurv.fit_cox(breast(), TERMS, subgroups={"older": "age >= 60"}, random_state=0)
+    assert_equals_r(_ratios(fit.results_.subgroups["older"].inside.estimates), "older")
+    assert_equals_r(_ratios(fit.results_.subgroups["older"].outside.estimates), "younger")
+    (one, of_one), (other, of_other) = (
+        (R[name]["coef"][0], R[name]["se"][0]) for name in ("older", "younger")
+    )
+    row = fit.subgroups_.loc["older", "inside", "hormon"]
+    assert row.coef == pytest.approx(one)
+    assert row.p_difference == pytest.approx(
+        math.erfc(abs(one - other) / math.hypot(of_one, of_other) / 2**0.5)
+    )

@@ -8,11 +8,12 @@ import numpy as np
 from federation.errors import InputError
 from federation.methods.cox.checks import heterogeneity, proportional_hazards
 from federation.methods.cox.design import Design
-from federation.methods.cox.imputation import count_missing, fit_imputation
+from federation.methods.cox.imputation import find_missing, fit_imputation
 from federation.methods.cox.messages import Imputation, Specification
 from federation.methods.cox.results import CoxOverall, Estimates, Missing, TermTests
 from federation.methods.cox.run import ADJUSTED, COMPETING, Run
 from federation.methods.cox.settings import MAX_COLUMNS, CoxSettings
+from federation.methods.cox.subgroups import fit_subgroups
 from federation.models.marginals import marginals
 from federation.protocol.participants import Profiles
 from federation.protocol.sites import Sites
@@ -72,6 +73,13 @@ def estimate(sites: Sites, profiles: Profiles, settings: CoxSettings) -> tuple[C
         name: main.estimates(str(term) if len(design.terms) > 1 else ADJUSTED)
         for term, name in enumerate(design.names)
     }
+    subgroups = fit_subgroups(sites, main.specification)
+    notes += [
+        f"There is no estimate {side} the subgroup `{name}`. {subset.problem}"
+        for name, subgroup in subgroups.items()
+        for side, subset in (("in", subgroup.inside), ("outside", subgroup.outside))
+        if subset.problem
+    ]
     everything = range(first.specification.design.size)
     overall = CoxOverall(
         model=specification.model,
@@ -87,6 +95,7 @@ def estimate(sites: Sites, profiles: Profiles, settings: CoxSettings) -> tuple[C
         incomplete=incomplete,
         imputed=tuple(missing.regressions) if isinstance(missing, Imputation) else (),
         complete_cases=first.subset() if main is not first else None,
+        subgroups=subgroups,
         blurred=adjusted.blurred,
         notes=(*notes, *_notes(main, specification.design)),
         round_trips=sites.round_trips - trips,
@@ -134,18 +143,15 @@ def _holders(sites: Sites, design: Design) -> list[str]:
 
 def _complete_cases(sites: Sites, specification: Specification, compared: tuple[str, ...]) -> Run:
     """The gate lets no sum leave out just a few patients, so their values are filled in instead."""
-    run = Run(sites, specification, compared)
-    if not run.opened and run.fits:
-        counts = count_missing(sites, specification)
-        if run.opening.overlaps and counts and not any(counts.values()):
-            run = Run(sites, specification.but(missing="filled"), compared)
-        elif counts:
-            raise InputError(
-                f"{run.problem()} Only patients with a value for {listed([f'`{name}`' for name in counts])} "
-                "count toward this."
-            )
+    # Usually this first try succeeds. But the gate would set every subgroup against it, even if it failed.
+    if not sites.study.subgroups and (run := Run(sites, specification, compared)).opened:
+        return run
+    lacking, few = find_missing(sites, specification)
+    run = Run(sites, specification.but(missing="filled" if few else "left out"), compared)
     if not run.opened:
-        _stop_if_failed(run)
+        names = listed([f"`{name}`" for name in lacking])
+        among = f" Only patients with a value for {names} count toward this." if lacking and not few else ""
+        raise InputError(run.problem() + among)
     return run
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from federation.errors import ProtocolError
-from federation.methods.cox.fits import Fit, maximise
+from federation.methods.cox.fits import Fit, maximise, parts_of
 from federation.methods.cox.imputing import other_columns, outcome_columns, predictors, responses
 from federation.methods.cox.likelihoods import Linear, Logistic
 from federation.methods.cox.messages import Imputation, Regression, Specification
@@ -38,10 +38,10 @@ class RegressionTrials(Message):
 @step("cox.missing")
 def missing(site: Site, request: Specification) -> ExactSum:
     """What leaves the site: its share of the number of patients, over all sites, who lack each feature."""
-    recorded = sample_for(site, request).recorded
-    return ExactSum(
-        {name: Cells(np.isnan(values) - 1, (1,)) for name, values in recorded.items()}, apart=True
-    )
+    sample = sample_for(site, request)
+    lacking = {f"lack/{name}": np.isnan(values) for name, values in sample.recorded.items()}
+    lacking["incomplete"] = ~sample.complete
+    return ExactSum({name: Cells(rows - 1, (1,)) for name, rows in lacking.items()}, apart=True)
 
 
 @step("cox.imputation_sums")
@@ -70,18 +70,20 @@ def imputation_sums(site: Site, request: RegressionTrials) -> ExactSum:
     return ExactSum(parts, terms=design.size - 1 + outcomes.shape[1], among=sample.among)
 
 
-def count_missing(sites: Sites, specification: Specification) -> dict[str, int | None]:
-    """The features that some patients lack, and how many do, unless those are too few to tell."""
+def find_missing(sites: Sites, specification: Specification) -> tuple[list[str], bool]:
+    """The features that some patients lack, and whether those patients together are a small cell."""
     total = sites.total(missing, specification)
-    counts = {name: round(total[name].item()) if name in total else None for name in total.small}
-    return {name: count for name, count in counts.items() if count != 0}
+    recorded = {name for name, count in parts_of("lack", total.arrays).items() if not count.item()}
+    return [
+        name for name in specification.design.variables if name not in recorded
+    ], "incomplete" not in total
 
 
 def fit_imputation(
     sites: Sites, specification: Specification, patients: int, count: int, *, competing: bool
 ) -> Imputation | None:
     """Draws from the regressions on so many complete `patients`, or None if the gate locks one of them."""
-    design, features = specification.design, list(count_missing(sites, specification))
+    design, features = specification.design, find_missing(sites, specification)[0]
     targets = [
         (name, column)
         for name in features

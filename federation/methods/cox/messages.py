@@ -13,6 +13,8 @@ from federation.protocol.messages import Float64s, Message, encode
 
 Model = Literal["cox", "fine_gray", "logistic"]
 Cause = Literal["event", "competing"]
+Side = Literal["inside", "outside", "outside or unknown"]
+"""Of one of the study's subgroups."""
 
 
 class Regression(Message):
@@ -56,8 +58,7 @@ class Specification(Message):
     """Each column is scaled to this extent, so that totals make good use of the fixed point."""
     missing: Literal["left out", "filled"] | Imputation = "left out"
     """What becomes of a patient who lacks a value. To fill it is to take the site's median."""
-    subgroup: tuple[str, bool] | None = None
-    """One of the study's, and whether these are the patients who meet its condition or those who fail it."""
+    subgroup: tuple[str, Side] | None = None
 
     @model_validator(mode="after")
     def _within_the_limit(self) -> Self:

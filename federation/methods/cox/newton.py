@@ -37,9 +37,8 @@ class Newton:
     """
 
     information: np.ndarray
-    score: np.ndarray
     log_likelihood: float
-    """These three are those of the best trial so far."""
+    """Both are those of the best trial so far."""
     _last: np.ndarray
 
     def __init__(self, start: np.ndarray, prior: float = 0, *, skip_constant: bool = False) -> None:
@@ -75,15 +74,16 @@ class Newton:
         gradient = (score - self._penalty * self.trial)[self.free] / self._units
         step = np.linalg.solve(scaled, gradient)
         length = math.sqrt(max(step @ gradient, 0))
-        # The information drifts in proportion to a step's length, and each step squares the error.
-        error = drift * length / self._length if self._length else float(length > 0)
+        # The information drifts in proportion to a step's length, and each step squares their ratio.
+        ratio = length / self._length if self._length else float(length > 0)
+        error = drift * ratio if self._length else ratio
         tolerance = ROUGH if rough else EXACT
         self.converged = error < tolerance and length < SMALL_STEP
-        self.nearly = error**2 < tolerance and length * error < SMALL_STEP
+        self.nearly = error * ratio**2 < tolerance and length * ratio**2 < SMALL_STEP
         if not (self.converged or self._prior):
             self._refuse_separation(scaled)
 
-        self.log_likelihood, self.score, self.information = log_likelihood, score, information
+        self.log_likelihood, self.information = log_likelihood, information
         self._objective, self._last, self._length, self._slope = objective, scaled, length, length**2
         self.best, self.trial = self.trial, self.trial.copy()
         self.trial[self.free] += step / self._units

@@ -33,8 +33,8 @@ class Run:
         self._problem = ""
         while True:
             design = self.specification.design
-            needed = design.names[:1] if specification.subgroup else design.names
-            if empty := [name for name, span in zip(needed, design.spans, strict=False) if not span]:
+            empty = [name for name, span in zip(design.names, design.spans, strict=True) if not span]
+            if empty and not (specification.subgroup and design.spans[0]):
                 self._problem = constant(empty[0])
                 return
             adjusted = self._add(ADJUSTED, required=True, checks=compared is not None)

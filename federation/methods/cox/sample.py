@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from federation.errors import ProtocolError
-from federation.methods.cox.design import Design, Values
+from federation.intake.subgroups import membership
+from federation.methods.cox.design import Values
 from federation.methods.cox.imputing import impute
 from federation.methods.cox.likelihoods import Logistic
 from federation.methods.cox.messages import Cause, Imputation, Specification
@@ -36,9 +37,17 @@ class Sample:
     @cached_property
     def among(self) -> tuple[str, np.ndarray] | None:
         """The patients in the fit, unless that is everybody, as the gate wants to know them."""
-        if self.specification.missing != "left out":
-            return None
-        return f"with {', '.join(sorted(self.recorded))} recorded", self.complete
+        conditions = {}
+        if self.specification.missing == "left out":
+            conditions[f"with {', '.join(sorted(self.recorded))} recorded"] = self.complete
+        if self.specification.subgroup:
+            name, side = self.specification.subgroup
+            meets = membership(self.site.study, self.site.cohort, name)
+            sides = {"inside": meets == 1, "outside": meets == 0, "outside or unknown": meets != 1}
+            conditions[f"{side} subgroup {name}"] = sides[side]
+        return (
+            (", ".join(conditions), np.logical_and.reduce(list(conditions.values()))) if conditions else None
+        )
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -107,16 +116,15 @@ class Sample:
 def sample_for(site: Site, specification: Specification) -> Sample:
     """The same object for as long as the requests are about the same model."""
     if "cox" not in site.memory or site.memory["cox"].specification.digest != specification.digest:
-        check_design(site, specification.design)
-        if (specification.model == "logistic") != (site.study.outcome == "binary"):
-            raise ProtocolError(f"Site {site.name} was asked for a model that does not suit the outcome.")
+        study, variables = site.study, specification.design.variables
+        if (
+            any(study.features.get(name) != variable.feature for name, variable in variables.items())
+            or (specification.model == "logistic") != (study.outcome == "binary")
+            or (specification.subgroup and specification.subgroup[0] not in study.subgroups)
+        ):
+            raise ProtocolError(f"Site {site.name} was asked for a model that does not fit the study.")
         site.memory["cox"] = Sample(site, specification)
     return site.memory["cox"]
-
-
-def check_design(site: Site, design: Design) -> None:
-    if any(site.study.features.get(name) != variable.feature for name, variable in design.variables.items()):
-        raise ProtocolError(f"Site {site.name} was asked for a model of features that the study lacks.")
 
 
 def medians(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
