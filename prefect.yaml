@@ -1,28 +1,27 @@
-# The coordinator's deployment, for those who keep their deployments in a repository:
+# The coordinator's deployment. `fedsurv up`, `worker` and `register` apply this file, with
+# FEDSURV_STUDY as the path of the study file and FEDSURV_STUDY_NAME as its name.
 #
-#   prefect work-pool create fedsurv --type process
-#   FEDSURV_STUDY=/path/to/study.yaml prefect deploy --all
-#
-# Put your study's name in both places that say gbsg2. `fedsurv register STUDY` and `fedsurv worker STUDY` create
-# the same deployment from an installed package, with the study's own schedule. Sites are not listed here: each
-# serves its own flow, so that this server cannot choose the code that they run.
+# It lists no schedule, since those belong to the study file and to whoever adds one in the UI.
+# It lists no site, since sites know only the store.
 name: fedsurv
 
 # The code is installed where the worker runs, so there is nothing to fetch.
 pull: []
 
 deployments:
-  - name: gbsg2
+  - name: "{{ $FEDSURV_STUDY_NAME }}"
     entrypoint: flows.round.study_round
     parameters:
       study: "{{ $FEDSURV_STUDY }}"
     tags: [fedsurv]
-    schedules:
-      - cron: "0 3 * * 1"
-        timezone: UTC
+    # Two rounds never overlap, and rounds that were missed give one round, not a pile.
+    concurrency_limit:
+      limit: 1
+      collision_strategy: CANCEL_NEW
     work_pool:
       name: fedsurv
-      work_queue_name: gbsg2
+      # Only the study's own worker has its files and credentials.
+      work_queue_name: "{{ $FEDSURV_STUDY_NAME }}"
       job_variables:
         env:
           PREFECT_FLOWS_HEARTBEAT_FREQUENCY: "30"

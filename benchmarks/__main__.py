@@ -30,9 +30,8 @@ PARTS = {
     "shapes": "rounds.shapes",
     "compilation": "commands.compilation",
     "demo": "commands.demo",
-    "services": "services.three_sites",
+    "services": "services.gbsg2",
     "trauma": "services.trauma",
-    "ten-sites": "services.ten_sites",
 }
 """In the page's order, each part's function in benchmarks/speed/."""
 PAIRED = ("shapes", "million", "tenfold", "sksurv", "r", "rules", "reading", "marginalised")

@@ -6,7 +6,7 @@ RUN python -m venv /opt/fedsurv \
  && /opt/fedsurv/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
 # MinIO is fetched now, so that a running container downloads nothing.
 RUN XDG_CACHE_HOME=/tmp/cache /opt/fedsurv/bin/python -c \
-    "from flows.services.programs import find_program; find_program('minio', 'minio-server')" \
+    "from fedsurv.servers.programs import find_program; find_program('minio', 'minio-server')" \
  && cp /tmp/cache/fedsurv/minio/bin/minio /opt/fedsurv/bin/
 
 FROM python:3.11-slim

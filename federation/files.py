@@ -1,6 +1,7 @@
 """Writing files so that a crash never leaves half of one, and a folder never mixes two rounds."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,14 +11,20 @@ from typing import BinaryIO, Literal
 from filelock import FileLock
 from pydantic import BaseModel
 
+LOG_BYTES = 5 * 2**20
+
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole and on disk."""
+def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole and on disk.
+
+    Only its owner can ever read a `private` one.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}")
     try:
-        with draft.open("xb") as file:
+        draft.touch(0o600 if private else 0o666, exist_ok=False)
+        with draft.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -26,9 +33,33 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def write_file(path: Path, data: bytes) -> None:
-    with replacing(path) as file:
+def write_file(path: Path, data: bytes, *, private: bool = False) -> None:
+    with replacing(path, private=private) as file:
         file.write(data)
+
+
+def private_folder(path: Path) -> Path:
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.chmod(0o700)
+    return path
+
+
+def state_folder(beside: Path) -> Path:
+    """The owner-only `.fedsurv` folder beside a study or site file, which Git ignores."""
+    folder = private_folder(beside.absolute().parent / ".fedsurv")
+    if not (folder / ".gitignore").exists():
+        write_file(folder / ".gitignore", b"*\n")
+    return folder
+
+
+def rotate(log: Path) -> None:
+    """Once a log is long, move its lines to LOG.1, and those to LOG.2. Its writer may keep it open."""
+    if log.exists() and log.stat().st_size > LOG_BYTES:
+        newer, older = (log.with_name(f"{log.name}.{age}") for age in (1, 2))
+        if newer.exists():
+            newer.replace(older)
+        shutil.copy(log, newer)
+        os.truncate(log, 0)
 
 
 def read_folder(folder: Path) -> dict[str, bytes]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from federation.errors import InputError
 from federation.methods.registry import ANALYSES
-from federation.report.blocks import Section
+from federation.report.blocks import Answer, Section
 from federation.report.changes import outline
 from federation.report.model_card import model_card
 from federation.report.render import render, tables
@@ -46,6 +46,12 @@ def as_previous(results: Mapping[str, Any]) -> dict[str, Any]:
     """What the next round's results.json holds as `previous`, so that its report can say what changed."""
     study = Results(upgraded(results))
     return outline(study, list(_sections(study)))
+
+
+def answers(results: Mapping[str, Any]) -> dict[str, Answer]:
+    """What each analysis found, as the top of the report says it, by the title of its section."""
+    sections = _sections(Results(upgraded(results)))
+    return {section.title: section.answer for section in sections if section.answer}
 
 
 def accuracy_image(results: Mapping[str, Any]) -> bytes | None:

@@ -1,5 +1,6 @@
 """One round of a study, from the coordinator's side, whatever carries the messages."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 from platform import python_version
@@ -7,9 +8,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from federation.methods.analysis import Analysis
+from federation.methods.analysis import Analysis, Findings
 from federation.methods.registry import ANALYSES
-from federation.protocol.participants import OPENING, introduce_sites
+from federation.protocol.envelopes import content_hash
+from federation.protocol.participants import OPENING, Profiles, introduce_sites
 from federation.protocol.sites import Sites
 from federation.protocol.steps import Step
 from federation.report.results import FORMAT
@@ -55,22 +57,35 @@ def allowed_steps(analyses: tuple[str, ...] | None = None) -> list[Step]:
 
 
 def run_round(sites: Sites) -> dict[str, Any]:
-    """Run every analysis, and return the contents of results.json."""
-    study = sites.study
-    planned = plan(study)
+    """Run every analysis with no orchestration, and return the contents of results.json."""
+    planned = plan(sites.study)
     profiles = introduce_sites(sites)
+    findings = {analysis.name: analysis.run(sites, profiles, settings) for analysis, settings in planned}
+    return compile_results(sites, profiles, findings)
+
+
+def consortium_models(findings: Mapping[str, Findings]) -> dict[str, bytes]:
+    """By their paths in the output folder."""
+    return {f"model/{name}": data for found in findings.values() for name, data in found.models.items()}
+
+
+def compile_results(sites: Sites, profiles: Profiles, findings: Mapping[str, Findings]) -> dict[str, Any]:
+    """The contents of results.json, from what each analysis found."""
+    study = sites.study
     by_site = {name: profile.model_dump(mode="json") for name, profile in profiles.items()}
     results: dict[str, Any] = {"format": FORMAT, "sites": by_site}
-    for analysis, settings in planned:
-        findings = analysis.run(sites, profiles, settings)
-        results[analysis.name] = findings.overall.model_dump(mode="json")
-        for name, found in findings.by_site.items():
-            by_site[name][analysis.name] = found.model_dump(mode="json")
+    for analysis, found in findings.items():
+        results[analysis] = found.overall.model_dump(mode="json")
+        for name, at_site in found.by_site.items():
+            by_site[name][analysis] = at_site.model_dump(mode="json")
     for name, sent in sites.traffic.items():
         by_site[name]["released"] = {step: asdict(traffic) for step, traffic in sent.items()}
-    settled = {analysis.name: settings.model_dump(mode="json") for analysis, settings in planned}
+    settled = {analysis.name: settings.model_dump(mode="json") for analysis, settings in plan(study)}
     return results | {
         "round": sites.round,
+        "models": {
+            name: content_hash(data) for found in findings.values() for name, data in found.models.items()
+        },
         "absent": sorted(set(study.sites) - set(sites.names)),
         "study": study.model_dump(mode="json") | {"analyses": settled},
         "study_digest": study.digest,

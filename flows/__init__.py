@@ -1,1 +1,1 @@
-"""Prefect flows: a round at the coordinator, a site's part in it, and the services around them."""
+"""The round as a Prefect flow, and its deployment."""

@@ -1,30 +1,22 @@
-"""The coordinator's flow: one round of a study."""
+"""One round of a study, stage by stage."""
 
-from contextlib import suppress
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from uuid import UUID
 
-import httpx
-from prefect import flow, get_client, get_run_logger
-from prefect.runtime import deployment, flow_run
+from prefect import flow
+from prefect.states import Cancelled, State
 
-from federation.errors import InputError
+from federation.methods.analysis import Findings
 from federation.round import plan
-from flows.crews import DeploymentCrew, ThreadCrew
-from flows.venue import Venue
-from tasks.artifacts import publish_artifacts
-from tasks.coordinator.conduct import Conductor, open_round
-from tasks.coordinator.outputs import choose_folder, write_outputs
-from tasks.exchange import Exchange
-from tasks.history import this_process
-from tasks.labels import run_name
-from tasks.stages import StageTasks
-
-INTERRUPT_SECONDS = 1
+from flows.running import running
+from tasks import stages
+from tasks.rounds import RoundCancelled
+from tasks.states import SiteStates, at_each_site
 
 
 @flow(name="fedsurv-round", persist_result=False)
-def study_round(study: str, resume: int | None = None, out: str | None = None) -> int:
+def study_round(study: str, resume: int | None = None, out: str | None = None) -> int | State:
     """Run a federated round. Retry finishes it, and no site repeats work that it has done.
 
     Args:
@@ -32,41 +24,31 @@ def study_round(study: str, resume: int | None = None, out: str | None = None) -
         resume: The number of a round to finish, instead of starting a new one.
         out: The folder for results.json and the report. By default, `results` beside the study file.
     """
-    venue = Venue.find(Path(study), embedded=deployment.id is None)
-    if deployment.id and venue.connection is None:
-        raise InputError(
-            "This worker has no credentials for the study's store; start it with `fedsurv worker`."
-        )
-    plan(venue.study)
-    exchange, name, process = venue.exchange(), venue.study.name, this_process(flow_run.id)
-    number = resume or _earlier_round(exchange)
-    opening = exchange.opening(number) if number else open_round(exchange, venue.study, process)
-    if opening is None:
-        raise InputError(f"Study {name} has no round {number}.")
-    folder = choose_folder(venue.study_path, exchange, opening.round, Path(out) if out else None)
-    with get_client(sync_client=True) as client:
-        client.update_flow_run(UUID(flow_run.id), name=run_name(name, opening.round))
-
-    crew = DeploymentCrew(venue) if venue.connection else ThreadCrew(venue)
-    tasks = StageTasks(name, opening.round, "coordinator")
+    study_path, folder = Path(study), Path(out) if out else None
+    round = stages.open_round(study_path, resume, folder)
     try:
-        results = Conductor(venue.study, exchange, opening, crew, tasks, process).run()
-    except BaseException as error:
-        crew.finish(None if isinstance(error, Exception) else INTERRUPT_SECONDS)
-        raise
-    crew.finish(None)
-    write_outputs(venue.study_path, exchange, opening.round, folder, over_newer=out is not None)
-    get_run_logger().info("Wrote the report and results.json to %s.", folder)
-    # The round is complete whether or not the UI gets its pictures.
-    with suppress(httpx.HTTPError):
-        publish_artifacts(results)
-    return opening.round
+        with running(round, study_path):
+            # There is a second pass only when the quorum lets the round go on without a site.
+            while not round.completed:
+                with round.attempt(SiteStates()) as sites:
+                    schemas = at_each_site(stages.align_schema, sites)
+                    profiles = stages.agree_on_sites(sites, schemas)
+                    findings = {
+                        analysis.name: stages_of(analysis.name)(sites, profiles, settings)
+                        for analysis, settings in plan(round.study)
+                    }
+                    stages.save_models(sites)
+                    stages.write_report(round, sites, profiles, findings)
+    except RoundCancelled as cancellation:
+        return Cancelled(message=str(cancellation))
+    stages.publish_results(round, study_path, folder)
+    return round.number
 
 
-def _earlier_round(exchange: Exchange) -> int | None:
-    """The round that this same flow run began before Retry was pressed."""
-    if flow_run.run_count > 1:
-        for number in reversed(exchange.rounds()):
-            if any(call.coordinator.flow_run == flow_run.id for call, _ in exchange.attempts(number)):
-                return number
-    return None
+def stages_of(analysis: str) -> Callable[..., Findings]:
+    known: dict[str, Callable[..., Findings]] = {
+        "describe": stages.describe_patients,
+        "curves": stages.estimate_curves,
+        "causal": stages.estimate_effect,
+    }
+    return known.get(analysis, partial(stages.run_analysis, name=analysis))

@@ -9,7 +9,6 @@ from storage.errors import (
     StoreUnavailable,
 )
 from storage.folder import FolderStore
-from storage.layout import Layout
 from storage.s3 import Credentials, S3Store
 from storage.store import Store
 
@@ -19,7 +18,6 @@ __all__ = [
     "DamagedObject",
     "FolderStore",
     "KeyTaken",
-    "Layout",
     "OversizedObject",
     "S3Store",
     "Store",

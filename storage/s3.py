@@ -1,5 +1,7 @@
 """A store in a bucket of any S3 server that enforces conditional writes."""
 
+import base64
+import hashlib
 import os
 import threading
 from collections.abc import Iterator
@@ -29,6 +31,8 @@ _TRANSIENT_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 class Credentials:
     access_key: str
     secret_key: str = field(repr=False)
+    session_token: str | None = field(default=None, repr=False)
+    """Comes with temporary credentials."""
 
 
 class S3Store(Store):
@@ -88,9 +92,13 @@ class S3Store(Store):
         return created
 
     def _put_if_absent(self, key: str, stored: bytes) -> bool:
+        # A bucket with Object Lock demands a checksum, and every server knows this one.
+        md5 = base64.b64encode(hashlib.md5(stored, usedforsecurity=False).digest()).decode()
         with self._translated(key):
             try:
-                self.client.put_object(Bucket=self.bucket, Key=key, Body=stored, IfNoneMatch="*")
+                self.client.put_object(
+                    Bucket=self.bucket, Key=key, Body=stored, IfNoneMatch="*", ContentMD5=md5
+                )
             except self.client.exceptions.ClientError as error:
                 if error.response["ResponseMetadata"]["HTTPStatusCode"] != 412:
                     raise
@@ -125,17 +133,19 @@ class S3Store(Store):
             code = error.response["Error"].get("Code", status)
             if status in _TRANSIENT_STATUSES:
                 raise StoreUnavailable(f"{self} cannot serve {key} at the moment ({code}).") from error
-            if status in (401, 403):
+            if status in (401, 403) or code in ("ExpiredToken", "InvalidToken"):
                 raise AccessDenied(
                     f"{self} refuses these credentials for {key} ({code}). "
-                    "Check that they are this party's and not revoked, and that the clock is right."
+                    "Check that they are this party's and neither revoked nor expired."
                 ) from error
+            if status == 507:
+                raise StoreError(f"{self} has no space left for {key}. Free some on its disk.") from error
             raise StoreError(f"{self} failed on {key}: {error}") from error
         except (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError) as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise StoreError(
-                    f"The certificate of {self.endpoint} is not trusted. Check its name and expiry, "
-                    "or give the certificate of the authority that signed it."
+                    f"The certificate of {self.endpoint} is not trusted. Check its name, its expiry and "
+                    "this machine's clock, or set FEDSURV_CA_FILE to the authority that signed it."
                 ) from error
             raise StoreUnavailable(f"{self} cannot be reached: {error}") from error
         except boto.BotoCoreError as error:
@@ -151,6 +161,8 @@ def _client(
     import botocore.session
     from botocore.config import Config
 
+    from storage.signing import Signer
+
     # Each setting is (key in ~/.aws/config, environment variable, default, type): keep only the last two.
     defaults = {
         name: (None, None, os.devnull if name in ("config_file", "credentials_file") else default, convert)
@@ -163,6 +175,7 @@ def _client(
         botocore_session=botocore.session.Session(session_vars=defaults),
     )
     config = Config(
+        signature_version=botocore.UNSIGNED,
         retries={"mode": "standard", "total_max_attempts": ATTEMPTS},
         connect_timeout=5,
         read_timeout=60,
@@ -173,6 +186,10 @@ def _client(
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
-    return session.client(
+    client = session.client(
         "s3", endpoint_url=endpoint, verify=str(ca_file) if ca_file else True, config=config
     )
+    signer = Signer(credentials.access_key, credentials.secret_key, credentials.session_token, region)
+    client.meta.events.register("request-created.s3", signer.sign)
+    client.meta.events.register("needs-retry.s3", signer.follow_servers_clock)  # type: ignore[arg-type]
+    return client

@@ -10,10 +10,11 @@ import psutil
 from pydantic import BaseModel
 
 from federation.errors import InputError
+from federation.site.exchange import Exchange
 from federation.site.notices import Call, Closing, Process
-from tasks.exchange import Exchange
 
 INTERRUPTED = "The coordinator stopped before the round was over."
+_INTERRUPTED = Closing(state="failed", finished=0, error=INTERRUPTED)
 
 
 class SiteStatus(BaseModel):
@@ -32,10 +33,9 @@ class RoundStatus(BaseModel):
     error: str = ""
 
 
-def this_process(flow_run: str) -> Process:
-    return Process(
-        flow_run=flow_run, host=socket.gethostname(), pid=os.getpid(), created=psutil.Process().create_time()
-    )
+def this_process(flow_run: str, run_count: int) -> Process:
+    host, created = socket.gethostname(), psutil.Process().create_time()
+    return Process(flow_run=flow_run, run_count=run_count, host=host, pid=os.getpid(), created=created)
 
 
 def has_died(process: Process) -> bool | None:
@@ -61,11 +61,11 @@ def round_status(exchange: Exchange, round: int, coordinator_gone: Callable[[Pro
             status.state, status.error = "failed", INTERRUPTED
         return status
     call, closing = attempts[-1]
-    if closing is None and coordinator_gone(call.coordinator):
+    if (closing is None or closing.state == "continued") and coordinator_gone(call.coordinator):
         # It may have closed the attempt just before it ended.
-        closing = exchange.read(Closing, exchange.keys(round, call.attempt).closing) or Closing(
-            state="failed", finished=opening.started, error=INTERRUPTED
-        )
+        call, closing = exchange.attempts(round)[-1]
+        if closing is None or closing.state == "continued":
+            closing = _INTERRUPTED
     sites = {name: _site_status(exchange, round, call, closing, name) for name in sorted(call.tries)}
     if closing is None or closing.state == "continued":
         return RoundStatus(round=round, state="running", sites=sites, started=opening.started)
@@ -83,13 +83,15 @@ def _site_status(
     exchange: Exchange, round: int, call: Call, closing: Closing | None, name: str
 ) -> SiteStatus:
     status = SiteStatus(state="running", attempts=call.tries[name])
+    status.attempts += closing.retries.get(name, 0) if closing else 0
     if name in call.left_out:
         status.state, status.note = "absent", call.left_out[name].reason
     elif closing is None:
         sent = exchange.list_keys(exchange.keys(round, call.attempt).outbox(name))
-        if exchange.keys(round, call.attempt).fault(name) in sent:
+        *_, before, last = "", "", *(key for key in sent if key.split("/")[-2].isdecimal())
+        if last.endswith("/fault"):
             status.state = "failed"
-        elif any(key.endswith(".held") and key.removesuffix(".held") not in sent for key in sent):
+        elif last.endswith("/held") and not before.startswith(last.removesuffix("held")):
             status.state, status.note = "held", "A release awaits its steward's approval."
     elif fault := closing.faults.get(name):
         status.state, status.note = "failed" if fault.kind == "crashed" else fault.kind, fault.reason
@@ -108,6 +110,24 @@ def unchanged_note(site: str) -> str:
     )
 
 
+def latest_rounds(exchange: Exchange) -> set[int]:
+    """The only rounds that can be running: the last that was opened, and the last that called the sites."""
+    called = exchange.announced(exchange.announcements())
+    return {*exchange.rounds()[-1:], *([called.round] if called else [])}
+
+
+def round_of_run(exchange: Exchange, flow_run: str) -> int | None:
+    for number in reversed(exchange.rounds()):
+        if (opening := exchange.opening(number)) and opening.coordinator.flow_run == flow_run:
+            return number
+    return None
+
+
+def abandon(exchange: Exchange, round: int, call: Call) -> None:
+    """Close an attempt whose coordinator is gone, so that its sites stop waiting for requests."""
+    exchange.post(exchange.keys(round, call.attempt).closing, _INTERRUPTED)
+
+
 def completed_files(exchange: Exchange, round: int) -> str | None:
     """The prefix of the round's results.json and report, if the round has completed."""
     for call, closing in exchange.attempts(round)[-1:]:
@@ -117,6 +137,9 @@ def completed_files(exchange: Exchange, round: int) -> str | None:
 
 
 def read_results(exchange: Exchange, round: int) -> dict[str, Any] | None:
+    """In the present format, whichever release wrote them."""
+    from federation.reporting import upgraded
+
     prefix = completed_files(exchange, round)
     data = exchange.get(f"{prefix}results.json") if prefix else None
-    return None if data is None else json.loads(data)
+    return None if data is None else dict(upgraded(json.loads(data)))

@@ -10,7 +10,7 @@ from benchmarks.cohorts import Federation
 from benchmarks.speed.rounds import hospitals
 from benchmarks.speed.timing import FEDSURV, command_seconds, figure
 from benchmarks.tables import print_table
-from flows.services.environment import prefect_environment
+from fedsurv.servers.environment import prefect_environment
 
 EMPTY_FLOW = "from prefect import flow\n@flow\ndef empty(): pass\nempty()"
 WARM_UP = [sys.executable, "-c", "from benchmarks.speed.rounds import warm_up; warm_up()"]

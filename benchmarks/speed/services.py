@@ -5,7 +5,6 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,21 +16,15 @@ import yaml
 from benchmarks.cohorts import DATA, cohort, take
 from benchmarks.speed.commands import init, write_sites
 from benchmarks.speed.rounds import REPORT, Round, hospitals, stage_of, warm_up
-from benchmarks.speed.timing import FEDSURV, command_seconds, figure, ratio
+from benchmarks.speed.timing import FEDSURV, command_seconds, figure
 from benchmarks.tables import print_table
 from federation.site.folder import SiteFolder
 from federation.study.files import load_study, local_site_files
-from flows.services.connection import local_connection
-from flows.services.environment import prefect_environment
-from flows.services.home import Home
-from flows.services.process import Process, family, stop, wait_until_ready
-from flows.services.servers import prefect_server
-from flows.site import POLL_SECONDS
+from fedsurv.servers.process import Process, family, stop, wait_until_ready
 
-EMPTY = [sys.executable, "-m", "benchmarks.speed.empty_flows"]
 NOT_COLLECTED = ([], ["estrec", "tgrade"], ["tsize", "menostat"])
 SETTLE_SECONDS = 2
-"""Between commands, for the flow processes of the last one to exit."""
+"""Between commands, for the servers to finish recording the last one."""
 
 
 @contextmanager
@@ -85,26 +78,36 @@ def _stage_seconds(study: Path) -> dict[str, float]:
     return taken | {REPORT: finished - previous}
 
 
-def three_sites(smoke: bool) -> None:
+def gbsg2(smoke: bool) -> None:
+    table = [_gbsg2_row(count) for count in ((2,) if smoke else (3, 10, 30))]
+    print_table("GBSG2 on running services", list(table[0]), [list(row.values()) for row in table])
+
+
+def _gbsg2_row(count: int) -> dict[str, str]:
     with TemporaryDirectory() as name:
-        study = _draft_gbsg2(Path(name), 3)
+        study = _draft_gbsg2(Path(name), count)
+        if count == 3:
+            warm_up()  # Fills the cache of compiled kernels.
         with running(up := _up(study)):
-            first = _first_round(study, up)
+            time.sleep(SETTLE_SECONDS)
+            idle, first = _megabytes([up]), _round_seconds(study)
             # Other patients at every site, so that none can reuse a release.
-            _deal_gbsg2(Path(name), 3, seed=1)
-            later = _round_seconds(study)
-        empty = _empty_fan_out(Home(study, load_study(study).name), 3, 1 if smoke else 2)
-    found = first | {"Later round, s": f"{later:.1f}", "Empty flows, s": f"{empty:.1f}"}
-    found["Round / empty"] = ratio(later, empty)
-    print_table("GBSG2 over three sites on running services", list(found), [list(found.values())])
-
-
-def ten_sites(smoke: bool) -> None:
-    with TemporaryDirectory() as name:
-        study = _draft_gbsg2(Path(name), 2 if smoke else 10)
-        with running(up := _up(study)):
-            found = _first_round(study, up)
-    print_table("GBSG2 over ten sites on running services", list(found), [list(found.values())])
+            _deal_gbsg2(Path(name), count, seed=1)
+            before, later = _cpu_seconds(up), _round_seconds(study)
+            cpu = _cpu_seconds(up) - before
+            # Measuring memory takes time too, so it gets a round of its own.
+            _deal_gbsg2(Path(name), count, seed=2)
+            peak = _peak_megabytes(study, up)
+        released = json.loads((study.parent / "results/results.json").read_text())["sites"]["hospital-1"]
+    return {
+        "Sites": str(count),
+        "First round, s": f"{first:.1f}",
+        "Later round, s": f"{later:.1f}",
+        "Its CPU, s": f"{cpu:.1f}",
+        "Requests to a site": str(sum(step["messages"] for step in released["released"].values())),
+        "Idle, MB": figure(idle),
+        "In a round, MB": figure(peak),
+    }
 
 
 def _deal_gbsg2(folder: Path, count: int, seed: int) -> list[Path]:
@@ -121,50 +124,33 @@ def _draft_gbsg2(folder: Path, count: int) -> Path:
     return folder / "gbsg2" / "study.yaml"
 
 
-def _first_round(study: Path, up: Process) -> dict[str, str]:
-    """Memory is sampled in this round only, since that takes time too."""
-    memory = [_megabytes(up)]
-    with ThreadPoolExecutor(1) as pool:
-        round_ = pool.submit(_round_seconds, study)
-        while wait([round_], timeout=2).not_done:
-            memory.append(_megabytes(up))
-    return {
-        "Idle, MB": figure(memory[0]),
-        "In a round, MB": figure(max(memory)),
-        "First round, s": f"{round_.result():.1f}",
-    }
+def _cpu_seconds(up: Process) -> float:
+    """Of the services, and of the commands that have ended."""
+    own = os.times()
+    return own.children_user + own.children_system + sum(sum(it.cpu_times()[:2]) for it in up.family())
 
 
-def _megabytes(process: Process) -> float:
-    """The proportional set size, which counts shared pages once, of a process and its descendants."""
+def _peak_megabytes(study: Path, up: Process) -> float:
+    """Of the services and the `fedsurv run` command together."""
+    folder, command = study.parents[1], [*FEDSURV, "run", study]
+    run = Process("run", command, environment=os.environ, folder=folder, log=folder / "run.log", ready="")
+    run.start()
+    peak = 0.0
+    while run.is_running:
+        peak = max(peak, _megabytes([up, run]))
+        time.sleep(0.5)
+    if "completed" not in run.output():
+        sys.exit(run.output())
+    return peak
+
+
+def _megabytes(processes: list[Process]) -> float:
+    """The proportional set size, which counts shared pages once, of processes and their descendants."""
     total = 0
-    for member in family([process]):
+    for member in family(processes):
         with suppress(psutil.Error):
             total += member.memory_full_info().pss
     return total / 1e6
-
-
-def _empty_fan_out(home: Home, count: int, repeats: int) -> float:
-    state, folder, names = home.read(), home.folder / "empty", [f"site{number}" for number in range(count)]
-    environment = prefect_environment(folder, local_connection(state, home.study, None))
-    environment["PYTHONPATH"] = str(Path(__file__).parents[2])
-    runners = [
-        Process(
-            name,
-            [*EMPTY, "serve", name, str(POLL_SECONDS)],
-            environment=environment,
-            folder=folder,
-            log=folder / f"{name}.log",
-            ready="serving",
-        )
-        for name in names
-    ]
-    times = []
-    with running(prefect_server(home.folder, state)), running(*runners):
-        for _ in range(repeats):
-            time.sleep(SETTLE_SECONDS)
-            times.append(command_seconds([*EMPTY, "run", *names], 1, environment))
-    return min(times)
 
 
 def trauma(smoke: bool) -> None:
@@ -182,3 +168,8 @@ def trauma(smoke: bool) -> None:
     columns = ["With rules, s", "Without, s", "Added, s", "Round trips"]
     table = [[*(f"{taken:.1f}" for taken in (with_rules, without, with_rules - without)), trips]]
     print_table("Trauma's three hospitals on running services", columns, table)
+
+
+if __name__ == "__main__":
+    for sites in map(int, sys.argv[1:] or (3, 10, 30)):
+        print(_gbsg2_row(sites), flush=True)

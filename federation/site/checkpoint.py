@@ -22,6 +22,8 @@ class Checkpoint:
     def __init__(self, path: Path, gate: Gate) -> None:
         self.done: set[str] = set()
         """The hashes of the requests whose effects the gate holds."""
+        self.in_step = False
+        """From a step's start until its reply is kept, the gate's state is ahead of `done`."""
         self._path, self._gate = path, gate
         self._unsaved = 0.0
         self._cost = 0.05
@@ -43,12 +45,13 @@ class Checkpoint:
 
     def add(self, request_hash: str, seconds: float) -> None:
         self.done.add(request_hash)
+        self.in_step = False
         self._unsaved += seconds
         if self._unsaved > WORK_PER_SAVE * self._cost:
             self.save()
 
     def save(self) -> None:
-        if not self._unsaved:
+        if self.in_step or not self._unsaved:
             return
         started = time.monotonic()
         with suppress(OSError, TypeError, pickle.PicklingError), replacing(self._path) as file:

@@ -5,13 +5,15 @@ import os
 import secrets
 import shutil
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from federation.errors import FedsurvError, InputError, PolicyError
-from federation.files import publish, read_folder, write_file
+from federation.files import private_folder, publish, read_folder, rotate, write_file
 from federation.site.notices import Opening
 from federation.site.records import FolderRecords
 from federation.study.files import SiteFile, load_site_file, load_study
@@ -24,11 +26,18 @@ class RoundFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.number = int(path.name.partition("-")[0])
-        self.lock = FileLock(path / "lock")
         self.pin = path / "cohort.json"
         self.models = path / "models"
         self.work = path / "work"
         """What only an unfinished round needs: its sent replies, checkpoints and held releases."""
+
+    def count_start(self, attempt: int) -> int:
+        """Note that a process takes up the attempt, and return how many did before it."""
+        self.work.mkdir(parents=True, exist_ok=True)
+        with (self.work / f"starts-{attempt}").open("ab") as starts:
+            earlier = starts.tell()
+            starts.write(b".")
+        return earlier
 
 
 class SiteFolder:
@@ -51,11 +60,25 @@ class SiteFolder:
             raise InputError(f"Site {self.name} is not among the `sites` of its study file.")
 
     def create(self) -> None:
-        self._base.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._base.chmod(0o700)
+        private_folder(self._base)
         self.path.mkdir(mode=0o700, exist_ok=True)
         # Keeps the folder out of a repository that holds the study and site files.
-        (self._base / ".gitignore").write_text("*\n")
+        if not (self._base / ".gitignore").exists():
+            write_file(self._base / ".gitignore", b"*\n")
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        """Be the one process that serves this folder. The system frees the lock if it dies."""
+        self.check_allowed()
+        self.create()
+        try:
+            held = FileLock(self.path / "serving.lock").acquire(blocking=False)
+        except Timeout:
+            raise InputError(
+                f"Site {self.name} is already being served from {self.path}. Use that process, or stop it."
+            ) from None
+        with held:
+            yield
 
     def secret(self) -> bytes:
         text = os.environ.get(SECRET_VARIABLE)
@@ -63,8 +86,7 @@ class SiteFolder:
             path = self.path / "secret"
             with self.records.lock():
                 if not path.exists():
-                    write_file(path, secrets.token_hex(32).encode())
-                    path.chmod(0o600)
+                    write_file(path, secrets.token_hex(32).encode(), private=True)
             text = path.read_text().strip()
         if len(text) < MIN_SECRET_LENGTH:
             raise InputError(
@@ -85,16 +107,13 @@ class SiteFolder:
         publish(self.output, read_folder(completed.models), opening.started)
         for other in self.unfinished_rounds():
             if other.number < completed.number:
-                try:
-                    with other.lock.acquire(blocking=False):
-                        shutil.rmtree(other.work, ignore_errors=True)
-                except Timeout:
-                    continue
+                shutil.rmtree(other.work, ignore_errors=True)
         shutil.rmtree(completed.work, ignore_errors=True)
 
     def record_error(self, error: BaseException) -> None:
         """Keep what may not leave the site: the traceback, and the rows or cells at fault."""
         private = error.private if isinstance(error, FedsurvError) else ""
+        rotate(self.error_log)
         with self.error_log.open("a", encoding="utf-8") as log:
             print(f"--- {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC", file=log)
             print("".join(traceback.format_exception(error)) + private, file=log)

@@ -5,10 +5,11 @@ A round is opened once, and then tried in attempts. Each attempt has a call and,
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from federation.protocol.messages import Message, UInt8s
 
+EXCHANGE_FORMAT = 2
 MAX_REASON = 8000
 
 
@@ -16,6 +17,8 @@ class Process(Message):
     """Where an attempt's coordinator runs, so that others can tell when it has died."""
 
     flow_run: Annotated[str, Field(pattern="^[0-9a-f-]{36}$")]
+    run_count: int = 0
+    """Retry in Prefect runs the same flow run again, in another process."""
     host: str
     pid: int
     created: float
@@ -24,6 +27,8 @@ class Process(Message):
 class Opening(Message):
     """Writing it claims the round's number."""
 
+    format: int = 1
+    """A round of an earlier `EXCHANGE_FORMAT` can be read, but not resumed."""
     round: int
     nonce: Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
     started: float
@@ -33,8 +38,15 @@ class Opening(Message):
     coordinator: Process
 
 
+class Announcement(Message):
+    """A study's attempts are announced under consecutive numbers, so an idle site watches a single key."""
+
+    round: PositiveInt
+    attempt: PositiveInt
+
+
 class Fault(Message):
-    """Why an attempt had to do without a site."""
+    """Why a site gave no reply."""
 
     kind: Literal["failed", "crashed", "absent", "held"]
     """Only `crashed` is tried again unasked."""
@@ -49,6 +61,8 @@ class Call(Message):
     tries: dict[str, int]
     """For each site, one more than the number of times that its work had to be tried again."""
     deadline: float
+    heartbeat: PositiveFloat = 5
+    """The seconds between the signs of life of a site that is at work."""
     coordinator: Process
 
 
@@ -57,7 +71,11 @@ class Closing(Message):
     """After `continued`, the sites without a fault go on to the next attempt."""
     finished: float
     error: str = ""
+    cancelled: bool = False
+    """Whether the sites drop the step that they are in. Otherwise they finish it, for the retry."""
     faults: dict[str, Fault] = Field(default_factory=dict)
+    retries: dict[str, int] = Field(default_factory=dict)
+    """How often each site's work was tried again within the attempt."""
     unchanged_cohort: tuple[str, ...] = ()
 
 
@@ -75,3 +93,4 @@ class Receipt(Message):
     """The site has answered everything, and has its models ready for when the round completes."""
 
     unchanged_cohort: bool
+    restarts: NonNegativeInt = 0

@@ -1,10 +1,8 @@
 """The parts of the study and site files that say how rounds run, not what they compute."""
 
-from datetime import datetime
 from pathlib import Path
 
-from cronsim import CronSim, CronSimError
-from pydantic import Field, PositiveFloat, field_validator
+from pydantic import Field, PositiveFloat
 
 from federation.study.settings import Settings
 
@@ -25,23 +23,15 @@ class StudyOperation(Settings):
     deadline: PositiveFloat = 6 * 3600
     """Seconds that the sites have for their work, stewards' approvals included."""
     join_within: PositiveFloat = 120
-    """Seconds after which a site that has not picked up its run counts as offline."""
+    """Seconds after which a site that owes a reply and shows no sign of life counts as offline."""
     schedule: str | None = None
-    """A cron expression, in UTC."""
+    """A cron expression. Prefect's own class validates it, at the coordinator."""
+    timezone: str = "UTC"
+    """The time zone of `schedule`, such as Europe/Berlin."""
     coordinator: str | None = None
-    """The URL of the Prefect API, when the services are not those of `fedsurv up` on this machine."""
+    """The URL of the Prefect API, when it is not that of `fedsurv up`. Sites never use it."""
     store: StoreSettings | None = None
-    """The S3 store that goes with `coordinator`."""
-
-    @field_validator("schedule")
-    @classmethod
-    def _is_cron(cls, schedule: str | None) -> str | None:
-        if schedule is not None:
-            try:
-                CronSim(schedule, datetime.min)
-            except CronSimError as error:
-                raise ValueError(f'not a cron expression like "0 3 * * 1" ({error})') from None
-        return schedule
+    """The S3 store, at the address by which the sites reach it."""
 
 
 class SiteOperation(Settings):

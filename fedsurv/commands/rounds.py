@@ -10,8 +10,8 @@ from federation.errors import InputError
 from fedsurv.commands._display import local_time, print_table, showing_progress
 
 if TYPE_CHECKING:
-    from flows.venue import Venue
-    from tasks.exchange import Exchange
+    from federation.site.exchange import Exchange
+    from fedsurv.servers.coordinator import Coordinator
 
 app = typer.Typer()
 
@@ -25,29 +25,26 @@ Out = Annotated[
 @app.command()
 def run(study: StudyPath, out: Out = None) -> None:
     """Run one round: on the study's services if they are running, else embedded."""
-    from flows.venue import Venue
-
-    _conduct(Venue.find(study), None, out)
+    _run_round(_coordinator(study), None, out)
 
 
 @app.command()
 def retry(study: StudyPath, out: Out = None) -> None:
     """Finish the latest round, rerunning only what failed."""
-    from flows.venue import Venue
-    from tasks.coordinator.outputs import choose_folder, write_outputs
     from tasks.history import round_status
+    from tasks.outputs import choose_folder, write_outputs
 
-    venue = Venue.find(study)
-    exchange = venue.exchange(patience=0)
-    latest = round_status(exchange, _rounds(venue, exchange)[-1], venue.coordinator_gone)
+    coordinator = _coordinator(study)
+    exchange = coordinator.exchange()
+    latest = round_status(exchange, _rounds(coordinator, exchange)[-1], coordinator.has_gone)
     if latest.state == "running":
         raise InputError(f"Round {latest.round} is still running; `fedsurv status` shows how far it is.")
     if latest.state == "failed":
-        _conduct(venue, latest.round, out)
+        _run_round(coordinator, latest.round, out)
         return
-    folder = choose_folder(venue.study_path, exchange, latest.round, out)
-    write_outputs(venue.study_path, exchange, latest.round, folder, over_newer=out is not None)
-    _print_results(venue, latest.round, out)
+    folder = choose_folder(coordinator.study_path, exchange, latest.round, out)
+    write_outputs(coordinator.study_path, exchange, latest.round, folder, over_newer=out is not None)
+    _print_results(coordinator, latest.round, out)
 
 
 @app.command()
@@ -55,18 +52,16 @@ def status(
     study: StudyPath, json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False
 ) -> None:
     """Show the state of the latest round, and of each site in it."""
-    from flows.venue import Venue
     from tasks.history import round_status
 
-    venue = Venue.find(study)
-    exchange = venue.exchange(patience=0)
-    latest = round_status(exchange, _rounds(venue, exchange)[-1], venue.coordinator_gone)
+    coordinator = _coordinator(study)
+    exchange = coordinator.exchange()
+    latest = round_status(exchange, _rounds(coordinator, exchange)[-1], coordinator.has_gone)
     if json:
         print(latest.model_dump_json(indent=2))
         return
-    print(
-        f"Round {latest.round} of {venue.study.name}, started {local_time(latest.started)}: {latest.state}\n"
-    )
+    name, started = coordinator.study.name, local_time(latest.started)
+    print(f"Round {latest.round} of {name}, started {started}: {latest.state}\n")
     print_table(
         [
             {"site": name, "state": site.state, "attempts": str(site.attempts)}
@@ -80,16 +75,15 @@ def status(
 @app.command()
 def rounds(study: StudyPath) -> None:
     """List the rounds, with their accuracy averaged over sites (local -> federated)."""
-    from flows.venue import Venue
     from tasks.history import read_results, round_status
     from tasks.summary import mean_accuracy
 
-    venue = Venue.find(study)
-    exchange = venue.exchange(patience=0)
+    coordinator = _coordinator(study)
+    exchange = coordinator.exchange()
     rows = []
-    for number in _rounds(venue, exchange):
+    for number in _rounds(coordinator, exchange):
         found, results = (
-            round_status(exchange, number, venue.coordinator_gone),
+            round_status(exchange, number, coordinator.has_gone),
             read_results(exchange, number),
         )
         lacking = [name for name, site in found.sites.items() if site.state in ("failed", "absent", "held")]
@@ -112,69 +106,69 @@ def export(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The output folder.")],
 ) -> None:
     """Write the report, results and local sites' models of an earlier round."""
-    from flows.venue import Venue
-    from tasks.coordinator.outputs import write_outputs
+    from tasks.outputs import write_outputs
 
-    venue = Venue.find(study)
-    write_outputs(venue.study_path, venue.exchange(patience=0), round, out, over_newer=True)
-    _print_results(venue, round, out)
+    coordinator = _coordinator(study)
+    write_outputs(coordinator.study_path, coordinator.exchange(), round, out, over_newer=True)
+    _print_results(coordinator, round, out)
 
 
 @app.command()
 def register(study: StudyPath) -> None:
     """Create or update the study's deployment and schedule on its Prefect server."""
-    from flows.launch import connect
-    from flows.services.home import state_folder
-    from flows.venue import Venue
+    coordinator = _coordinator(study)
+    coordinator.connect()
+    from flows import deployment
 
-    venue = Venue.find(study)
-    connect(venue, state_folder(venue.study_path))
-    from flows import deployments
-
-    deployments.register(venue.study_path)
+    found = coordinator.study
+    deployment.register(coordinator.study_path, found)
     schedule = (
-        f"on the schedule `{venue.study.schedule}` (UTC)" if venue.study.schedule else "with no schedule"
+        f"on the schedule `{found.schedule}` ({found.timezone})" if found.schedule else "with no schedule"
     )
-    print(f"Registered {venue.study.name} {schedule}.")
+    print(f"Registered {found.name} {schedule}.")
 
 
-def _conduct(venue: "Venue", resume: int | None, out: Path | None) -> None:
-    from flows.launch import run_study
+def _coordinator(study: Path) -> "Coordinator":
+    from fedsurv.servers.coordinator import Coordinator
 
+    return Coordinator.of(study)
+
+
+def _run_round(coordinator: "Coordinator", resume: int | None, out: Path | None) -> None:
     if out:
         out.mkdir(parents=True, exist_ok=True)
     try:
         with showing_progress():
-            number = run_study(venue, resume, out)
+            number = coordinator.run_round(resume, out)
     except KeyboardInterrupt:
         print("Interrupted. `fedsurv retry` goes on from where the round stopped.", file=sys.stderr)
         raise typer.Exit(130) from None
-    _print_results(venue, number, out)
+    _print_results(coordinator, number, out)
 
 
-def _print_results(venue: "Venue", number: int, out: Path | None) -> None:
-    from tasks.coordinator.outputs import choose_folder
+def _print_results(coordinator: "Coordinator", number: int, out: Path | None) -> None:
     from tasks.history import read_results, round_status
+    from tasks.outputs import choose_folder
     from tasks.summary import accuracy_rows
 
-    exchange = venue.exchange()
+    exchange = coordinator.exchange()
     results = read_results(exchange, number)
     assert results is not None
-    print(f"Round {number} of {venue.study.name} completed.\n")
+    print(f"Round {number} of {coordinator.study.name} completed.\n")
     if rows := accuracy_rows(results):
         print_table(rows)
         print()
-    for name, site in round_status(exchange, number, venue.coordinator_gone).sites.items():
+    for name, site in round_status(exchange, number, coordinator.has_gone).sites.items():
         if site.note:
             print(f"The round went on without {name}. {site.note}" if site.state == "absent" else site.note)
-    print(f"Report: {choose_folder(venue.study_path, exchange, number, out) / 'report.html'}")
+    print(f"Report: {choose_folder(coordinator.study_path, exchange, number, out) / 'report.html'}")
 
 
-def _rounds(venue: "Venue", exchange: "Exchange") -> list[int]:
-    from flows.services.home import Home
+def _rounds(coordinator: "Coordinator", exchange: "Exchange") -> list[int]:
+    from fedsurv.servers.home import Home
 
     if numbers := exchange.rounds():
         return numbers
-    if not venue.connection and Home(venue.study_path, venue.study.name).folder.is_dir():
+    if not coordinator.connection and Home(coordinator.study_path, coordinator.study.name).folder.is_dir():
         raise InputError("The study's rounds are kept by its services; start them with `fedsurv up`.")
-    raise InputError(f"Study {venue.study.name} has had no round yet; start one with `fedsurv run`.")
+    raise InputError(f"Study {coordinator.study.name} has had no round yet; start one with `fedsurv run`.")

@@ -11,10 +11,10 @@ from federation.errors import InputError
 
 if TYPE_CHECKING:
     from federation.study.dictionary import Study
-    from flows.services.home import Home
+    from fedsurv.servers.home import Home
 
 app = typer.Typer()
-credentials = typer.Typer(help="Give a site access to the study's servers, or take it away.")
+credentials = typer.Typer(help="Give a site access to the study's store, or take it away.")
 app.add_typer(credentials, name="credentials", no_args_is_help=True)
 
 StudyPath = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file, or its folder.")]
@@ -28,12 +28,12 @@ def up(
     prefect_port: Port = None,
     s3_port: Port = None,
     new_password: Annotated[
-        bool, typer.Option("--new-password", help="Replace the Prefect password that all parties share.")
+        bool, typer.Option("--new-password", help="Replace the password of the Prefect UI.")
     ] = False,
 ) -> None:
     """Run Prefect, MinIO, the coordinator and the local sites."""
     from federation.study.files import load_site_file, local_site_files
-    from flows.services.up import run_services
+    from fedsurv.servers.up import run_services
 
     study, home = _open(study_path)
     site_files = local_site_files(study_path)
@@ -53,16 +53,14 @@ def up(
 @app.command()
 def worker(study_path: StudyPath) -> None:
     """Run scheduled and retried rounds on servers of your own."""
-    from flows.launch import connect
-    from flows.services.home import Home
-    from flows.venue import Venue
+    from fedsurv.servers.coordinator import Coordinator
 
-    venue = Venue.find(study_path)
-    connect(venue, Home(venue.study_path, venue.study.name).create() / "runners")
-    from flows.services.worker import serve_coordinator
+    coordinator = Coordinator.of(study_path)
+    coordinator.connect()
+    from fedsurv.servers.worker import serve_coordinator
 
     with suppress(KeyboardInterrupt):
-        serve_coordinator(venue.study_path, venue.study.name)
+        serve_coordinator(coordinator.study_path, coordinator.study, coordinator.exchange(patience=60))
 
 
 @credentials.command()
@@ -71,10 +69,11 @@ def grant(
     site: SiteName,
     out: Annotated[Path | None, typer.Option(help="The file to write. By default, SITE.env.")] = None,
 ) -> None:
-    """Write a site's credentials to an owner-only file."""
-    from flows.services.access import Administrator
-    from flows.services.connection import local_connection, published_addresses
-    from flows.services.private import write_private
+    """Write a site's credentials for the store to an owner-only file."""
+    from federation.files import write_file
+    from fedsurv.servers.access import Administrator
+    from fedsurv.servers.connection import local_connection
+    from tasks.stores import published_store
 
     study, home = _open(study_path, running=True)
     _check_site(site, study.sites)
@@ -83,31 +82,24 @@ def grant(
         raise InputError(f"{out} exists and holds something else. Choose another file with --out.")
     with home.edit() as state:
         Administrator(state, study.name).grant(site)
-    variables = local_connection(state, study.name, site).variables()
-    published = published_addresses(study)
-    write_private(
-        out, "".join(f"{name}={text}\n" for name, text in variables.items() if name not in published)
-    )
+    variables, published = local_connection(state, study.name, site).variables, published_store(study)
+    lines = "".join(f"{name}={text}\n" for name, text in variables.items() if name not in published)
+    write_file(out, lines.encode(), private=True)
     typer.echo(f"Wrote {out}. Send it to {site} as you would a password.")
     if not published:
-        typer.echo(
-            "Its addresses work only on this machine: the study file sets no `coordinator` or `store`."
-        )
+        typer.echo("Its address works only on this machine: the study file sets no `store`.")
 
 
 @credentials.command()
 def revoke(study_path: StudyPath, site: SiteName) -> None:
     """Lock a site out of the store, from now on."""
-    from flows.services.access import Administrator
+    from fedsurv.servers.access import Administrator
 
     study, home = _open(study_path, running=True)
     with home.edit() as state:
         _check_site(site, (*study.sites, *state.site_secrets))
         Administrator(state, study.name).revoke(site)
-    typer.echo(
-        f"The store now refuses {site}. It still knows the Prefect password: to replace that, "
-        "restart with `fedsurv up --new-password` and grant the other remote sites again."
-    )
+    typer.echo(f"The store now refuses {site}.")
 
 
 @credentials.command()
@@ -116,8 +108,8 @@ def policy(
     site: Annotated[str | None, typer.Argument(help="A site's name. By default, the coordinator.")] = None,
 ) -> None:
     """Print a party's access policy, for your own S3 server."""
-    from flows.services.access import access_policy
-    from flows.services.connection import BUCKET
+    from fedsurv.servers.access import access_policy
+    from tasks.stores import BUCKET
 
     study, _ = _open(study_path)
     if site is not None:
@@ -128,7 +120,7 @@ def policy(
 
 def _open(study_path: Path, *, running: bool = False) -> tuple["Study", "Home"]:
     from federation.study.files import load_study
-    from flows.services.home import Home
+    from fedsurv.servers.home import Home
 
     study = load_study(study_path)
     home = Home(study_path, study.name)

@@ -1,6 +1,8 @@
 """One hospital's side."""
 
 import json
+import logging
+import signal
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -21,24 +23,44 @@ SHOWN_VALUES = 12
 
 
 @app.command()
-def serve(site: SitePath) -> None:
-    """Take part in the study's rounds until stopped. Makes outbound connections only."""
+def serve(
+    site: SitePath,
+    credentials: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", exists=True, dir_okay=False, help="The file from `credentials grant`."),
+    ] = None,
+) -> None:
+    """Take part in the study's rounds until stopped. It connects to the store, and to nothing else."""
+    from dotenv import load_dotenv
+
+    from federation.site.exchange import Exchange
     from federation.site.folder import SiteFolder
-    from flows.launch import connect
-    from flows.venue import Venue
-    from tasks.site.attendance import publish_missed
+    from fedsurv.servers.connection import find_connection
+    from flows.loading import loading
 
+    if credentials:
+        load_dotenv(credentials, override=True, interpolate=False, encoding="utf-8-sig")
     folder = SiteFolder(site)
-    folder.check_allowed()
-    folder.create()
-    venue = Venue.find(folder.file.study, folder.name)
-    connect(venue, folder.path)
-    from flows.site import serve_site
+    study = folder.study
+    if (connection := find_connection(folder.file.study, study, folder.name)) is None:
+        raise InputError(
+            f"Site {folder.name} has no keys to the study's store. Pass the file that the coordinator made "
+            "with `fedsurv credentials grant` as --credentials, or start `fedsurv up` on this machine."
+        )
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("fedsurv").setLevel(logging.INFO)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), folder.serving():
+        with loading():
+            from federation.site.worker import SiteWorker
 
-    publish_missed(folder, venue.exchange())
-    ready = f"serving study {folder.study.name} as site {folder.name}; its models go to {folder.output}"
-    with suppress(KeyboardInterrupt):
-        serve_site(site, folder, ready=lambda: print(ready, flush=True))
+            exchange = Exchange(connection.store(), study.name)
+        exchange.announcements()
+        print(
+            f"serving study {study.name} as site {folder.name}; its models go to {folder.output}", flush=True
+        )
+        SiteWorker(folder.name, site, exchange).serve()
 
 
 @app.command()

@@ -12,6 +12,7 @@ from fedsurv.commands._display import print_table
 if TYPE_CHECKING:
     from federation.intake.counts import Counts
     from federation.intake.drafting import Request
+    from federation.site.checking import Checked
     from federation.study.dictionary import Study
 
 app = typer.Typer()
@@ -185,8 +186,27 @@ def check(
     _print_notes(checked.notes)
     _print_left_out(checked.left_out)
     _print_counts(checked.sites, _unit(checked.study))
+    if checked.study.schedule is not None:
+        _check_schedule(checked)
     checked.problems.stop_if_any()
     print(f"No problems found. Sites checked: {len(checked.sites)} of {len(checked.study.sites)}.")
+
+
+def _check_schedule(checked: "Checked") -> None:
+    """By Prefect's own class. A hospital's copy of the schedule has no effect, so it needs no Prefect."""
+    from federation.errors import InputError
+    from fedsurv.servers.embedded import embedded_home
+    from fedsurv.servers.environment import use_prefect
+
+    use_prefect(embedded_home(), None)
+    try:
+        from flows.schedules import study_schedule
+
+        study_schedule(checked.study)
+    except ImportError:
+        print("- The schedule was not checked, since Prefect is not installed here.")
+    except InputError as error:
+        checked.problems.add(str(error))
 
 
 def _request(context: typer.Context) -> "Request":

@@ -28,11 +28,11 @@ ANALYSES = {"forest": {"n_estimators": 10}, "rules": {}}
 MARKERS = [text.encode() for text in (ID_MARKER, CELL_MARKER, str(TIME_MARKER))] + [
     struct.pack("<d", TIME_MARKER)
 ]
-PATIENCE = 300
+PATIENCE = 180
 
 
 def environment(connection=None):
-    return os.environ | {"FEDSURV_SITE_SECRET": SECRET} | (connection.variables() if connection else {})
+    return os.environ | {"FEDSURV_SITE_SECRET": SECRET} | (connection.variables if connection else {})
 
 
 class Terminal:
@@ -72,8 +72,8 @@ class Terminal:
         return status["round"], status["state"], sites
 
     def close(self):
-        for process in self.started:
-            with process:
+        while self.started:
+            with self.started.pop() as process:
                 process.kill()
 
 
@@ -81,23 +81,23 @@ def until(look):
     give_up = time.monotonic() + PATIENCE
     while not (found := look()):
         assert time.monotonic() < give_up
-        time.sleep(0.2)
+        time.sleep(0.1)
     return found
 
 
-def held_at(study, site, command):
+def held_at(study, site, command=None):
     """Wait until `site` holds a release for `command`'s round. Tests use a hold to pause a round."""
     folder = SiteFolder(site_file(study, site))
 
     def look():
-        assert command.poll() is None, command.communicate()[0]
-        holds = [Hold(folder, round) for round in folder.unfinished_rounds()]
-        return next(((hold, hold.waiting()) for hold in holds if hold.waiting()), None)
+        assert command is None or command.poll() is None, command.communicate()[0]
+        holds = [Hold(folder, round) for round in folder.unfinished_rounds()[-1:]]
+        return next(((hold, held) for hold in holds if (held := hold.waiting())), None)
 
     return until(look)
 
 
-def advance_to(step, study, site, command):
+def advance_to(step, study, site, command=None):
     """Approve the site's releases until it holds one of `step`."""
     while True:
         hold, held = held_at(study, site, command)
@@ -110,10 +110,10 @@ def released(study, site):
     return SiteFolder(site_file(study, site)).records.entries()
 
 
-def models_in(folder):
+def models_in(folder, within="*"):
     """Each model file's contents, apart from the time stamps that a zip file may hold."""
     found = {}
-    for path in sorted(folder.glob("*/[!.]*")):
+    for path in sorted(folder.glob(f"{within}/[!.]*")):
         if path.suffix == ".npz":
             with np.load(io.BytesIO(path.read_bytes())) as arrays:
                 found[path.parent.name, path.name] = {name: arrays[name].tobytes() for name in arrays}

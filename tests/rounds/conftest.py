@@ -6,19 +6,10 @@ import pytest
 from federation.methods.registry import ANALYSES
 from federation.study.files import load_study
 from storage import FolderStore
-from tasks.coordinator import conduct, transport
+from tasks import rounds, transport
 from tests.rounds import toy
 from tests.rounds.commands import until
 from tests.rounds.studies import write_study
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: waits a minute or more on real services; run with `-m slow`")
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and "slow" not in item.config.option.markexpr:
-        pytest.skip("run with `-m slow`")
 
 
 @pytest.fixture
@@ -26,8 +17,10 @@ def new_trial(tmp_path, monkeypatch):
     """Makes studies of the toy analysis. All share one secret, so they give the same models."""
     monkeypatch.setenv("FEDSURV_SITE_SECRET", "the same at every site")
     monkeypatch.setitem(ANALYSES, "toy", toy.TOY)
-    monkeypatch.setattr(conduct, "render_report", lambda results: {"report.html": b"report"})
-    monkeypatch.setattr(conduct, "RESTART_PAUSES", (0, 0))
+    monkeypatch.setattr("federation.round.ALWAYS", ())
+    monkeypatch.setattr(rounds, "render_report", lambda results: {"report.html": b"report"})
+    monkeypatch.setattr(rounds, "as_previous", lambda results: {})
+    monkeypatch.setattr(rounds, "HEARTBEAT_SECONDS", 0.2)
     monkeypatch.setattr(transport, "LINGER_SECONDS", 30)
     toy.hooks.clear()
 
@@ -46,9 +39,9 @@ def past_deadline(monkeypatch):
     monkeypatch.setattr(transport, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped)))
 
     def run(trial, ready):
-        before = trial.exchange.rounds()
+        trial.conditions.clear()
         round = toy.in_thread(trial.run)
-        until(lambda: trial.exchange.rounds() != before and ready())
+        until(ready)
         skipped.append(load_study(trial.path).deadline)
         return round.result(120)
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from federation.protocol.changes import patients_differing, unmatched
-from tasks.coordinator.conduct import RoundFailed
+from tasks.rounds import RoundFailed
 from tests.rounds import toy
 from tests.rounds.studies import FEATURES, add_patients, edit, patients, site_file, spoil_cell, table_file
 

@@ -38,7 +38,7 @@ def test_ctrl_c_leaves_a_round_that_retry_finishes_with_the_models_of_memory(ter
     assert "no round yet" in terminal.run("status", "study.yaml", code=1)
     edit(site_file(study, "south"), hold=True)
     run = terminal.start("run", "study.yaml", "--out", "out")
-    _, held = advance_to("forest.evaluate", study, "south", run)
+    _, held = advance_to("forest", study, "south", run)
     run.send_signal(signal.SIGINT)
     assert "fedsurv retry" in terminal.finish(run, code=130)
     assert terminal.status()[:2] == (1, "failed")
@@ -55,21 +55,14 @@ def test_ctrl_c_leaves_a_round_that_retry_finishes_with_the_models_of_memory(ter
     assert line.split()[4:6] == [f"{accuracy['local']:.3f}", f"{accuracy['federated']:.3f}"]
     assert "<html" in (out / "report.html").read_text()
     assert "forest C" in terminal.run("rounds", "study.yaml")
-    assert terminal.run("site", "audit", "sites/east.yaml").count("forest.train") == 1
+    assert terminal.run("site", "audit", "sites/east.yaml").count("round.align") == 1
 
     with closing(sqlite3.connect(terminal.home / "prefect.db")) as database:
         tasks = set(database.execute("select name from task_run where state_type = 'COMPLETED'"))
-    stages = (
-        "north · align",
-        "north · forest train",
-        "coordinator · forest aggregate",
-        "coordinator · report",
-    )
-    assert {(f"trial · round 1 · {stage}",) for stage in stages} <= tasks
+    assert {("north · align schema",), ("agree on sites",), ("write the report",)} <= tasks
     assert_no_markers(terminal.printed, terminal.home, study.parent / ".fedsurv", out)
 
 
-@pytest.mark.slow
 def test_bad_data_and_then_a_killed_command_are_both_resumed(terminal):
     study = terminal.study
     mend = spoil_cell(study, "north")

@@ -1,19 +1,28 @@
 """Each fault ends in the models of an undisturbed round, or in a clear failure that a retry completes."""
 
+import errno
 import pickle
 import shutil
+import signal
 import threading
+import time
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 from federation.errors import InputError
+from federation.methods.registry import ANALYSES
 from federation.protocol import messages
 from federation.protocol.envelopes import Reply
+from federation.site.exchange import Exchange
+from federation.site.worker import SiteWorker
 from storage import FolderStore, StoreUnavailable
-from tasks.coordinator.conduct import RoundFailed
-from tasks.coordinator.transport import TakenOver
+from tasks.rounds import RoundFailed
+from tasks.transport import SiteFailed
 from tests.rounds import toy
+from tests.rounds.commands import until
 from tests.rounds.studies import (
     CELL_MARKER,
     FEATURES,
@@ -25,12 +34,9 @@ from tests.rounds.studies import (
     spoil_cell,
     table_file,
 )
+from tests.rounds.toy import Killed
 
 ONCE = {"count": 1, "residual": toy.ITERATIONS, "keep": 1}
-
-
-class Killed(BaseException):
-    """Ends a site's thread with no chance to report or save anything."""
 
 
 def raising(error, on):
@@ -43,6 +49,11 @@ def raising(error, on):
 
 def work_of(site):
     return {step: count for (name, step), count in toy.calls.items() if name == site}
+
+
+def only_offline(trial, site):
+    others = (trial.store.list(trial.exchange.keys(1, 1).answer(name, 1)) for name in SITES if name != site)
+    return all(others) and trial.condition_of(site) == "offline"
 
 
 def assert_finished_like(trial, results, undisturbed, attempts):
@@ -59,8 +70,9 @@ class Tampering(FolderStore):
         self.part, self.left, self.change, self.hashed = part, nth, change, hashed
 
     def _due(self, key):
-        self.left -= self.part in key
-        return self.part in key and self.left == 0
+        counted = self.part in key and not any(word in key for word in ("heartbeats", "claims"))
+        self.left -= counted
+        return counted and self.left == 0
 
     def put(self, key, data):
         super().put(key, self.change(data) if self.hashed and self._due(key) else data)
@@ -72,7 +84,7 @@ class Tampering(FolderStore):
 def test_a_round_equals_the_pooled_answer_and_runs_each_step_once(trial, undisturbed):
     results = trial.run()
     ages = pd.concat([pd.read_csv(table_file(trial.path, site)) for site in SITES])["age"]
-    assert results["toy"]["mean_age"] == pytest.approx(ages.mean(), abs=1e-8)
+    assert results["toy"]["fitted_age"] == pytest.approx(ages.mean(), abs=1e-6)
     assert all(work_of(site) == ONCE for site in SITES)
     assert_finished_like(trial, results, undisturbed, {})
 
@@ -112,20 +124,36 @@ def test_without_its_checkpoint_a_site_replays_and_sends_nothing_twice(trial, un
     assert trial.released("east") == trial.released("south")
 
 
-@pytest.mark.parametrize("error", [Killed(), OSError("disk hiccup"), MemoryError()])
-def test_a_crashed_site_is_restarted_unasked(trial, undisturbed, error):
-    toy.hooks["south", "residual"] = raising(error, on={2})
+def test_a_killed_site_rejoins_the_same_attempt(trial, undisturbed):
+    toy.hooks["south", "residual"] = raising(Killed(), on={2})
     assert_finished_like(trial, trial.run(), undisturbed, {"south": 2})
+    assert len(trial.exchange.attempts(1)) == 1
     assert work_of("east") == ONCE
-    assert sum(entry.epsilon for entry in trial.folder("south").records.entries()) == 1
+    assert trial.released("south") == trial.released("east")
 
 
-def test_a_site_that_keeps_crashing_fails_the_round(trial, undisturbed):
+def test_a_site_that_keeps_being_killed_fails_the_round(trial, undisturbed):
     toy.hooks["south", "count"] = raising(Killed(), on={1, 2, 3})
-    with pytest.raises(RoundFailed, match="lacks south"):
+    with pytest.raises(RoundFailed, match="south was killed 3 times"):
         trial.run()
-    assert trial.states()["south"] == ("failed", 3)
-    assert_finished_like(trial, trial.retry(), undisturbed, {"south": 4})
+    assert_finished_like(trial, trial.retry(), undisturbed, {"south": 2})
+
+
+@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, CELL_MARKER), MemoryError()])
+def test_a_stage_that_is_tried_again_asks_only_the_site_that_failed(trial, undisturbed, monkeypatch, error):
+    def twice(sites, profiles, settings):
+        with pytest.raises(SiteFailed, match=r"No space left|out of memory") as failure, sites.rewinding():
+            toy.TOY.run(sites, profiles, settings)
+        assert failure.value.faults["south"].kind == "crashed" and CELL_MARKER not in str(failure.value)
+        return toy.TOY.run(sites, profiles, settings)
+
+    monkeypatch.setitem(ANALYSES, "toy", replace(toy.TOY, run=twice))
+    toy.hooks["south", "residual"] = raising(error, on={2})
+    results = trial.run()
+    assert_finished_like(trial, results, undisturbed, {"south": 2})
+    assert work_of("east") == ONCE
+    assert trial.released("south") == trial.released("east")
+    assert results["sites"]["east"]["released"]["toy.residual"]["messages"] == toy.ITERATIONS
 
 
 def test_an_interrupted_coordinator_is_resumed(trial, undisturbed):
@@ -140,17 +168,83 @@ def test_an_interrupted_coordinator_is_resumed(trial, undisturbed):
     assert all(work_of(site) == ONCE for site in SITES)
 
 
-def test_a_second_coordinator_takes_over_and_the_first_stops(trial, undisturbed):
+def test_rounds_never_overlap_and_only_a_lost_coordinator_is_replaced(trial, undisturbed, monkeypatch):
     reached, proceed = threading.Event(), threading.Event()
     toy.hooks["north", "keep"] = lambda count: (reached.set(), proceed.wait(60))
-    first = toy.in_thread(trial.run)
-    assert reached.wait(60)
-    second = toy.in_thread(trial.retry)
-    while len(trial.exchange.attempts(1)) < 2:
-        assert not proceed.wait(0.05)
-    proceed.set()
-    assert isinstance(first.exception(60), TakenOver)
-    assert_finished_like(trial, second.result(60), undisturbed, {})
+    with trial.serving(*SITES):
+        first = toy.in_thread(trial.coordinate)
+        assert reached.wait(60)
+        for resume in (None, 1):
+            with pytest.raises(InputError, match="Round 1 is still running"):
+                trial.coordinate(resume)
+        monkeypatch.setattr("tasks.rounds.has_died", lambda process: None)
+        second = toy.in_thread(lambda: trial.coordinate(1))
+        assert "taken over" in str(first.exception(60))
+        # North is still in its step for the first attempt, and shows the second that it is alive.
+        until(lambda: len(trial.store.list(trial.exchange.keys(1, 2).heartbeats("north"))) > 1)
+        proceed.set()
+        results = second.result(60)
+    assert_finished_like(trial, results, undisturbed, {})
+    assert work_of("north") == ONCE
+
+
+def test_cancel_stops_a_site_in_the_middle_of_its_step(trial, undisturbed):
+    north, outcome = trial.worker("north"), []
+
+    def work_until_interrupted(count):
+        trial.round.cancel()
+        try:
+            until(lambda: count > 1)
+        except KeyboardInterrupt:
+            outcome.append("interrupted")
+            north.exchange.stop.set()
+            raise
+
+    toy.hooks["north", "keep"] = work_until_interrupted
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with trial.serving("east", "south"):
+        round = toy.in_thread(trial.coordinate)
+        north.serve()
+    signal.signal(signal.SIGINT, usual)
+    assert outcome == ["interrupted"] and "cancelled" in str(round.exception(60))
+    toy.hooks.clear()
+    assert_finished_like(trial, trial.retry(), undisturbed, {})
+
+
+def test_a_slow_site_is_not_taken_for_an_offline_one(new_trial, undisturbed):
+    trial = new_trial(join_within=3)
+    toy.hooks["north", "keep"] = lambda count: time.sleep(5)
+    assert_finished_like(trial, trial.run(), undisturbed, {})
+
+
+def test_an_idle_site_asks_the_store_about_once_a_second_and_later_less(trial, monkeypatch):
+    now, asked = [0.0], []
+    store = SimpleNamespace(get=lambda *_: asked.append(now[0]), list=lambda _: asked.append(now[0]) or [])
+    worker = SiteWorker("east", site_file(trial.path, "east"), Exchange(store, trial.name))
+
+    def wait(seconds):
+        now[0] += seconds
+        return now[0] > 7200
+
+    worker.exchange.stop = SimpleNamespace(wait=wait, is_set=lambda: now[0] > 7200)
+    monkeypatch.setattr("federation.site.worker.time", SimpleNamespace(monotonic=lambda: now[0]))
+    worker.serve()
+    assert 50 < sum(moment < 60 for moment in asked) <= 62
+    assert 600 < sum(moment > 3600 for moment in asked) < 750
+
+
+def test_a_site_waits_out_an_outage_of_a_day(trial, monkeypatch):
+    now = [0.0]
+
+    def list_keys(prefix):
+        if now[0] < 86_400:
+            raise StoreUnavailable("down")
+        return [f"{prefix}000007"]
+
+    exchange = Exchange(SimpleNamespace(list=list_keys), trial.name)
+    exchange.stop = SimpleNamespace(wait=lambda seconds: now.insert(0, now.pop() + seconds))
+    monkeypatch.setattr("federation.site.exchange.time", SimpleNamespace(monotonic=lambda: now[0]))
+    assert exchange.announcements() == 7
 
 
 def test_an_outage_of_the_store_is_waited_out(trial, undisturbed):
@@ -162,12 +256,11 @@ def test_an_outage_of_the_store_is_waited_out(trial, undisturbed):
     assert_finished_like(trial, trial.run(), undisturbed, {})
 
 
-def test_a_site_offline_past_the_deadline_is_named(trial, undisturbed, past_deadline):
+def test_a_site_that_has_not_answered_at_the_deadline_is_named(trial, undisturbed, past_deadline):
     trial.offline = {"south"}
     with pytest.raises(RoundFailed, match="south had not answered by the deadline"):
-        past_deadline(trial, lambda: trial.have_replied("east", "north"))
+        past_deadline(trial, lambda: only_offline(trial, "south"))
     assert trial.states()["south"] == ("absent", 1)
-    assert "south" in trial.dismissed
     trial.offline = set()
     assert_finished_like(trial, trial.retry(), undisturbed, {"south": 2})
 
@@ -182,16 +275,15 @@ def test_with_a_quorum_the_round_equals_one_of_the_remaining_sites(new_trial):
     assert results["absent"] == ["south"]
     assert trial.states() == {"east": ("completed", 1), "north": ("completed", 1), "south": ("absent", 1)}
     assert work_of("east")["count"] == 1
-    assert sum(entry.epsilon for entry in trial.folder("east").records.entries()) == 1
 
 
-def test_a_quorum_goes_on_without_an_offline_site_but_not_without_two(new_trial, past_deadline):
-    trial = new_trial(quorum=2)
+def test_a_quorum_goes_on_without_an_offline_site_but_not_without_two(new_trial):
+    trial = new_trial(quorum=2, join_within=3)
     trial.offline = {"south"}
-    assert past_deadline(trial, lambda: trial.have_replied("east", "north"))["absent"] == ["south"]
+    assert trial.run()["absent"] == ["south"]
     trial.offline = {"north", "south"}
-    with pytest.raises(RoundFailed, match="needs 2 sites, and lacks north, south"):
-        past_deadline(trial, lambda: trial.have_replied("east"))
+    with pytest.raises(RoundFailed, match=r"(?s)needs 2 sites, and lacks north, south.*fedsurv site serve"):
+        trial.run()
 
 
 class Exploit:
@@ -227,7 +319,7 @@ def with_other_body(data):
 def test_a_bad_artifact_is_refused_and_sent_again_on_retry(
     trial, undisturbed, tmp_path, monkeypatch, part, change, hashed, complaint
 ):
-    monkeypatch.setattr("tasks.exchange.MAX_BYTES", 2**20)
+    monkeypatch.setattr("federation.site.exchange.MAX_BYTES", 2**20)
     if change == "pickle":
         change = lambda data: pickle.dumps(Exploit(tmp_path / "exploited"))  # noqa: E731
     trial.exchange.store = trial.stores["north"] = Tampering(trial.store.root, part, 5, change, hashed)
@@ -244,10 +336,7 @@ def test_a_reply_with_a_damaged_body_counts_against_its_site(trial, undisturbed)
         trial.run()
     assert_finished_like(trial, trial.retry(), undisturbed, {"north": 2})
     sent = [entry for entry in trial.folder("north").records.entries() if entry.step == "toy.count"]
-    assert [(entry.reused, entry.epsilon, entry.hash) for entry in sent] == [
-        (False, 1, sent[0].hash),
-        (True, 0, sent[0].hash),
-    ]
+    assert [(entry.reused, entry.hash) for entry in sent] == [(False, sent[0].hash), (True, sent[0].hash)]
 
 
 def test_a_site_with_another_dictionary_releases_nothing(trial, undisturbed):
@@ -297,11 +386,11 @@ def test_a_failed_round_leaves_the_last_good_models_in_use(trial, undisturbed):
 
 def test_a_site_that_was_down_when_the_round_completed_publishes_later(trial, undisturbed, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("federation.site.folder.SiteFolder.publish", lambda *_: raising(Killed(), on={1})(1))
+        patch.setattr("federation.site.folder.SiteFolder.publish", lambda *_: None)
         trial.run()
     assert trial.models() == {}
-    for site in SITES:
-        publish_missed(trial.folder(site), trial.exchange)
+    with trial.serving(*SITES):
+        until(lambda: len(trial.models()) == len(SITES))
     assert trial.models() == undisturbed[1]
 
 

@@ -2,21 +2,19 @@
 
 import json
 import stat
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from typer.testing import CliRunner
 
 from federation.errors import InputError
-from federation.files import publish
+from federation.files import publish, rotate
 from federation.protocol.envelopes import content_hash
 from federation.site.records import FolderRecords
 from fedsurv.cli import app
-from tasks.coordinator.conduct import RoundFailed
+from tasks.rounds import RoundFailed
 from tests.rounds import toy
 from tests.rounds.commands import until
-from tests.rounds.studies import SITES, add_patients, edit, site_file
+from tests.rounds.studies import SITES, edit, site_file
 
 
 def site_command(trial, command, *arguments):
@@ -38,29 +36,7 @@ def test_the_audit_log_lists_exactly_what_is_in_the_outbox(trial):
         (content_hash(reply), len(reply)) for reply in sent_by_east(trial)
     )
     assert results["hashes"]["east: replies"] == content_hash("".join(e["hash"] for e in entries).encode())
-    assert "1 of 10" in site_command(trial, "audit")
-
-
-def test_the_budget_holds_over_rounds_and_reuse_is_free(trial):
-    edit(site_file(trial.path, "east"), policy={"epsilon_budget": 2})
-    for seed in (10, 11):
-        trial.run()
-        trial.run()
-        add_patients(trial.path, "east", 30, seed)
-    with pytest.raises(RoundFailed, match="epsilon_budget"):
-        trial.run()
-    assert sum(entry.epsilon for entry in trial.folder("east").records.entries()) == 2
-
-
-def test_overlapping_rounds_do_not_mix_or_spend_twice(trial, undisturbed):
-    together = threading.Barrier(2, timeout=60)
-    toy.hooks["east", "count"] = lambda count: together.wait()
-    with ThreadPoolExecutor(2) as pool:
-        both = [future.result() for future in [pool.submit(trial.run) for _ in range(2)]]
-    assert sorted(results["round"] for results in both) == [1, 2]
-    assert [results["toy"] for results in both] == [undisturbed[0]] * 2
-    assert trial.models() == undisturbed[1]
-    assert sum(entry.epsilon for entry in trial.folder("east").records.entries()) == 1
+    assert f"{len(entries)} releases" in site_command(trial, "audit")
 
 
 def test_a_log_cut_short_by_a_crash_goes_on_and_a_damaged_one_is_refused(trial):
@@ -105,7 +81,7 @@ def test_nothing_is_logged_or_sent_before_approval(trial, undisturbed):
         site_command(trial, "approve", release)
         approved.append(step)
     assert (round.result(60)["toy"], trial.models()) == undisturbed
-    assert approved == ["round.align", "describe.summarise", "toy.count", "toy.residual"]
+    assert approved == ["round.align", "round.count", "toy.count", "toy.residual"]
     with pytest.raises(InputError, match="No release"):
         site_command(trial, "approve", release)
 
@@ -120,7 +96,7 @@ def test_nothing_is_logged_or_sent_before_approval(trial, undisturbed):
 def test_a_release_approved_after_the_deadline_leaves_on_retry(trial, undisturbed, past_deadline):
     edit(site_file(trial.path, "east"), hold=True)
     with pytest.raises(RoundFailed, match="steward's approval"):
-        past_deadline(trial, lambda: trial.have_replied(*SITES))
+        past_deadline(trial, lambda: trial.condition_of("east") == "held")
     assert trial.states()["east"] == ("held", 1)
     site_command(trial, "approve", site_command(trial, "preview").split()[1].rstrip(":"), "--rest-of-round")
     assert (trial.retry()["toy"], trial.models()) == undisturbed
@@ -146,4 +122,18 @@ def test_publishing_replaces_only_an_older_rounds_files(tmp_path):
     assert {path.name: path.read_text() for path in tmp_path.glob("[!.]*")} == {
         "notes.txt": "mine",
         "forest.npz": "3",
+    }
+
+
+def test_a_long_log_is_rotated_under_its_writer(tmp_path, monkeypatch):
+    monkeypatch.setattr("federation.files.LOG_BYTES", 3)
+    log = tmp_path / "log"
+    with log.open("a", buffering=1) as writer:
+        for line in ("first", "second", "third", "x"):
+            print(line, file=writer)
+            rotate(log)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        "log": "x\n",
+        "log.1": "third\n",
+        "log.2": "second\n",
     }

@@ -5,22 +5,24 @@ import threading
 import uuid
 from collections import Counter
 from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from federation.methods.analysis import Analysis, Findings
 from federation.protocol.messages import Float64s, Message, Nothing
+from federation.protocol.releases import ExactSum, Products, Statement
 from federation.protocol.site import Site
-from federation.protocol.steps import Release, step
+from federation.protocol.steps import step
+from federation.round import run_round
+from federation.site.exchange import Exchange
 from federation.site.folder import SiteFolder
-from federation.site.notices import Fault
+from federation.site.worker import SiteWorker
 from federation.study.files import load_study
 from federation.study.settings import Settings
-from tasks.coordinator.conduct import Conductor, open_round
-from tasks.exchange import Exchange
-from tasks.history import round_status, this_process
-from tasks.site.attendance import Attendance, SiteFailed
+from tasks.history import read_results, round_status, this_process
+from tasks.rounds import Round
 from tests.rounds.studies import SITES, site_file
 
 ITERATIONS = 3
@@ -39,9 +41,20 @@ class Numbers(Message):
     values: Float64s
 
 
+class Count(Message):
+    patients: int
+    tenths_of_years: int
+    draw: int
+
+
 class Estimate(Message):
     mean_age: float
-    noisy_patients: float
+    fitted_age: float
+    draws: int
+
+
+class Killed(BaseException):
+    """Ends a site's thread with no chance to report or save anything."""
 
 
 @dataclass
@@ -52,39 +65,41 @@ class Trace:
         path.write_text(json.dumps(self.residuals))
 
 
-@step("toy.count", stage="train", reusable=True)
-def count(site: Site, request: Nothing) -> Release[Numbers]:
-    """What leaves the site: its number of patients, with noise."""
+@step("toy.count", reusable=True)
+def count(site: Site, request: Nothing) -> Statement[Count]:
+    """What leaves the site: its number of patients, their total age and a number drawn from its secret."""
     _enter(site, "count")
-    noisy = len(site.cohort) + site.rng("count").laplace(size=1)
-    return Release(Numbers(values=noisy), len(site.cohort), epsilon=1.0)
+    tenths, draw = round(10 * site.cohort.column("age").sum()), int(site.rng("count").integers(10**9))
+    return Statement(Count(patients=len(site.cohort), tenths_of_years=tenths, draw=draw))
 
 
-@step("toy.residual", stage="train", summed=True)
-def residual(site: Site, request: Numbers) -> Release[Numbers]:
+@step("toy.residual")
+def residual(site: Site, request: Numbers) -> ExactSum:
     """What leaves the site, masked: the sum of its ages' distances from the estimate."""
     _enter(site, "residual")
-    total = float((site.cohort.column("age") - request.values[0]).sum())
-    site.memory.setdefault("residuals", []).append(total)
-    return Release(Numbers(values=np.array([total, len(site.cohort)])), len(site.cohort))
+    distances = site.cohort.column("age") - request.values[0]
+    site.memory.setdefault("residuals", []).append(float(distances.sum()))
+    return ExactSum({"residual": Products(distances[:, None])}, outcome=False)
 
 
-@step("toy.keep", stage="evaluate")
-def keep(site: Site, request: Numbers) -> Release[Nothing]:
+@step("toy.keep")
+def keep(site: Site, request: Numbers) -> Statement[Nothing]:
     """The model lists every iteration, so it shows a step that was skipped or repeated."""
     _enter(site, "keep")
-    return Release(Nothing(), None, models={"toy.json": Trace(site.memory["residuals"])})
+    return Statement(Nothing(), models={"toy.json": Trace(site.memory["residuals"])})
 
 
 def _run(sites, profiles, settings):
-    noisy = sum(reply.values[0] for reply in sites.ask(count, Nothing()).values())
-    mean = np.zeros(1)
+    counts = sites.ask(count, Nothing()).values()
+    patients, mean = sum(found.patients for found in counts), np.zeros(1)
     for _ in range(ITERATIONS):
-        total, patients = sites.total(residual, Numbers(values=mean)).values
-        mean = mean + total / patients
+        mean = mean + sites.total(residual, Numbers(values=mean))["residual"].ravel() / patients
     # Large enough to be stored once for all sites.
     sites.ask(keep, Numbers(values=np.zeros(10_000)))
-    return Findings(Estimate(mean_age=mean[0], noisy_patients=noisy))
+    mean_age = sum(found.tenths_of_years for found in counts) / 10 / patients
+    return Findings(
+        Estimate(mean_age=mean_age, fitted_age=mean[0], draws=sum(found.draw for found in counts))
+    )
 
 
 TOY = Analysis("toy", Settings, (count, residual, keep), _run)
@@ -103,47 +118,53 @@ def in_thread(work):
     return future
 
 
-def perform(stage, name, work):
-    return work()
-
-
-class Crew:
-    def __init__(self, trial):
-        self.trial, self.runs = trial, {}
-
-    def start(self, site, round, attempt):
-        if site not in self.trial.offline:
-            folder = SiteFolder(site_file(self.trial.path, site))
-            exchange = Exchange(self.trial.stores.get(site, self.trial.store), self.trial.name)
-            attendance = Attendance(folder, exchange, round, perform, lambda call: False)
-            self.runs[site] = in_thread(lambda: attendance.run(attempt))
-
-    def faults(self):
-        ended = {site: run.exception() for site, run in self.runs.items() if run.done()}
-        killed = Fault(kind="crashed", reason="Killed.")
-        return {
-            site: error.fault if isinstance(error, SiteFailed) else killed for site, error in ended.items()
-        }
-
-    def dismiss(self, sites):
-        self.trial.dismissed.update(sites)
-
-
 class Trial:
     """A study on a store. `stores` gives a site its own, and `offline` sites never start."""
 
     def __init__(self, path, store):
         self.path, self.store, self.name = path, store, load_study(path).name
         self.exchange = Exchange(store, self.name)
-        self.stores, self.offline, self.dismissed = {}, set(), set()
+        self.stores, self.offline, self.conditions = {}, set(), []
 
     def run(self, resume=None):
-        study, crew, process = load_study(self.path), Crew(self), this_process(str(uuid.uuid4()))
-        opening = self.exchange.opening(resume) if resume else open_round(self.exchange, study, process)
+        with self.serving(*(site for site in SITES if site not in self.offline)):
+            return self.coordinate(resume)
+
+    def coordinate(self, resume=None):
+        exchange = Exchange(self.exchange.store, self.name)
+        self.round = round = Round(
+            load_study(self.path), exchange, this_process(str(uuid.uuid4()), 1), resume
+        )
+        while not round.completed:
+            with round.attempt(lambda *seen: self.conditions.append(seen)) as sites:
+                results = run_round(sites)
+                sites.save_models()
+                round.store_results(sites, results, {})
+        return read_results(self.exchange, round.number)
+
+    def worker(self, site, file=None):
+        exchange = Exchange(self.stores.get(site, self.store), self.name)
+        return SiteWorker(site, file or site_file(self.path, site), exchange, embedded=True)
+
+    @contextmanager
+    def serving(self, *sites):
+        """Each site in a thread, and started again when it is killed."""
+
+        def supervise(worker):
+            while not worker.exchange.stop.is_set():
+                with suppress(Killed):
+                    worker.serve()
+
+        workers = [self.worker(site) for site in sites]
+        running = [in_thread(lambda worker=worker: supervise(worker)) for worker in workers]
         try:
-            return Conductor(study, self.exchange, opening, crew, perform, process).run()
+            yield
         finally:
-            assert not wait(crew.runs.values(), 60).not_done
+            for worker in workers:
+                worker.exchange.stop.set()
+            assert not wait(running, 60).not_done
+            for thread in running:
+                thread.result()
 
     def retry(self):
         return self.run(self.exchange.rounds()[-1])
@@ -161,9 +182,8 @@ class Trial:
         paths = {site: self.folder(site).output / name for site in SITES}
         return {site: path.read_bytes() for site, path in paths.items() if path.exists()}
 
-    def have_replied(self, *sites):
-        keys = self.exchange.keys(self.exchange.rounds()[-1], 1)
-        return all(self.store.list(keys.outbox(site)) for site in sites)
+    def condition_of(self, site):
+        return next((seen for name, seen in reversed(self.conditions) if name == site), None)
 
     def released(self, site):
         return [entry.step for entry in self.folder(site).records.entries()]

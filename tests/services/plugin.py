@@ -7,10 +7,10 @@ import sys
 import psutil
 import pytest
 
-from flows.services.connection import local_connection
-from flows.services.home import Home, ServiceState
-from flows.services.process import Process, stop
-from flows.services.servers import free_port, minio_server, prefect_server
+from fedsurv.servers.connection import local_connection
+from fedsurv.servers.home import Home, ServiceState
+from fedsurv.servers.local import free_port, minio_server, prefect_server
+from fedsurv.servers.process import Process, stop
 
 
 class Servers:
@@ -35,7 +35,7 @@ class Servers:
         return self
 
     def administrator(self, study):
-        from flows.services.access import Administrator
+        from fedsurv.servers.access import Administrator
 
         return Administrator(self.state, study)
 
@@ -75,10 +75,10 @@ def minio_only(_servers):
 class Up(Process):
     """`fedsurv up`, run as a user would, from the study's folder."""
 
-    def __init__(self, study_file, log, *options):
-        command = [sys.executable, "-P", "-m", "fedsurv", "up", study_file.name, *options]
+    def __init__(self, study_file, log, *options, environment=os.environ, before=()):
+        command = [*before, sys.executable, "-P", "-m", "fedsurv", "up", study_file.name, *options]
         super().__init__(
-            "up", command, environment=os.environ, folder=study_file.parent, log=log, ready="ready"
+            "up", command, environment=environment, folder=study_file.parent, log=log, ready="ready"
         )
         self.study_file = study_file
 
@@ -110,8 +110,8 @@ def up(tmp_path_factory):
     """`up(study_file, *options)` returns once `fedsurv up` is ready. It is stopped after the module."""
     started = []
 
-    def start(study_file, *options):
-        process = Up(study_file, tmp_path_factory.mktemp("up") / "up.log", *options)
+    def start(study_file, *options, **keywords):
+        process = Up(study_file, tmp_path_factory.mktemp("up") / "up.log", *options, **keywords)
         started.append(process)
         process.start()
         process.wait_until_ready()

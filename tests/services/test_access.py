@@ -3,7 +3,8 @@
 import pytest
 from botocore.exceptions import ClientError
 
-from storage import AccessDenied, Layout
+from federation.site.layout import Layout
+from storage import AccessDenied
 
 pytestmark = pytest.mark.services
 

@@ -4,25 +4,35 @@ import os
 import subprocess
 import sys
 import threading
-from dataclasses import replace
 
 import pytest
 
 from federation.errors import InputError
+from federation.site.exchange import Exchange, StoreRefused
 from federation.study.dictionary import Study
-from flows.services.connection import Connection, access_key, find_connection
-from flows.services.environment import prefect_environment
-from flows.services.health import wait_for_servers
-from flows.services.home import Home
-from flows.services.servers import answers
-from storage import AccessDenied, Credentials
+from fedsurv.servers.connection import Connection, access_key, find_connection
+from fedsurv.servers.coordinator import wait_for_prefect
+from fedsurv.servers.environment import prefect_environment
+from fedsurv.servers.home import Home
+from fedsurv.servers.local import answers
 
 LOCAL = {"name": "trial", "sites": ["north"], "features": {"age": {"type": "number", "range": [0, 120]}}}
 STUDY = Study.model_validate(LOCAL)
 HOSTED = Study.model_validate(
     LOCAL | {"coordinator": "https://prefect.invalid/api", "store": {"endpoint": "https://s3.invalid"}}
 )
-CONNECTION = Connection("http://127.0.0.1:1/api", "a:hush", "http://127.0.0.1:2", Credentials("key", "hush"))
+VARIABLES = {
+    "FEDSURV_PREFECT_URL": "http://127.0.0.1:1/api",
+    "FEDSURV_PREFECT_AUTH": "a:hush",
+    "FEDSURV_S3_ENDPOINT": "http://127.0.0.1:2",
+    "FEDSURV_S3_ACCESS_KEY": "key",
+    "FEDSURV_S3_SECRET_KEY": "hush",
+}
+CONNECTION = Connection(VARIABLES)
+
+
+def changed(connection, **variables):
+    return Connection(connection.variables | {f"FEDSURV_{name}": text for name, text in variables.items()})
 
 
 @pytest.fixture
@@ -40,8 +50,13 @@ def test_each_party_gets_its_own_credentials_while_up_runs(home):
         with home.edit() as state:
             state.site_secrets = {"north": "north's", "revoked": None}
         home.announce_ready()
-        assert find_connection(home.study_file, STUDY).credentials.secret_key == state.coordinator_secret
-        assert find_connection(home.study_file, HOSTED, "north").credentials.secret_key == "north's"
+        assert (
+            find_connection(home.study_file, STUDY).variables["FEDSURV_S3_SECRET_KEY"]
+            == state.coordinator_secret
+        )
+        assert (
+            find_connection(home.study_file, HOSTED, "north").variables["FEDSURV_S3_SECRET_KEY"] == "north's"
+        )
         with pytest.raises(InputError, match="credentials grant"):
             find_connection(home.study_file, STUDY, "revoked")
         with pytest.raises(InputError, match="already running"), Home(home.study_file, "trial").claim():
@@ -51,7 +66,7 @@ def test_each_party_gets_its_own_credentials_while_up_runs(home):
 
 def test_the_files_of_a_killed_up_fool_nobody(home):
     code = (
-        "import os, sys, pathlib; from flows.services.home import Home\n"
+        "import os, sys, pathlib; from fedsurv.servers.home import Home\n"
         "home = Home(pathlib.Path(sys.argv[1]), 'trial')\n"
         "with home.claim(): home.announce_ready(); os._exit(0)"
     )
@@ -65,12 +80,12 @@ def test_a_command_waits_for_an_up_that_is_starting(home):
         with home.edit() as state:
             state.s3_port = 9
         threading.Timer(0.3, home.announce_ready).start()
-        assert find_connection(home.study_file, STUDY).s3_endpoint == "http://127.0.0.1:9"
+        assert find_connection(home.study_file, STUDY).store().endpoint == "http://127.0.0.1:9"
 
 
 def test_a_damaged_state_file_is_named_and_not_quoted(home):
     home.create()
-    (home.folder / "state.json").write_text('{"format": 2, "root_secret": "hush"}')
+    (home.folder / "state.json").write_text('{"format": 3, "root_secret": "hush"}')
     with pytest.raises(InputError, match=r"state\.json is damaged or from a newer") as caught:
         home.read()
     assert "hush" not in str(caught.value)
@@ -78,23 +93,22 @@ def test_a_damaged_state_file_is_named_and_not_quoted(home):
 
 def test_a_hosted_study_takes_its_secrets_from_the_environment(home, monkeypatch):
     with pytest.raises(InputError, match="lacks FEDSURV_S3_ACCESS_KEY, FEDSURV_S3_SECRET_KEY"):
-        find_connection(home.study_file, HOSTED)
+        find_connection(home.study_file, HOSTED).store()
     monkeypatch.setenv("FEDSURV_S3_ACCESS_KEY", "key")
     monkeypatch.setenv("FEDSURV_S3_SECRET_KEY", "hush")
-    monkeypatch.setenv("FEDSURV_PREFECT_AUTH", "a:hush")
-    found = find_connection(home.study_file, HOSTED, "north")
-    assert found == replace(CONNECTION, prefect_url=HOSTED.coordinator, s3_endpoint=HOSTED.store.endpoint)
+    found = find_connection(home.study_file, HOSTED)
+    assert (found.prefect_url, str(found.store())) == (HOSTED.coordinator, "https://s3.invalid/fedsurv")
     assert "hush" not in repr(found)
 
 
 def test_a_child_process_finds_its_parents_connection(home, monkeypatch, tmp_path):
     monkeypatch.setattr(os, "environ", prefect_environment(tmp_path, CONNECTION))
-    assert find_connection(home.study_file, HOSTED) == CONNECTION
+    assert find_connection(home.study_file, HOSTED).variables.items() >= VARIABLES.items()
 
 
 def test_the_password_never_crosses_a_network_unencrypted():
     with pytest.raises(InputError, match="https://"):
-        replace(CONNECTION, prefect_url="http://prefect.invalid/api")
+        changed(CONNECTION, PREFECT_URL="http://prefect.invalid/api").prefect_api()
 
 
 def test_the_users_own_prefect_settings_are_left_out(monkeypatch, tmp_path):
@@ -113,11 +127,11 @@ def test_alike_names_get_different_users():
 @pytest.mark.services
 def test_wrong_secrets_and_addresses_are_errors_rather_than_waits(servers):
     connection = servers.connection("health")
-    wait_for_servers(connection, "health")
+    wait_for_prefect(connection)
     assert not answers(f"{connection.prefect_url}/admin/version")
     with pytest.raises(InputError, match="refuses the password"):
-        wait_for_servers(replace(connection, prefect_auth="fedsurv:wrong"), "health")
+        wait_for_prefect(changed(connection, PREFECT_AUTH="fedsurv:wrong"))
     with pytest.raises(InputError, match="ends in /api"):
-        wait_for_servers(replace(connection, prefect_url=connection.prefect_ui), "health")
-    with pytest.raises(AccessDenied):
-        wait_for_servers(connection, "another-study")
+        wait_for_prefect(changed(connection, PREFECT_URL=servers.state.prefect_ui))
+    with pytest.raises(StoreRefused):
+        Exchange(connection.store(), "another-study").rounds()

@@ -1,7 +1,7 @@
 import pytest
 
 from federation.errors import FedsurvError
-from flows.services import programs
+from fedsurv.servers import programs
 
 
 def test_a_program_on_the_path_comes_first(monkeypatch, tmp_path):

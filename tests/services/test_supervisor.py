@@ -7,8 +7,8 @@ import time
 import psutil
 import pytest
 
-from flows.services.process import Process, ServiceError, end
-from flows.services.supervisor import Supervisor
+from fedsurv.servers.process import Process, ServiceError, end
+from fedsurv.servers.supervisor import Supervisor
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_a_process_that_fails_to_start_is_reported_with_its_last_words(shell):
 def test_the_dead_are_restarted_and_their_orphans_end_with_the_rest(shell, tmp_path):
     said = []
     with Supervisor(tmp_path / "record", said.append) as supervisor:
-        process = supervisor.start(shell("sleep 600 & echo up; wait"), supervisor.runners)
+        process = supervisor.start(shell("sleep 600 & echo up; wait"), supervisor.clients)
         process.wait_until_ready()
         supervisor.restart_the_dead()
         end({member for member in process.family() if member.name() == "sh"}, patience=0)
@@ -52,7 +52,7 @@ def test_the_dead_are_restarted_and_their_orphans_end_with_the_rest(shell, tmp_p
 def test_a_process_that_keeps_dying_is_restarted_ever_more_slowly(shell, tmp_path):
     said = []
     with Supervisor(tmp_path / "record", said.append) as supervisor:
-        supervisor.start(shell("exit 1"), supervisor.runners)
+        supervisor.start(shell("exit 1"), supervisor.clients)
         until = time.monotonic() + 2
         while time.monotonic() < until:
             supervisor.restart_the_dead()

@@ -1,7 +1,6 @@
 """`fedsurv up` as its owner uses it. The tests share one `up`, which the last of them stops."""
 
 import json
-import os
 import shutil
 import signal
 import subprocess
@@ -11,13 +10,14 @@ import httpx
 import pytest
 from dotenv import dotenv_values
 
-from flows.services.connection import local_connection
-from flows.services.process import Process
-from flows.services.servers import answers
-from storage import AccessDenied, Layout
-from tests.rounds.commands import FEDSURV, Terminal, assert_no_markers, released, until
-from tests.rounds.studies import SITES, spoil_cell, write_study
-from tests.services.browser import CHROMIUM, logged_in
+from federation.site.layout import Layout
+from fedsurv.servers.connection import local_connection
+from fedsurv.servers.home import Home
+from fedsurv.servers.local import answers
+from storage import AccessDenied
+from tests.rounds.commands import Terminal, until
+from tests.rounds.consortium import move_out
+from tests.rounds.studies import edit, write_study
 
 pytestmark = [pytest.mark.services, pytest.mark.xdist_group("up")]
 
@@ -29,11 +29,7 @@ PUBLIC = Layout("trial").public
 def study(tmp_path_factory):
     """Sites east and north are local. South has a folder of its own, as if on another machine."""
     study = write_study(tmp_path_factory.mktemp("owner") / "coordinator")
-    hospital = study.parents[1] / "hospital"
-    (hospital / "sites").mkdir(parents=True)
-    shutil.copy(study, hospital)
-    for file in (study.parent / "sites").glob("south.*"):
-        file.rename(hospital / "sites" / file.name)
+    move_out(study, "south", study.parents[1] / "hospital")
     return study
 
 
@@ -56,27 +52,9 @@ def state(running):
 
 @pytest.fixture(scope="module")
 def failed_round(running, study, terminal):
-    """Round 1, which failed on a cell at north that has since been mended."""
-    hospital = study.parents[1] / "hospital"
-    terminal.run("credentials", "grant", "study.yaml", "south", "--out", hospital / "south.env")
-    assert (hospital / "south.env").stat().st_mode & 0o077 == 0
-    south = Process(
-        "south",
-        [FEDSURV, "site", "serve", "sites/south.yaml"],
-        environment=os.environ | dotenv_values(hospital / "south.env"),
-        folder=hospital,
-        log=hospital / "log",
-        ready="serving",
-    )
-    south.start()
-    try:
-        south.wait_until_ready()
-        mend = spoil_cell(study, "north")
-        assert "north" in terminal.run("run", "study.yaml", code=1)
-        mend()
-        yield
-    finally:
-        south.kill()
+    """Round 1, which failed since nobody serves south."""
+    edit(study, join_within=1)
+    assert "south is offline" in terminal.run("run", "study.yaml", code=1)
 
 
 def test_secrets_stay_in_private_files_and_with_their_own_party(running, study, state):
@@ -112,26 +90,13 @@ def test_mistakes_are_named(running, terminal, study):
     before = study.read_bytes()
     assert "--out" in terminal.run("credentials", "grant", ".", "south", "--out", "study.yaml", code=1)
     assert study.read_bytes() == before
+    keys = study.parents[1] / "hospital" / "south.env"
+    terminal.run("credentials", "grant", "study.yaml", "south", "--out", keys)
+    assert keys.stat().st_mode & 0o077 == 0
+    assert all(name.startswith("FEDSURV_S3_") for name in dotenv_values(keys))
+    assert "--credentials" in terminal.run("site", "serve", keys.parent / "sites" / "south.yaml", code=1)
     policy = json.loads(terminal.run("credentials", "policy", ".", "south"))
     assert policy["Statement"][1]["Resource"] == ["arn:aws:s3:::fedsurv/trial/outbox/south/*"]
-
-
-@pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH")
-def test_retry_in_the_ui_finishes_a_failed_round(running, failed_round, study, terminal):
-    home = running.home("trial").folder
-    with logged_in(running.ui, (home / "login").read_text().strip()) as page:
-        page.get_by_role("link", name="Runs", exact=True).first.click()
-        page.get_by_role("link", name="trial · round 1", exact=True).first.click()
-        page.get_by_text("lacks north").first.wait_for()
-        page.get_by_role("button", name="Open menu").first.click()
-        page.get_by_role("menuitem", name="Retry").click()
-        page.get_by_role("button", name="Retry").click()
-        page.get_by_role("button", name="Retry").wait_for(state="hidden")
-    until((study.parent / "results" / "report.html").exists)
-    sites = {site: ("completed", 2 if site == "north" else 1) for site in SITES}
-    assert terminal.status() == (1, "completed", sites)
-    assert not [entry for entry in released(study, "east") if entry.reused]
-    assert_no_markers(home, running.output())
 
 
 def test_killed_children_come_back(running, state):
@@ -163,7 +128,10 @@ def test_stopping_leaves_no_process_and_a_backup_restores_everything(
     restored.mkdir()
     subprocess.run(["tar", "-xzf", archive, "-C", restored], check=True)
     (restored / "sites" / "north.yaml").unlink()
-    again = up(restored / "study.yaml", "--new-password")
+    # Format 1's password was known to every site, so a start replaces it unasked.
+    with Home(restored, "trial").edit() as stored:
+        stored.format = 1
+    again = up(restored / "study.yaml")
     assert again.ui == running.ui
     assert Terminal(again.study_file).status() == status
     assert local_connection(state, "trial", "north").store().list(PUBLIC)

@@ -6,8 +6,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 
-def write_certificate(folder):
-    """A self-signed `public.crt` for 127.0.0.1 with its `private.key`, named as MinIO wants them."""
+def write_certificate(folder, address="127.0.0.1"):
+    """A self-signed `public.crt` for `address` with its `private.key`, named as MinIO wants them."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name.from_rfc4514_string("CN=fedsurv tests")
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
@@ -15,9 +15,7 @@ def write_certificate(folder):
         x509.CertificateBuilder(
             name, name, key.public_key(), x509.random_serial_number(), now - day, now + day
         )
-        .add_extension(
-            x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False
-        )
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), False)
         .sign(key, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM

@@ -4,10 +4,10 @@ import uuid
 
 import pytest
 
-from flows.services.home import new_secret
-from flows.services.process import Process
-from flows.services.programs import find_program
-from flows.services.servers import free_port
+from fedsurv.servers.home import new_secret
+from fedsurv.servers.local import free_port
+from fedsurv.servers.process import Process
+from fedsurv.servers.programs import find_program
 from storage import Credentials, FolderStore, S3Store, StoreError
 
 

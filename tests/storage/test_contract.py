@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from storage import DamagedObject, FolderStore, KeyTaken, Layout, OversizedObject, StoreError
+from federation.site.layout import Layout
+from storage import DamagedObject, FolderStore, KeyTaken, OversizedObject, StoreError
 
 
 def tamper(store, key, change):

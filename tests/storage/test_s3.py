@@ -7,11 +7,21 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from minio.credentials import AssumeRoleProvider
 
-from flows.services.home import ServiceState
-from flows.services.servers import ROOT_USER, free_port, minio_server
-from storage import AccessDenied, Credentials, OversizedObject, S3Store, StoreError, StoreUnavailable
+from fedsurv.servers.home import ServiceState
+from fedsurv.servers.local import ROOT_USER, free_port, minio_server
+from storage import (
+    AccessDenied,
+    Credentials,
+    KeyTaken,
+    OversizedObject,
+    S3Store,
+    StoreError,
+    StoreUnavailable,
+)
 from storage.s3 import ATTEMPTS
+from tasks.stores import s3_store
 from tests.storage.certificates import write_certificate
 
 CREDENTIALS = Credentials("explicit", "secret")
@@ -152,3 +162,44 @@ def test_tls_with_a_private_authority_and_a_server_that_goes_away(tmp_path):
         server.kill()
     with pytest.raises(StoreUnavailable):
         store.get("key", 1)
+
+
+@pytest.mark.services
+def test_temporary_credentials_work_with_their_session_token(minio_only, root):
+    keys = minio_only.connection("temporary").variables
+    issued = AssumeRoleProvider(
+        sts_endpoint=keys["FEDSURV_S3_ENDPOINT"],
+        access_key=keys["FEDSURV_S3_ACCESS_KEY"],
+        secret_key=keys["FEDSURV_S3_SECRET_KEY"],
+    ).retrieve()
+    temporary = keys | {
+        "FEDSURV_S3_ACCESS_KEY": issued.access_key,
+        "FEDSURV_S3_SECRET_KEY": issued.secret_key,
+    }
+    store = s3_store(temporary | {"FEDSURV_S3_SESSION_TOKEN": issued.session_token})
+    store.put(f"temporary/public/{root}key", b"x")
+    assert store.get(f"temporary/public/{root}key", 1) == b"x"
+    with pytest.raises(AccessDenied):
+        s3_store(temporary).get(f"temporary/public/{root}key", 1)
+
+
+@pytest.mark.services
+def test_a_bucket_with_object_lock_takes_writes_and_still_refuses_a_second(minio_only):
+    store = S3Store(
+        minio_only.state.s3_endpoint, "locked", Credentials(ROOT_USER, minio_only.state.root_secret)
+    )
+    store.client.create_bucket(Bucket="locked", ObjectLockEnabledForBucket=True)
+    rule = {"ObjectLockEnabled": "Enabled", "Rule": {"DefaultRetention": {"Mode": "COMPLIANCE", "Days": 1}}}
+    store.client.put_object_lock_configuration(Bucket="locked", ObjectLockConfiguration=rule)
+    for _ in range(2):
+        store.put("key", b"x")
+    with pytest.raises(KeyTaken):
+        store.put("key", b"y")
+    (version,) = store.client.list_object_versions(Bucket="locked")["Versions"]
+    assert store.client.head_object(Bucket="locked", Key=version["Key"])["ObjectLockMode"] == "COMPLIANCE"
+
+
+def test_every_write_carries_the_checksum_that_object_lock_demands(stand_in):
+    stand_in.statuses = [200, 412]
+    stand_in.store().put("key", b"x")
+    assert all(request.headers["Content-MD5"] for request in stand_in.requests)

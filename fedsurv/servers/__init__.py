@@ -1,0 +1,1 @@
+"""The servers and processes that `fedsurv up` runs, and how a command finds them."""

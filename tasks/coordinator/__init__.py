@@ -1,1 +1,0 @@
-"""The coordinator's side of a round: sending requests, awaiting replies and publishing results."""
