@@ -9,7 +9,7 @@ from federation.methods.registry import ANALYSES
 from federation.report.blocks import Answer, Section
 from federation.report.changes import outline
 from federation.report.model_card import model_card
-from federation.report.render import render, tables
+from federation.report.render import render
 from federation.report.results import FORMAT, Results
 
 
@@ -32,20 +32,14 @@ def upgraded(results: Mapping[str, Any]) -> Mapping[str, Any]:
 def render_report(results: Mapping[str, Any]) -> dict[str, bytes]:
     """report.html, tables/*.csv, figures/*.svg and the card of any models, by relative file name."""
     study = Results(upgraded(results))
-    sections = list(_sections(study))
+    sections = list(sections_of(study))
     return render(study, sections) | model_card(study, sections)
-
-
-def report_tables(results: Mapping[str, Any]) -> dict[str, bytes]:
-    """The CSV files of tables/, by their names without the suffix."""
-    study = Results(upgraded(results))
-    return tables(study, list(_sections(study)))
 
 
 def as_previous(results: Mapping[str, Any]) -> dict[str, Any]:
     """What the next round's results.json holds as `previous`, so that its report can say what changed."""
     study = Results(upgraded(results))
-    return outline(study, list(_sections(study)))
+    return outline(study, list(sections_of(study)))
 
 
 def answers(results: Mapping[str, Any]) -> dict[str, Answer]:
@@ -58,14 +52,14 @@ def accuracy_image(results: Mapping[str, Any]) -> bytes | None:
     """The plot of local against federated accuracy as a PNG, or None when the round has none."""
     from federation.report.drawing import draw
 
-    for section in _sections(Results(upgraded(results))):
+    for section in sections_of(Results(upgraded(results))):
         figure = section.answer and section.answer.figure
         if figure and figure.name.endswith("-accuracy"):
             return draw(figure.canvas, "png")
     return None
 
 
-def _sections(results: Results) -> Iterator[Section]:
+def sections_of(results: Results) -> Iterator[Section]:
     for name, analysis in ANALYSES.items():
         if name in results.document and analysis.section:
             yield analysis.section(results)

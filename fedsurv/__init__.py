@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from fedsurv.estimator import SurvivalForest
     from fedsurv.forest import fit_forest
     from fedsurv.models import load
+    from fedsurv.rounds import load_round, run_study
     from fedsurv.rules import fit_rules
+    from fedsurv.validation import validate
 
 __all__ = [
     "Feature",
@@ -26,7 +28,10 @@ __all__ = [
     "fit_forest",
     "fit_rules",
     "load",
+    "load_round",
     "outcome",
+    "run_study",
+    "validate",
 ]
 
 # Each name is imported on first use, so that the command line starts without numba or pandas.
@@ -42,6 +47,9 @@ _HOMES = {
     "fit_rules": "fedsurv.rules",
     "load": "fedsurv.models",
     "outcome": "federation.intake.outcome_arrays",
+    "load_round": "fedsurv.rounds",
+    "run_study": "fedsurv.rounds",
+    "validate": "fedsurv.validation",
 }
 
 

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from federation.errors import FedsurvError
-from fedsurv.commands import demo, predict, rounds, services, site, studies
+from fedsurv.commands import demo, predict, rounds, services, site, studies, validate
 
 app = typer.Typer(
     help="Federated survival studies for hospitals that cannot pool patient rows.",
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (demo, studies, rounds, predict, services):
+for commands in (demo, studies, rounds, predict, validate, services):
     app.add_typer(commands.app)
 app.add_typer(site.app, name="site", help="One hospital's side of a study.", no_args_is_help=True)
 

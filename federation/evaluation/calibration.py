@@ -1,6 +1,8 @@
 """Calibration groups, the decision curve that follows from them, and the calibration slope."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -44,14 +46,26 @@ def calibration_of(group: np.ndarray, predicted: np.ndarray, status: Status) -> 
     )
 
 
-def cox_slope(outcomes: Outcomes, log_ratio: np.ndarray, folds: np.ndarray) -> Score | None:
-    """The coefficient of the log ratio in a Cox model, stratified by fold since each has its own model."""
-    order = np.argsort(outcomes.time, kind="stable")
-    strata = [order[folds[order] == fold] for fold in np.unique(folds)]
-    if not any(np.ptp(log_ratio[rows]) for rows in strata):
+def cox_slope(
+    outcomes: Outcomes, log_ratios: np.ndarray, folds: np.ndarray, periods: Sequence[float] = ()
+) -> Score | None:
+    """The coefficient of the log ratio in a Cox model, stratified by fold since each has its own model.
+
+    `log_ratios` has a column for each period, if there are times at which they change.
+    """
+    order, by_period = np.argsort(outcomes.time, kind="stable"), log_ratios.reshape(len(folds), -1)
+    period_of = np.searchsorted(periods, outcomes.time)
+    parts, scores = [], []
+    for fold, period in product(np.unique(folds), range(by_period.shape[1])):
+        rows = order[folds[order] == fold]
+        event = (outcomes.event & (period_of == period))[rows]
+        parts.append(CoxLikelihood(outcomes.time[rows], event, entry=outcomes.entry[rows]))
+        scores.append(by_period[rows, period])
+    if not any(map(np.ptp, scores)):
         return None
-    parts = [CoxLikelihood(outcomes.time[i], outcomes.event[i], entry=outcomes.entry[i]) for i in strata]
-    return _last_coefficient(_Stratified(list(zip(strata, parts, strict=True))), log_ratio[:, None])
+    ends = pairwise(np.cumsum([0, *map(len, scores)]))
+    strata = [(slice(*bounds), part) for bounds, part in zip(ends, parts, strict=True)]
+    return _last_coefficient(_Stratified(strata), np.concatenate(scores)[:, None])
 
 
 def logistic_slope(outcome: np.ndarray, probability: np.ndarray) -> Score | None:
@@ -75,7 +89,7 @@ def _last_coefficient(likelihood: Likelihood, Z: np.ndarray) -> Score:
 
 @dataclass(frozen=True)
 class _Stratified:
-    parts: list[tuple[np.ndarray, CoxLikelihood]]
+    parts: list[tuple[slice, CoxLikelihood]]
     """Each stratum's rows, and their likelihood."""
 
     def loss(self, f: np.ndarray) -> float:

@@ -188,9 +188,14 @@ class Inputs(Settings):
         opened.problems.stop_if_any()
         return X
 
+    @property
+    def columns(self) -> list[str]:
+        """The names of the table's columns that are read."""
+        return list(dict.fromkeys(coder.source.column for coder in self._coders))
+
     def lacking(self, table: Table) -> list[str]:
         """The optional columns that the table lacks. One that lacks them all is refused by `code` instead."""
-        names = [coder.source.column for coder in self._coders] if self.optional else []
+        names = self.columns if self.optional else []
         absent = [name for name in names if not table.matches(name)]
         return absent if len(absent) < len(names) else []
 

@@ -140,6 +140,12 @@ class Baseline(Message):
     def periods(self) -> int:
         return len(self.period_share)
 
+    @property
+    def period_starts(self) -> list[float]:
+        """When each period but the first begins: the last time before its hazard rises."""
+        flat = (self.hazard[:, 1:].sum(axis=0) == 0).sum(axis=1)
+        return list(np.minimum.accumulate(self.grid[flat - 1][::-1])[::-1].tolist())
+
     def risk(self, log_ratios: np.ndarray) -> np.ndarray:
         """(rows,): the event's log ratio, averaged over periods by their events."""
         return np.asarray((_shaped(log_ratios, 1)[:, 0] * self.period_share).sum(axis=1))

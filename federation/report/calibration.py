@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from federation.evaluation.calibration import net_benefit
 from federation.evaluation.results import Accuracy, Calibration, Candidate, Comparison
@@ -19,6 +20,8 @@ MAX_HORIZONS = 3
 MIN_POINTS, MAX_POINTS = 5, 10
 GROUPS_PER_POINT = 4
 
+Place = tuple[float, float, float, float]
+"""Left, top, width and height."""
 BySite = Mapping[str, Mapping[Candidate, Calibration]]
 
 
@@ -59,7 +62,7 @@ def calibration_table(
         ["Measure", *(CANDIDATES[candidate] for candidate in shown)],
         rows,
         "Random-effects means; 1 is ideal. A slope under 1 means that predictions are too extreme, and "
-        "over 1 that they are too timid. A ratio over 1 means that more patients had the event than predicted.",
+        "over 1 that they are too timid. A ratio over 1 means more events than predicted.",
         sheet=Sheet(name, ["site", "measure", "horizon", "model", "estimate", "se"], values),
     )
 
@@ -103,18 +106,22 @@ def calibration_figure(
 
 
 def _drawn(panels: Mapping[str, Mapping[Candidate, Calibration]], width: float) -> Canvas:
-    """One horizon puts its two panels side by side, and several take a column each, if there is room."""
-    columns = 1 if width == NARROW else max(len(panels), 2)
-    pitch = width / columns
-    size = pitch - 58, min(pitch - 58, 140)
-    canvas = Canvas((size[1] + 56) * (2 * len(panels) // columns) + 14, width)
-    for index, (draw, title, when) in enumerate(
-        (draw, title, when)
-        for draw, title in ((_calibration, "Calibration"), (_decisions, "Decisions"))
-        for when in panels
-    ):
-        row, column = divmod(index, columns)
-        draw(canvas, (44 + pitch * column, 20 + row * (size[1] + 56), *size), panels[when], title + when)
+    canvas, places = panel_grid(len(panels), width)
+    for (when, groups), (first, second) in zip(panels.items(), places, strict=True):
+        points = {candidate: _merged(item) for candidate, item in groups.items()}
+        panel = calibration_panel(canvas, first, f"Calibration{when}", max(map(np.max, points.values())))
+        for candidate, (predicted, observed) in points.items():
+            panel.line(predicted, observed, Pen(COLOURS[candidate], 1.1))
+            panel.line(predicted, observed, replace(POINTS[candidate], width=3.6))
+
+        highest = max(max(item.predicted) for item in groups.values())
+        thresholds = np.linspace(0, min(ticks([0, highest])[-1], 0.95), 61)
+        curves = {candidate: net_benefit(item, thresholds) for candidate, item in groups.items()}
+        everybody = next(iter(curves.values()))[1]
+        panel = benefit_panel(canvas, second, f"Decisions{when}", highest, everybody[0])
+        draw_benefit(panel, thresholds, everybody, GUIDE)
+        for candidate, (curve, _) in curves.items():
+            draw_benefit(panel, thresholds, curve, Pen(COLOURS[candidate], 1.3))
     entries = [(name.capitalize(), Pen(colour, 1.3)) for name, colour in COLOURS.items()]
     canvas.legend(8, canvas.height - 8, [*entries, ("Perfect; treat everybody", GUIDE)])
     return canvas
@@ -151,43 +158,41 @@ def _merged(groups: Calibration) -> tuple[np.ndarray, np.ndarray]:
     return predicted, observed
 
 
-def _calibration(
-    canvas: Canvas,
-    place: tuple[float, float, float, float],
-    groups: Mapping[Candidate, Calibration],
-    title: str,
-) -> None:
-    points = {candidate: _merged(item) for candidate, item in groups.items()}
-    risks = ticks([0, *(float(np.max(values)) for values in points.values())])
+def panel_grid(horizons: int, width: float) -> tuple[Canvas, list[tuple[Place, Place]]]:
+    """One horizon puts its two panels side by side, and several take a column each, if there is room."""
+    columns = 1 if width == NARROW else max(horizons, 2)
+    pitch = width / columns
+    across, down = pitch - 58, min(pitch - 58, 140)
+    cells = (divmod(index, columns) for index in range(2 * horizons))
+    places = [(44 + pitch * column, 20.0 + row * (down + 56), across, down) for row, column in cells]
+    canvas = Canvas((down + 56) * (2 * horizons // columns) + 14, width)
+    return canvas, list(zip(places[:horizons], places[horizons:], strict=True))
+
+
+def calibration_panel(canvas: Canvas, place: Place, title: str, highest: float) -> Panel:
+    risks = ticks([0, highest])
     panel = Panel(canvas, *place, (0, risks[-1]), (0, risks[-1]))
     panel.title(title)
     panel.x_axis("Predicted risk (%)", risks, _risk)
     panel.y_axis("Observed risk (%)", risks, _risk)
     panel.line([0, risks[-1]], [0, risks[-1]], GUIDE)
-    for candidate, (predicted, observed) in points.items():
-        panel.line(predicted, observed, Pen(COLOURS[candidate], 1.1))
-        panel.line(predicted, observed, replace(POINTS[candidate], width=3.6))
+    return panel
 
 
-def _decisions(
-    canvas: Canvas,
-    place: tuple[float, float, float, float],
-    groups: Mapping[Candidate, Calibration],
-    title: str,
-) -> None:
-    risks = ticks([0, *(max(item.predicted) for item in groups.values())])
-    thresholds = np.linspace(0, min(risks[-1], 0.95), 61)
-    curves = {candidate: net_benefit(item, thresholds) for candidate, item in groups.items()}
-    everybody = next(iter(curves.values()))[1]
-    benefits = ticks([0, everybody[0]], 4)
+def benefit_panel(canvas: Canvas, place: Place, title: str, threshold: float, benefit: float) -> Panel:
+    """Up to the highest `threshold` and `benefit`."""
+    risks, benefits = ticks([0, threshold]), ticks([0, max(benefit, 0)], 4)
     panel = Panel(canvas, *place, (0, risks[-1]), (-0.15 * benefits[-1], benefits[-1]))
     panel.title(title)
     panel.x_axis("Risk threshold (%)", risks, _risk)
     panel.y_axis("Net benefit", benefits)
     panel.line([0, risks[-1]], 0, AXIS)
-    drawn = [(everybody, GUIDE), *((curve, Pen(COLOURS[name], 1.3)) for name, (curve, _) in curves.items())]
-    for curve, pen in drawn:
-        panel.line(thresholds, np.where(curve < panel.y_limits[0], np.nan, curve), pen)
+    return panel
+
+
+def draw_benefit(panel: Panel, thresholds: ArrayLike, benefit: ArrayLike, pen: Pen) -> None:
+    """A curve ends where it falls below the panel."""
+    panel.line(thresholds, np.where(np.less(benefit, panel.y_limits[0]), np.nan, benefit), pen)
 
 
 def _risk(risk: float) -> str:

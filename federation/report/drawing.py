@@ -49,8 +49,21 @@ def draw(canvas: Canvas, kind: Literal["svg", "png"]) -> bytes:
     return output.getvalue()
 
 
+class _NotebookFigure(Figure):
+    def _repr_svg_(self) -> str:
+        """A notebook shows a plain figure only once pyplot has been used."""
+        output = io.StringIO()
+        self.savefig(output, format="svg")
+        return output.getvalue()
+
+
+def as_figure(canvas: Canvas) -> Figure:
+    with _STYLE_LOCK, rc_context(_STYLE):
+        return _figure(canvas)
+
+
 def _figure(canvas: Canvas) -> Figure:
-    figure = Figure((canvas.width / 72, canvas.height / 72), dpi=PNG_DPI, facecolor=WHITE)
+    figure = _NotebookFigure((canvas.width / 72, canvas.height / 72), dpi=PNG_DPI, facecolor=WHITE)
     page = Affine2D().scale(1 / canvas.width, -1 / canvas.height).translate(0, 1) + figure.transFigure
     for fill, outlines in canvas.areas.items():
         path = Path.make_compound_path(*map(Path, outlines))

@@ -31,11 +31,6 @@ def render(study: Results, analyses: Sequence[Section]) -> dict[str, bytes]:
     )
 
 
-def tables(study: Results, analyses: Sequence[Section]) -> dict[str, bytes]:
-    """The round's CSV files alone, by their names without folder or suffix. Nothing is drawn."""
-    return {sheet.name: write_csv(sheet) for sheet in _sheets(_blocks(_sections(study, analyses)))}
-
-
 def render_page(
     kind: str, title: str, summary: Sequence[str], sections: Sequence[Section], caveats: Sequence[str]
 ) -> dict[str, bytes]:

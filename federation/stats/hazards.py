@@ -17,7 +17,6 @@ PRIOR_LEVEL_EVENTS = 5
 """The life table's level of hazard counts as this many of the site's own events."""
 PRIOR_SHAPE_EVENTS = 20
 """And its course over time as this many."""
-MAX_BLOCKS = 50
 RISK_CLASSES = 32
 LEAST_TIME_LEFT = 0.05
 
@@ -110,13 +109,13 @@ def fit_hazards(
         reference = np.tile(
             np.diff(grid) * (grid[1:] > outcomes.entry[kept].min(initial=np.inf)), (causes, 1)
         )
-        knots = np.arange(1, len(grid))
     else:
         rest = table if kept.all() else table.without(outcomes, ~kept)
         reference = deconvolved(grid, periods, rest, ratios, RISK_CLASSES)
-        knots = np.searchsorted(grid, table.knots[1:])
     events = _events(grid, outcomes, weight, causes)
-    blocks = [_blocks(counts, knots, min_cell) for counts in _events(grid, outcomes, 1.0 * kept, causes)]
+    counted = _events(grid, outcomes, 1.0 * kept, causes)
+    may_end = np.isin(grid[1:], grid if table is None else table.times)
+    blocks = [_blocks(counts, may_end, min_cell) for counts in counted]
 
     time, entry, ratios, weight = outcomes.time[kept], outcomes.entry[kept], ratios[kept], weight[kept]
     ended = np.flatnonzero((outcomes.event | outcomes.competing_event)[kept])
@@ -155,20 +154,18 @@ def _multiples(events: np.ndarray, expected: np.ndarray, block: np.ndarray, borr
     if borrows:
         level = (events.sum() + PRIOR_LEVEL_EVENTS) / (expected.sum() + PRIOR_LEVEL_EVENTS)
         reliance = events.sum() / (events.sum() + PRIOR_SHAPE_EVENTS) * (len(events) > 1)
+        multiples = np.where(expected > 0, multiples, level)
         multiples = reliance * multiples + (1 - reliance) * level
     return np.asarray(multiples[block])
 
 
-def _blocks(events: np.ndarray, knots: np.ndarray, min_cell: int) -> np.ndarray:
-    """Each step's block. Blocks end at `knots`, positions in the grid, and hold `min_cell` events or more."""
-    passed, total = np.cumsum(events)[knots - 1], events.sum()
-    least, ends, closed = max(min_cell, total / MAX_BLOCKS), [], 0.0
-    while (next_end := passed.searchsorted(closed + least)) < len(knots):
-        closed = passed[next_end]
-        if total - closed < least:
-            break
-        ends.append(knots[next_end])
-    return np.searchsorted(ends, np.arange(len(events)), side="right")
+def _blocks(events: np.ndarray, may_end: np.ndarray, min_cell: int) -> np.ndarray:
+    """Each step's block. A block ends as soon as it may, once it holds `min_cell` events."""
+    block, number, held = [], 0, 0.0
+    for count, may in zip(events.tolist(), may_end.tolist(), strict=True):
+        block.append(number)
+        number, held = (number + 1, 0.0) if may and held + count >= min_cell else (number, held + count)
+    return np.array(block)
 
 
 def _step_of(grid: np.ndarray, time: np.ndarray) -> np.ndarray:

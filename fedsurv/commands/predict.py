@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,27 +10,40 @@ from federation.errors import InputError
 from flows.loading import loading
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
 
     from federation.intake.inputs import Inputs
 
 app = typer.Typer()
 
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A forest.npz, rules.json or cox.json.")]
+
 
 @app.command()
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A site's forest.npz or rules.json.")],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Patients, in that site's own columns.")],
+    model: Model,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Patients, in the model's columns.")],
     at: Annotated[
         str | None, typer.Option(metavar="T,T,...", help="Times for survival, in the study's unit.")
     ] = None,
+    entry: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COL", help="A time that each patient is known to have reached, such as their age."
+        ),
+    ] = None,
+    explain: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Name the N columns that move each patient's risk most.")
+    ] = 0,
 ) -> None:
     """Print a CSV row for each patient: risk, then survival_at_T for each time.
 
     Risk is the log hazard ratio or, for a binary outcome, the probability. Where events compete, the columns
-    are incidence_at_T, the probability of the event under study by that time.
+    are incidence_at_T, the probability of the event under study by that time. With --explain, driver_1 names
+    a column, and effect_1 is how far knowing it moves the log hazard ratio or log odds.
     """
-    times = _times(at) if at is not None else []
+    times = parse_times(at) if at is not None else []
     with loading():
         import pyarrow.csv
 
@@ -38,23 +51,64 @@ def predict(
         from fedsurv.models import load
 
         fitted = load(model)
-    patients = fitted.inputs.read(file)
+    patients, notes = read_patients(fitted.inputs, file, [entry] if entry else [])
+    for note in notes:
+        print(f"Note: {note}", file=sys.stderr)
     if isinstance(fitted, SurvivalModel):
         log_ratios, baseline = fitted.log_ratios(patients), fitted.baseline
         columns = {"risk": baseline.risk(log_ratios)}
         name, curve = (
             ("incidence", baseline.incidence) if fitted.competing else ("survival", baseline.survival)
         )
-        for time, values in zip(times, curve(log_ratios, times).T, strict=True):
+        reached = _read_entry(fitted.inputs, patients, entry) if entry else None
+        for time, values in zip(times, curve(log_ratios, times, reached).T, strict=True):
             columns[f"{name}_at_{time:.12g}"] = values
-    elif times:
-        raise InputError(f"{model} predicts a binary outcome, which has no times; leave out --at.")
+    elif times or entry:
+        raise InputError(
+            f"{model} predicts a binary outcome, which has no times; leave out --at and --entry."
+        )
     else:
         columns = {"risk": fitted.predict_proba(patients)[:, 1]}
     _warn_of_shifted_rows(patients, fitted.inputs)
+    columns = {name: values.round(10) for name, values in columns.items()}
+    if explain:
+        columns |= _drivers(fitted, patients, explain)
     print(",".join(columns), flush=True)
-    rounded = pyarrow.table({name: values.round(10) for name, values in columns.items()})
-    pyarrow.csv.write_csv(rounded, sys.stdout.buffer, pyarrow.csv.WriteOptions(include_header=False))
+    options = pyarrow.csv.WriteOptions(include_header=False)
+    pyarrow.csv.write_csv(pyarrow.table(columns), sys.stdout.buffer, options)
+
+
+def read_patients(inputs: "Inputs", file: Path, also: list[str]) -> tuple["pd.DataFrame", list[str]]:
+    """The file with every column that the model reads, and a note if it lacks some that are optional."""
+    from federation.study.problems import listed
+
+    patients = inputs.read(file, also)
+    lacking = inputs.lacking(inputs.table(patients))
+    notes = [f"{file.name} lacks {listed(lacking)}, taken as missing for all."] if lacking else []
+    return patients.assign(**dict.fromkeys(lacking, float("nan"))), notes
+
+
+def _read_entry(inputs: "Inputs", patients: "pd.DataFrame", name: str) -> "np.ndarray":
+    table = inputs.table(patients)
+    if column := table.column(name):
+        entry = column.numbers(table.missing_codes)
+        column.refuse(~(entry >= 0), "is missing or negative in {}", "give a time of zero or more")
+    table.problems.stop_if_any()
+    return entry
+
+
+def _drivers(model: Any, patients: "pd.DataFrame", count: int) -> dict[str, "np.ndarray"]:
+    import numpy as np
+
+    from federation.models.effects import column_effects
+    from federation.report.sheets import as_text
+
+    effects = column_effects(model, patients)
+    names, columns = np.array([*map(as_text, effects.columns)]), {}
+    for place, largest in enumerate(np.argsort(-effects.abs().to_numpy(), kind="stable").T[:count], 1):
+        effect = effects.to_numpy()[np.arange(len(effects)), largest].round(4) + 0.0
+        columns |= {f"driver_{place}": np.where(effect == 0, "", names[largest]), f"effect_{place}": effect}
+    return columns
 
 
 def _warn_of_shifted_rows(patients: "pd.DataFrame", inputs: "Inputs") -> None:
@@ -69,7 +123,7 @@ def _warn_of_shifted_rows(patients: "pd.DataFrame", inputs: "Inputs") -> None:
         print(f"Note: row {rows[0]} holds no value, like a row of units, yet is predicted.", file=sys.stderr)
 
 
-def _times(text: str) -> list[float]:
+def parse_times(text: str) -> list[float]:
     try:
         return [float(part) for part in text.split(",")]
     except ValueError:

@@ -1,0 +1,115 @@
+"""Judging a saved model on a hospital's own file."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from federation.errors import InputError
+from fedsurv.commands.predict import Model, parse_times, read_patients
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from federation.evaluation.validation import Patients
+    from federation.intake.inputs import Inputs
+    from federation.study.mapping import Endpoint
+
+app = typer.Typer()
+
+Codes = list[str] | None
+
+
+@app.command()
+def validate(
+    model: Model,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="Patients with outcomes, in the model's columns.")
+    ],
+    event: Annotated[
+        str, typer.Option(metavar="COL[=VALUE]", help="The event's column and, unless it is 0/1, its code.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the report.")],
+    time: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="Follow-up, in the study's unit. Not for a binary outcome."),
+    ] = None,
+    at: Annotated[
+        str | None,
+        typer.Option(metavar="T,T,...", help="When to judge risks; by default, the events' quartiles."),
+    ] = None,
+    censored: Annotated[
+        Codes, typer.Option(metavar="CODE", help="A code of censoring, if there are several.")
+    ] = None,
+    competing: Annotated[
+        Codes, typer.Option(metavar="CODE", help="An event that rules out the one studied.")
+    ] = None,
+    entry: Annotated[
+        str | None, typer.Option(metavar="COL", help="When observation began, like --time.")
+    ] = None,
+    recalibrate: Annotated[
+        bool,
+        typer.Option("--recalibrate", help="Also save the model, recalibrated to these patients, in DIR."),
+    ] = False,
+) -> None:
+    """Judge a model's discrimination, calibration and net benefit, and write DIR/report.html."""
+    from federation.models.survival import SurvivalModel
+    from federation.study.mapping import Endpoint
+    from fedsurv.models import load
+    from fedsurv.validation import Validation
+
+    fitted, times = load(model), None if at is None else parse_times(at)
+    if isinstance(fitted, SurvivalModel) and not time:
+        raise InputError(f"{model} predicts survival; name the column of follow-up with --time.")
+    if not isinstance(fitted, SurvivalModel) and (time or at or entry or competing):
+        raise InputError(
+            f"{model} predicts a binary outcome; leave out --time, --at, --entry and --competing."
+        )
+    if recalibrate and (out / model.name).resolve() == model.resolve():
+        raise InputError(f"The recalibrated model would replace {model}; give another folder with --out.")
+    column, _, code = event.partition("=")
+    if (censored or competing) and not code:
+        raise InputError(
+            f"With --censored or --competing, give the event's code too: --event {column}=VALUE."
+        )
+    endpoint = Endpoint.from_keywords(
+        event=column,
+        event_codes=[code] if code else [],
+        censored_codes=censored or [],
+        competing_codes=competing or [],
+        time=time,
+        entry=entry,
+        exclude_incomplete=True,
+    )
+    X, patients, notes = _read(fitted.inputs, file, endpoint)
+    found = Validation(fitted, X, patients, times, notes)
+    recalibrated = found.recalibrated() if recalibrate else None
+    found.save(out, f"{model.name} on {file.name}")
+    print(f"{found}\nReport: {out / 'report.html'}")
+    if recalibrated:
+        recalibrated.save(out / model.name)
+        print(f"Recalibrated model: {out / model.name}")
+
+
+def _read(inputs: "Inputs", file: Path, endpoint: "Endpoint") -> tuple["pd.DataFrame", "Patients", list[str]]:
+    """The rows that have an outcome, their outcomes, and what a reader must know of the others."""
+    from federation.evaluation.validation import Patients
+    from federation.intake.outcomes import COMPETING, EVENT, read_outcome
+    from federation.study.problems import counted
+
+    frame, notes = read_patients(inputs, file, endpoint.columns)
+    table = inputs.table(frame)
+    outcome = read_outcome(table, [endpoint], "days", table)
+    if outcome is None or table.problems.messages:
+        error, options = table.problems.error(), "--event COL=VALUE, --censored and --competing"
+        hint = f"\nThis command takes the codes as {options}." if "_codes" in str(error) else ""
+        raise InputError(f"{error}{hint}", private=error.private)
+    kept = outcome.usable
+    for reason, rows in outcome.excluded.items():
+        kept = kept & ~rows
+        notes += [f"Left out, with {reason}: {counted(int(rows.sum()), 'row')}."] if rows.any() else []
+    status, declared = outcome.status[kept], bool(endpoint.competing_codes)
+    patients = Patients(
+        outcome.time[kept], status == EVENT, status == COMPETING, outcome.entry[kept], declared
+    )
+    return frame[kept], patients, notes

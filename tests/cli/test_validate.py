@@ -1,0 +1,149 @@
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import brier_score_loss, roc_auc_score
+from sksurv import metrics
+from sksurv.util import Surv
+from typer.testing import CliRunner
+
+import fedsurv
+from fedsurv.cli import app
+from tests.sites import simulate
+
+DATA = Path(os.environ.get("FEDSURV_DATA", "absent"))
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def figures(folder):
+    table = pd.read_csv(folder / "tables" / "validation.csv")
+    return dict(zip(table.measure, table.estimate, strict=True))
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder, (X, y) = tmp_path_factory.mktemp("models"), simulate(1500)
+    fedsurv.SurvivalForest(30, periods=[40], random_state=0).fit(X, y).save(folder / "forest.npz")
+    fedsurv.fit_rules({"a": (X, y)}, random_state=0)["a"].save(folder / "rules.json")
+    fedsurv.fit_rules({"a": (X, y["event"])}, random_state=0)["a"].save(folder / "binary.json")
+    return folder
+
+
+def hospital(folder, patients=600, speed=1):
+    X, y = simulate(patients, seed=1)
+    y["time"] /= speed
+    X.assign(days=y["time"], state=np.where(y["event"], "dead", "alive")).to_csv(
+        folder / "new.csv", index=False
+    )
+    return X, y, [folder / "new.csv", "--event", "state=dead", "--out", folder / "out"]
+
+
+def assert_equals_scikit_survival(found, model, X, y, time, tolerance):
+    risk, survival = model.predict(X), model.survival_at(X, [time])
+    assert found["C-index"] == pytest.approx(
+        metrics.concordance_index_censored(y["event"], y["time"], risk)[0]
+    )
+    expected = {
+        "Uno's C": metrics.concordance_index_ipcw(y, y, risk, time)[0],
+        "AUC": metrics.cumulative_dynamic_auc(y, y, 1 - survival[:, 0], [time])[0][0],
+        "Brier score": metrics.brier_score(y, y, survival, [time])[1][0],
+    }
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=tolerance)
+
+
+@pytest.mark.parametrize("name", ["forest.npz", "rules.json"])
+def test_the_figures_are_scikit_survivals(models, tmp_path, name):
+    X, y, arguments = hospital(tmp_path)
+    printed = command("validate", models / name, *arguments, "--time", "days", "--at", "60")
+    assert_equals_scikit_survival(figures(tmp_path / "out"), fedsurv.load(models / name), X, y, 60, 1e-6)
+    assert printed.splitlines()[0] in (tmp_path / "out" / "report.html").read_text()
+
+
+@pytest.mark.skipif(not (DATA / "eortc_bladder.csv").exists(), reason="FEDSURV_DATA lacks the trial")
+def test_a_model_validates_at_a_centre_that_took_no_part(tmp_path):
+    trial = pd.read_csv(DATA / "eortc_bladder.csv")
+    X, y = trial.iloc[:, 4:], Surv.from_arrays(trial.status == 1, trial.surtime)
+    new = (trial.center == trial.center.mode()[0]).to_numpy()
+    model = fedsurv.SurvivalForest(50, min_samples_leaf=20, random_state=0).fit(X[~new], y[~new])
+    found = fedsurv.validate(model, X[new], y[new], [500.5]).summary_.set_index("measure").estimate
+    # At a tie, scikit-survival lets a censoring lower the weight of an event on the same day.
+    assert_equals_scikit_survival(found, model, X[new], y[new], 500.5, 2e-3)
+
+
+def test_binary_figures_and_net_benefit(models, tmp_path):
+    X, y, arguments = hospital(tmp_path)
+    command("validate", models / "binary.json", *arguments)
+    found, risk = figures(tmp_path / "out"), fedsurv.load(models / "binary.json").predict_proba(X)[:, 1]
+    assert found["AUC"] == pytest.approx(roc_auc_score(y["event"], risk))
+    assert found["Brier score"] == pytest.approx(brier_score_loss(y["event"], risk))
+    benefit = pd.read_csv(tmp_path / "out" / "tables" / "net-benefit.csv").set_index("threshold").net_benefit
+    treated = y["event"][risk >= 0.6]
+    assert benefit[0.6] == pytest.approx((treated.sum() - 1.5 * (~treated).sum()) / len(X))
+
+
+@pytest.mark.parametrize("name", ["forest.npz", "rules.json"])
+def test_a_recalibrated_model_has_the_hospitals_risk_and_the_same_ranking(models, tmp_path, name):
+    X, y, arguments = hospital(tmp_path, 3000, speed=2)
+    printed = command("validate", models / name, *arguments, "--time", "days", "--at", "30", "--recalibrate")
+    before = figures(tmp_path / "out")
+    assert "are too low" in printed and before["Observed / expected"] > 1.3
+    found = fedsurv.validate(fedsurv.load(tmp_path / "out" / name), X, y, [30])
+    after = found.summary_.set_index("measure").estimate
+    assert after[["Observed / expected", "Calibration slope"]].tolist() == pytest.approx([1, 1], abs=0.04)
+    assert after["C-index"] == pytest.approx(before["C-index"], abs=0.005)
+    assert "<svg" in found.plot()._repr_svg_() and "not clearly off" in found._repr_html_()
+
+
+def test_a_recalibrated_binary_model_has_the_hospitals_risk(models):
+    X, y = simulate(3000, seed=1)
+    outcome = y["event"] & (y["time"] < 30)
+    model = fedsurv.validate(fedsurv.load(models / "binary.json"), X, outcome).recalibrated()
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(outcome.mean(), abs=1e-4)
+
+
+def test_intervals_cover_the_figures_of_the_population(models):
+    model = fedsurv.load(models / "rules.json")
+    X, y = simulate(80_000, seed=5)
+    true = fedsurv.validate(model, X, y, [60]).summary_.estimate
+    found = [fedsurv.validate(model, X[part::200], y[part::200], [60]).summary_ for part in range(120)]
+    assert np.mean([true.between(each.lower, each.upper) for each in found], axis=0).min() > 0.88
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ([], "name the column of follow-up"),
+        (["--time", "dys"], "column `dys` is missing"),
+        (["--time", "days", "--event", "state"], "takes the codes as --event COL=VALUE"),
+        (["--time", "days", "--at", "1e6"], "follow-up runs from 0 to"),
+    ],
+)
+def test_mistakes_are_named_and_nothing_is_written(models, tmp_path, options, message):
+    *_, arguments = hospital(tmp_path)
+    with pytest.raises(fedsurv.InputError, match=message):
+        command("validate", models / "rules.json", *arguments, *options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_recalibration_never_replaces_the_model(models, tmp_path):
+    *_, arguments = hospital(tmp_path)
+    with pytest.raises(fedsurv.InputError, match="would replace"):
+        command(
+            "validate", models / "rules.json", *arguments, "--time", "days", "--out", models, "--recalibrate"
+        )
+
+
+@pytest.mark.parametrize("name", ["forest.npz", "rules.json", "binary.json"])
+def test_predict_names_the_feature_that_drove_a_risk(models, tmp_path, name):
+    pd.DataFrame({"a": [2, 0, -2], "b": [0, 2, 0], "c": 1}).to_csv(tmp_path / "few.csv", index=False)
+    printed = pd.read_csv(
+        io.StringIO(command("predict", models / name, tmp_path / "few.csv", "--explain", 2))
+    )
+    assert list(printed) == ["risk", "driver_1", "effect_1", "driver_2", "effect_2"]
+    assert printed.driver_1.tolist() == ["a", "b", "a"] and np.sign(printed.effect_1).tolist() == [1, -1, -1]
