@@ -1,5 +1,6 @@
 """Cox, Fine-Gray and logistic regression across sites, with every site's data in memory."""
 
+import re
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -164,10 +165,7 @@ def fit_cox(
         {'horTh=yes': 0.7, 'pnodes': 1.06}
     """
     chosen = CoxSettings.from_keywords(terms=terms, model=model, robust=robust, **settings)
-    conditions = [
-        Expression(str(text), {}, f"`subgroups.{name}`") for name, text in (subgroups or {}).items()
-    ]
-    read = {name for condition in conditions for name in condition.names}
+    words = re.findall(r"`([^`]*)`|(\w+)", " ".join(map(str, (subgroups or {}).values())))
     study = open_study(
         sites,
         ANALYSIS.steps,
@@ -176,7 +174,7 @@ def fit_cox(
         features=features,
         horizons=horizons,
         confirmed=confirmed,
-        columns=chosen.terms and {*chosen.named(), *(features or ()), *read},
+        columns=chosen.terms and {*chosen.named(), *(features or ()), *map("".join, words)},
         subgroups=subgroups,
     )
     for name, text in study.sites.study.subgroups.items():

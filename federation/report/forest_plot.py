@@ -64,9 +64,9 @@ def forest_plot(results: Results, judged: Mapping[str, Comparison], metric: str)
         canvas.text(left - 12, y, counts, "right", colour=MUTED, size=7)
         for candidate, point in POINTS.items():
             if estimate := level(item, candidate):
-                _whisker(accuracy, y + pitch * _SHIFT[candidate], estimate, point)
+                whisker(accuracy, y + pitch * _SHIFT[candidate], estimate, point)
         if estimate := difference(item):
-            _whisker(gain, y, estimate, Pen(INK, 4.6, marker="s"))
+            whisker(gain, y, estimate, Pen(INK, 4.6, marker="s"))
             canvas.text(WIDTH, y, estimate.written(signed=True), "right", size=7.5)
         else:
             canvas.text(WIDTH, y, "could not be estimated", "right", colour=MUTED, size=7.5)
@@ -98,7 +98,7 @@ def narrow_forest_plot(results: Results, judged: Mapping[str, Comparison], metri
         )
         canvas.line(panel.x(0), [y + 6, y + 16], Pen(MUTED, 0.8))
         if gain:
-            _whisker(panel, y + 11, gain, Pen(BLUE, 4.6, marker="s"))
+            whisker(panel, y + 11, gain, Pen(BLUE, 4.6, marker="s"))
     return canvas
 
 
@@ -113,7 +113,7 @@ def _marks(estimates: Iterable[Estimate | None], *included: float) -> list[float
     return ticks([*ends, *included], 5)
 
 
-def _whisker(panel: Panel, y: float, estimate: Estimate, point: Pen) -> None:
+def whisker(panel: Panel, y: float, estimate: Estimate, point: Pen) -> None:
     canvas, (low, high) = panel.canvas, panel.x_limits
     canvas.line(panel.x([estimate.lower, estimate.upper]), y, Pen(point.colour, 0.9))
     canvas.line(panel.x(estimate.value), y, point)

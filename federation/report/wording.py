@@ -28,6 +28,10 @@ def interval(
     return estimate if value is None or lower is None else f"{estimate} ({low} to {high})"
 
 
+def p_value(p: float) -> str:
+    return "<0.001" if p < 0.001 else fixed(p, 3 if p < 0.1 else 2)
+
+
 def listed(names: Iterable[str], limit: int = 6) -> str:
     """As in "a, b and c", or "a, b and 7 more"."""
     items = list(names)

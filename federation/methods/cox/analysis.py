@@ -10,6 +10,7 @@ from federation.methods.cox.imputation import imputation_sums, missing
 from federation.methods.cox.model import FILE_NAME, SavedCox
 from federation.methods.cox.prediction import SharedModel, consortium_model, moments, share_model
 from federation.methods.cox.results import CoxAtSite, CoxOverall
+from federation.methods.cox.section import section
 from federation.methods.cox.settings import CoxSettings, problems
 from federation.methods.cox.subgroups import unknown
 from federation.methods.cox.sums import sums
@@ -39,7 +40,8 @@ def evaluate(sites: Sites, fitted: Fitted) -> dict[str, CoxAtSite]:
 
 
 def summarise(fitted: Fitted, by_site: Mapping[str, CoxAtSite]) -> Findings:
-    return Findings(fitted.overall, by_site, {FILE_NAME: fitted.model.as_bytes()})
+    overall = fitted.overall.model_copy(update={"consortium": fitted.model})
+    return Findings(overall, by_site, {FILE_NAME: fitted.model.as_bytes()})
 
 
 def run(sites: Sites, participants: Profiles, settings: CoxSettings) -> Findings:
@@ -53,4 +55,5 @@ ANALYSIS = Analysis(
     steps=(sums, missing, imputation_sums, unknown, moments, evaluation, *marginals.STEPS, *life_table.STEPS),
     run=run,
     problems=problems,
+    section=section,
 )

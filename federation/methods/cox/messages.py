@@ -76,7 +76,7 @@ class Specification(Message):
         return self.gain / self.design.extents
 
     def but(self, **changes: object) -> Self:
-        return type(self)(**dict(self) | changes)
+        return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | changes)
 
     def imputations(self, terms: tuple[int, ...]) -> int:
         """How many versions there are of these terms' columns."""

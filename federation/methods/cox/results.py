@@ -10,6 +10,7 @@ from scipy.special import chdtrc, stdtr, stdtrit
 from federation.evaluation.results import Accuracy
 from federation.methods.cox.design import Design
 from federation.methods.cox.messages import Model
+from federation.methods.cox.model import SavedCox
 from federation.protocol.messages import Message
 
 Missing = Literal["none", "filled", "left out", "imputed"]
@@ -132,6 +133,8 @@ class CoxOverall(Message):
     notes: tuple[str, ...] = ()
     round_trips: int
     """Of all these fits together."""
+    consortium: SavedCox | None = None
+    """The contents of the round's model/cox.json."""
 
 
 class CoxAtSite(Accuracy):
