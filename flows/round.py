@@ -8,10 +8,28 @@ from prefect import flow
 from prefect.states import Cancelled, State
 
 from federation.methods.analysis import Findings
+from federation.methods.cox import analysis as cox
+from federation.methods.cox.settings import CoxSettings
+from federation.methods.forest import analysis as forest
+from federation.methods.forest.settings import ForestSettings
+from federation.protocol.participants import Profiles
 from federation.round import plan
 from flows.running import running
-from tasks import stages
-from tasks.rounds import RoundCancelled
+from tasks.cox import evaluate_regression, fit_regression
+from tasks.forest import aggregate_trees, evaluate_forest, filter_compatible, fit_leaves, train_locally
+from tasks.rounds import RemoteSites, RoundCancelled
+from tasks.stages import (
+    agree_on_sites,
+    align_schema,
+    describe_patients,
+    estimate_curves,
+    estimate_effect,
+    open_round,
+    publish_results,
+    run_analysis,
+    save_models,
+    write_report,
+)
 from tasks.states import SiteStates, at_each_site
 
 
@@ -25,30 +43,45 @@ def study_round(study: str, resume: int | None = None, out: str | None = None) -
         out: The folder for results.json and the report. By default, `results` beside the study file.
     """
     study_path, folder = Path(study), Path(out) if out else None
-    round = stages.open_round(study_path, resume, folder)
+    round = open_round(study_path, resume, folder)
     try:
         with running(round, study_path):
             # There is a second pass only when the quorum lets the round go on without a site.
             while not round.completed:
                 with round.attempt(SiteStates()) as sites:
-                    schemas = at_each_site(stages.align_schema, sites)
-                    profiles = stages.agree_on_sites(sites, schemas)
-                    findings = {
-                        analysis.name: stages_of(analysis.name)(sites, profiles, settings)
-                        for analysis, settings in plan(round.study)
-                    }
-                    stages.save_models(sites)
-                    stages.write_report(round, sites, profiles, findings)
+                    schemas = at_each_site(align_schema, sites)
+                    profiles = agree_on_sites(sites, schemas)
+                    findings = {}
+                    for analysis, settings in plan(round.study):
+                        run = STAGES.get(analysis.name, partial(run_analysis, name=analysis.name))
+                        findings[analysis.name] = run(sites, profiles, settings)
+                    save_models(sites)
+                    write_report(round, sites, profiles, findings)
     except RoundCancelled as cancellation:
         return Cancelled(message=str(cancellation))
-    stages.publish_results(round, study_path, folder)
+    publish_results(round, study_path, folder)
     return round.number
 
 
-def stages_of(analysis: str) -> Callable[..., Findings]:
-    known: dict[str, Callable[..., Findings]] = {
-        "describe": stages.describe_patients,
-        "curves": stages.estimate_curves,
-        "causal": stages.estimate_effect,
-    }
-    return known.get(analysis, partial(stages.run_analysis, name=analysis))
+def run_forest(sites: RemoteSites, profiles: Profiles, settings: ForestSettings) -> Findings:
+    shared = at_each_site(train_locally, sites, settings)
+    pool = aggregate_trees(sites.study, settings, shared)
+    fitted = fit_leaves(sites, pool)
+    receipts = at_each_site(filter_compatible, sites, fitted)
+    assessments = at_each_site(evaluate_forest, sites)
+    return forest.summarise(profiles, fitted, receipts, assessments)
+
+
+def run_cox(sites: RemoteSites, profiles: Profiles, settings: CoxSettings) -> Findings:
+    fitted = fit_regression(sites, profiles, settings)
+    return cox.summarise(fitted, at_each_site(evaluate_regression, sites, fitted))
+
+
+STAGES: dict[str, Callable[..., Findings]] = {
+    "describe": describe_patients,
+    "curves": estimate_curves,
+    "forest": run_forest,
+    "cox": run_cox,
+    "causal": estimate_effect,
+}
+"""An analysis that is not listed runs as one task."""

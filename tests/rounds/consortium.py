@@ -75,12 +75,12 @@ class Consortium:
         number = self.exchange.rounds()[-1]
         return [entry.step for entry in released(self.study_at(site), site) if entry.round == number]
 
-    def paused(self, start):
-        """Start a round, and return what `start` did and the function that lets it go on from mid-way."""
+    def paused(self, start, at="forest.first_gradient"):
+        """Start a round, and return what `start` did and the function that lets it go on from step `at`."""
         shutil.rmtree(self.folder("south").path / "approved", ignore_errors=True)
         edit(site_file(self.hospital, "south"), hold=True)
         started = start()
-        hold, held = advance_to("forest", self.hospital, "south")
+        hold, held = advance_to(at, self.hospital, "south")
         edit(site_file(self.hospital, "south"), hold=False)
         return started, lambda: hold.approve(held, rest_of_round=True)
 

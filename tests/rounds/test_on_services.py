@@ -69,8 +69,18 @@ def test_a_round_shows_its_stages_and_results_and_a_site_holds_only_keys_to_the_
     tasks = until(lambda: "publish the results" in (found := net.settled_tasks()) and found)
     assert {state["type"] for state in tasks.values()} == {"COMPLETED"}
     stages = list(dict.fromkeys(name.rpartition(" · ")[2] for name in tasks))
-    assert stages[:4] == ["open the round", "align schema", "agree on sites", "describe the patients"]
-    assert {f"{site} · align schema" for site in SITES} <= tasks.keys()
+    assert stages == [
+        *("open the round", "align schema", "agree on sites", "describe the patients"),
+        *(
+            "train locally",
+            "aggregate trees",
+            "fit the leaves",
+            "filter compatible trees",
+            "evaluate the forest",
+        ),
+        *("save the sites' models", "write the report", "publish the results"),
+    ]
+    assert {f"{site} · train locally" for site in SITES} <= tasks.keys()
     artifacts = {artifact["key"]: artifact["data"] for artifact in net.post("artifacts/filter")}
     assert {"trial-accuracy", "trial-feature-overlap", "trial-accuracy-plot"} <= artifacts.keys()
     assert str(net.study.parent / "results" / "report.html") in artifacts["trial-results"].replace("\\", "")
@@ -115,7 +125,7 @@ def test_in_the_browser_a_failed_site_is_the_red_task_and_retry_finishes_the_rou
 
 
 def test_a_site_that_is_killed_rejoins_and_a_waiting_steward_shows_as_that(net):
-    run, go_on = net.paused(net.start_in_terminal)
+    run, go_on = net.paused(net.start_in_terminal, at="forest.shapes")
     assert "fedsurv site preview" in net.task_in("AwaitingSteward", "south")["message"]
     assert net.terminal.status()[2]["south"] == ("held", 1)
     assert "still running" in net.terminal.run("run", ".", code=1)
@@ -207,12 +217,13 @@ def test_a_damaged_reply_is_asked_for_again(net):
 
 
 def test_a_site_that_goes_offline_mid_way_shows_as_that_and_may_return_with_a_wrong_clock(net):
-    edit(net.study, join_within=12)
+    edit(net.study, join_within=8)
     run, go_on = net.paused(net.start_in_terminal)
     net.south.kill()
     assert "south is offline" in net.terminal.finish(run, code=1)
     assert "fedsurv site serve" in net.task_in("Offline", "south")["message"]
     assert net.terminal.status()[2]["south"] == ("absent", 1)
+    until(lambda: red(net.settled_tasks()).keys() == {"fit the leaves", "south · fit the leaves"})
 
     go_on()
     sent = net.steps_sent("south")
