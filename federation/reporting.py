@@ -44,7 +44,7 @@ def as_previous(results: Mapping[str, Any]) -> dict[str, Any]:
 
 def answers(results: Mapping[str, Any]) -> dict[str, Answer]:
     """What each analysis found, as the top of the report says it, by the title of its section."""
-    sections = _sections(Results(upgraded(results)))
+    sections = sections_of(Results(upgraded(results)))
     return {section.title: section.answer for section in sections if section.answer}
 
 
