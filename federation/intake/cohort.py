@@ -114,6 +114,11 @@ class Cohort:
         meaning = json.dumps({name: feature.model_dump() for name, feature in self.features.items()})
         return hashlib.sha256(meaning.encode() + self.row_hashes.tobytes()).hexdigest()
 
+    @cached_property
+    def outcomes_fingerprint(self) -> str:
+        """Stays the same when columns are added or corrected."""
+        return hashlib.sha256(self.time.tobytes() + self.event.tobytes()).hexdigest()
+
 
 def is_available(recorded: np.ndarray, patients: np.ndarray) -> np.ndarray:
     """Whether a feature is recorded for enough of a site's patients to count as collected there."""

@@ -15,5 +15,5 @@ def membership(study: Study, cohort: Cohort, subgroup: str) -> np.ndarray:
 
 
 def members(study: Study, cohort: Cohort, subgroup: str) -> tuple[str, np.ndarray]:
-    """The subgroup as `ExactSum.among` takes it: a name, and a mask of those known to meet its condition."""
-    return f"subgroup {subgroup}", membership(study, cohort, subgroup) == 1
+    """The subgroup as `ExactSum.among` takes it: its condition, and a mask of those known to meet it."""
+    return study.subgroups[subgroup], membership(study, cohort, subgroup) == 1

@@ -1,8 +1,9 @@
 """Keeps two exact totals from giving away the few patients by whom they differ.
 
-Subgroups are all present at once, so what subtracting them would leave is counted, and goes into the locks.
-A site that has left cannot be counted. So a sum is blurred, by about as much as a few more patients would
-move it, once the study has released exact sums for other sites or other patients.
+A round's subgroups are all present at once, so what subtracting them would leave is counted, and goes into
+the locks. A site that has left cannot be counted, nor can the patients or subgroups of an earlier round. So a
+sum that follows one for other sites, patients or subgroups is blurred, by about as much as a few more patients
+would move it.
 """
 
 import json
@@ -36,22 +37,26 @@ def left_by_subtracting(site: Site, among: tuple[str, np.ndarray] | None) -> lis
     return [int(np.count_nonzero(remainder)) for remainder in remainders]
 
 
-def events_differing(site: Site, question: Question) -> float:
-    """At least so many events separate this sum's patients from any others that the site has summed with."""
-    now = {
-        name: [site.members.sites[name].cohort, size.events] for name, size in question.envelope.peers.items()
-    }
-    memo = ("events differing", question.step.name, *now)
+def events_differing(site: Site, question: Question, subgroup: str) -> float:
+    """At least so many events separate this sum's patients from any others that this step has summed."""
+    peers, step = question.envelope.peers, question.step.name
+    memo = ("events differing", step, subgroup, *peers)
     if memo not in site.memory:
-        key = site.key("summed with", question.step.name).hex()
+        sites = {name: [site.members.sites[name].patients, size.events] for name, size in peers.items()}
+        now, key = [sites, subgroup], site.key("summed with", step).hex()
         with site.records.lock():
             history = json.loads(site.records.recall(key) or "[]")
             if now not in history:
                 # It counts from now, even if the sum is never sent, which can only blur too much.
                 history.append(now)
                 site.records.store(key, json.dumps(history).encode())
-        earlier = history[: history.index(now)] if site.policy.min_change else []
-        site.memory[memo] = min((_events_between(now, then) for then in earlier), default=math.inf)
+        counted = site.memory.get("subgroups", {})
+        differing = [
+            _events_between(sites, then)
+            for then, label in history[: history.index(now)]
+            if then != sites or (subgroup and label not in counted)
+        ]
+        site.memory[memo] = min(differing) if differing and site.policy.min_change else math.inf
     return float(site.memory[memo])
 
 
@@ -62,7 +67,7 @@ def _events_between(now: dict[str, list], then: dict[str, list]) -> int:
 def blur_cells(site: Site, question: Question, name: str, part: Cells, total: np.ndarray, few: bool) -> None:
     """Move patients between neighbouring cells that hold some. If `few` differ, add and drop some too."""
     peers = question.envelope.peers
-    rng = site.rng("blur", site.members.digest, *peers, question.step.name, name, str(part.shape))
+    rng = site.rng("blur", _who(site, question), question.step.name, name, str(part.shape))
     flat = total.reshape(-1, total.shape[-1])
     means = flat / np.maximum(flat[:, :1], 1)
     if part.values is not None:
@@ -81,6 +86,11 @@ def blur_cells(site: Site, question: Question, name: str, part: Cells, total: np
 
 def blurring_weights(site: Site, question: Question, part: Products, crowd: int) -> np.ndarray:
     """Random weights for the rows, the same in every step of a fit, so that it still converges."""
-    rng = site.rng("blur", site.members.digest, *question.envelope.peers, question.step.analysis)
+    rng = site.rng("blur", _who(site, question), question.step.analysis)
     variance = min(0.25, HIDING_CELLS * site.members.min_cell / max(crowd, 1))
     return np.asarray(1 + math.sqrt(3 * variance) * rng.uniform(-1, 1, len(part.left)))
+
+
+def _who(site: Site, question: Question) -> str:
+    """The same patients get the same blur, so that asking again does not average it away."""
+    return json.dumps({name: site.members.sites[name].patients for name in question.envelope.peers})

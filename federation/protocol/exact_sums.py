@@ -18,6 +18,7 @@ from federation.protocol.site import Site
 
 RESOLUTION = 2.0**-28
 """Values are summed in fixed point, which leaves room for totals up to 2**35, about 3e10."""
+FIRST_ROWS = 256
 
 
 class Layout(Message):
@@ -96,7 +97,7 @@ def protect_exact_sum(
 ) -> tuple[MaskedExactSum, dict[str, np.ndarray]]:
     """The reply, and the figures under its mask."""
     peers, members = question.envelope.peers, site.members
-    contributors = {name: _contributors(part) for name, part in release.parts.items()}
+    contributors = {name: _contributors(part, members.min_cell) for name, part in release.parts.items()}
     sizes, overlaps = _sizes(site, release), differences.left_by_subtracting(site, release.among)
     # A policy that allows such a step accepts what its sums show.
     waived = question.step.needs is not None
@@ -168,14 +169,17 @@ def add_up(part: Cells | Products, weight: np.ndarray | None = None) -> np.ndarr
         columns = [None] if part.values is None else [None, *part.values.T]
         sums = [np.bincount(part.cell + 1, column, 1 + math.prod(part.shape))[1:] for column in columns]
         return np.stack(sums, axis=-1, dtype=np.float64).reshape(*part.shape, len(columns))
+    if part.right is None:
+        return np.asarray((np.ones(len(part.left)) if weight is None else weight) @ part.left)
     left = part.left if weight is None else part.left * weight[:, None]
-    return np.asarray(left.sum(axis=0) if part.right is None else left.T @ part.right, dtype=np.float64)
+    return np.asarray(left.T @ part.right, dtype=np.float64)
 
 
 def _figures(
     site: Site, question: Question, release: ExactSum, needed: int
 ) -> tuple[dict[str, np.ndarray], bool]:
-    differing, size = differences.events_differing(site, question), Size.total(question.envelope.peers)
+    differing = differences.events_differing(site, question, release.among[0] if release.among else "")
+    size = Size.total(question.envelope.peers)
     figures, blurred = {}, False
     for name, part in release.parts.items():
         weight = None
@@ -191,10 +195,18 @@ def _figures(
     return figures, blurred
 
 
-def _contributors(part: Cells | Products) -> np.ndarray:
+def _contributors(part: Cells | Products, enough: int) -> np.ndarray:
     if isinstance(part, Cells):
         return add_up(Cells(part.cell, part.shape, None if part.values is None else part.values != 0)).ravel()
-    return np.concatenate([np.count_nonzero(factor, axis=0) for factor in _factors(part)])
+    return np.concatenate([_nonzero(factor, enough) for factor in _factors(part)])
+
+
+def _nonzero(factor: np.ndarray, enough: int) -> np.ndarray:
+    """For each column, counted only until there are `enough`, which the first rows mostly hold."""
+    counts = np.count_nonzero(factor[:FIRST_ROWS], axis=0)
+    short = counts < enough
+    counts[short] += np.count_nonzero(factor[FIRST_ROWS:, short], axis=0)
+    return np.asarray(counts)
 
 
 def _factors(part: Products) -> list[np.ndarray]:

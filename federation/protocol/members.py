@@ -18,7 +18,9 @@ class Member(Message):
     key: Hex
     """For agreeing on masks."""
     cohort: Hex
-    """Changes when the site's patients do, and tells nothing else."""
+    """Changes when any of the site's values does, and tells nothing else."""
+    patients: Hex
+    """Changes only when the site's patients or their outcomes do."""
     policy: Policy
     budgets: Annotated[NonNegativeFloat, Public]
     """The weights of all the noise budgets that the site allows, added up."""

@@ -57,6 +57,7 @@ def _as_member(site: Site) -> Member:
     return Member(
         key=public_key(site),
         cohort=site.key("cohort", cohort.fingerprint).hex(),
+        patients=site.key("patients", cohort.outcomes_fingerprint).hex(),
         policy=policy,
         budgets=site.memory["budgets"],
         few_events=policy.is_small(len(cohort))

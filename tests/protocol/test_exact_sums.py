@@ -143,3 +143,27 @@ def test_a_sum_past_the_range_is_refused():
     huge = choose(lambda cohort: ExactSum({"sum": Products(np.full((len(cohort), 1), 1e10))}))
     with pytest.raises(InputError, match="Site s0: a sum is too large"):
         study_of(spread([0, 0])).sites.total(exact, huge)
+
+
+def test_a_new_column_blurs_nothing():
+    frames = spread([9, 9])
+    first = study_of(frames)
+    first.sites.total(exact, choose(by_mark))
+    changed = {name: (X.assign(x=X.x / 2), y) for name, (X, y) in frames.items()}
+    assert not next_round(first, changed).total(exact, choose(by_mark)).blurred
+
+
+def test_a_subgroup_that_was_edited_since_an_earlier_round_is_blurred():
+    def above(cut):
+        def release(cohort):
+            rows = cohort.column("x") > cut
+            return ExactSum({"count": Cells(rows - 1, (1,))}, among=(f"x > {cut}", rows))
+
+        return choose(release)
+
+    frames = spread([0] * 5)
+    first = study_of(frames)
+    assert not any(first.sites.total(exact, above(cut)).blurred for cut in (0, 0.6))
+    again = next_round(first, frames)
+    assert not any(again.total(exact, above(cut)).blurred for cut in (0, 0.6, -0.7))
+    assert next_round(first, frames).total(exact, above(0.05)).blurred
