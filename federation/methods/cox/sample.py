@@ -44,7 +44,7 @@ class Sample:
             name, side = self.specification.subgroup
             meets = membership(self.site.study, self.site.cohort, name)
             sides = {"inside": meets == 1, "outside": meets == 0, "outside or unknown": meets != 1}
-            conditions[f"{side} subgroup {name}"] = sides[side]
+            conditions[f"{side} {self.site.study.subgroups[name]}"] = sides[side]
         return (
             (", ".join(conditions), np.logical_and.reduce(list(conditions.values()))) if conditions else None
         )
