@@ -82,7 +82,7 @@ def logit(probability: np.ndarray) -> np.ndarray:
 
 
 def _last_coefficient(likelihood: Likelihood, Z: np.ndarray) -> Score:
-    beta = fit_ridge(likelihood, Z, SLOPE_PENALTY, tolerance=1e-4)
+    beta = fit_ridge(likelihood, Z, SLOPE_PENALTY, start=np.eye(Z.shape[1])[-1], tolerance=1e-4)
     information = likelihood.hessian(Z @ beta, Z) + SLOPE_PENALTY * np.eye(len(beta))
     return Score(float(beta[-1]), np.sqrt(np.abs(np.linalg.inv(information)[-1, -1:])))
 

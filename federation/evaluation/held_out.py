@@ -40,8 +40,11 @@ def assess(
     folds, event = site.folds(FOLDS), site.cohort.event
     if site.study.outcome == "survival":
         times = scoring_times(site.cohort, site.study.horizons, least_cases(site))
-        judged = event.sum() >= least_cases(site)
-        predictions = _predict(site, folds, fit, times, life_table, periods) if judged else {}
+        predictions = {}
+        if event.sum() >= least_cases(site):
+            predictions = _predict(site, folds, fit, times, life_table, periods) | _yardstick(
+                site, folds, times
+            )
         return survival_accuracy(site, folds, times, predictions)
     probabilities: dict[Candidate, np.ndarray] = defaultdict(lambda: np.full(len(folds), np.nan))
     if min(event.sum(), (~event).sum()) >= least_cases(site):
@@ -53,6 +56,14 @@ def assess(
     )
 
 
+def _yardstick(site: Site, folds: np.ndarray, times: np.ndarray) -> dict[Candidate, Predictions]:
+    """The site's own ridge Cox model, which the round's analyses share."""
+    if "ridge cox" not in site.memory:
+        fits = iter(np.moveaxis(ridge_cox(site.cohort, folds), -1, 0))
+        site.memory["ridge cox"] = _predict(site, folds, lambda _: {"cox": next(fits)}, times, None, ())
+    return dict(site.memory["ridge cox"])
+
+
 def _predict(
     site: Site,
     folds: np.ndarray,
@@ -62,8 +73,6 @@ def _predict(
     periods: Sequence[float],
 ) -> dict[Candidate, Predictions]:
     cohort, asked = site.cohort, times[np.isfinite(times)]
-    if "ridge cox" not in site.memory:
-        site.memory["ridge cox"] = ridge_cox(cohort, folds)
 
     def baseline_of(name: Candidate, log_ratios: np.ndarray, training: np.ndarray) -> Baseline:
         table = life_table if name in ("federated", "external") else None
@@ -83,8 +92,11 @@ def _predict(
     )
     for fold in range(FOLDS):
         rows = folds == fold
-        for name, fitted in {**fit(~rows), "cox": site.memory["ridge cox"][..., fold]}.items():
+        for name, fitted in fit(~rows).items():
             log_ratios, baseline = fitted if isinstance(fitted, tuple) else (fitted, None)
+            if not (len(asked) or len(periods)):
+                found[name].risk[rows] = log_ratios.reshape(len(rows), -1)[rows, 0]
+                continue
             baseline = baseline or baseline_of(name, log_ratios, ~rows)
             found[name].risk[rows] = baseline.risk(log_ratios[rows])
             reached = times <= baseline.grid[-1]

@@ -30,6 +30,7 @@ def _paragraphs(results: Results, analyses: Sequence[Section]) -> Iterator[str]:
     else:
         risk = "The cumulative incidence of the event" if results.competing else "Survival free of the event"
         origin = "birth" if study.time_scale == "age" else "the start of follow-up"
+        origin = f"the landmark at {results.duration(study.landmark)}" if study.landmark else origin
         yield f"{risk}, at times in {_text(study.time_unit)} from {origin}, and a log hazard ratio."
     yield (
         "They were made only from what the sites released, and hold no patient's record. Their level of risk "
@@ -59,13 +60,15 @@ def _paragraphs(results: Results, analyses: Sequence[Section]) -> Iterator[str]:
         "sites only, that is the best guide to a new hospital. The round's report has the methods."
     )
     judged = {name.partition(".")[0] + kind for name in files for kind in ("-by-site", "-slope-and-ratio")}
-    for block in (block for section in analyses for block in section.blocks):
-        if isinstance(block, Table) and block.name in judged:
-            yield f"**{_text(block.caption)}**"
-            yield _table(block.header, block.rows)
-    if caveats := [*provenance.caveats(results), *(text for part in analyses for text in part.caveats)]:
+    caveats = list(provenance.caveats(results))
+    for section in analyses:
+        for table in (block for block in section.blocks if isinstance(block, Table) and block.name in judged):
+            yield f"**{_text(table.caption)}**"
+            yield _table(table.header, table.rows)
+            caveats += section.caveats
+    if caveats:
         yield "## Cautions"
-        yield "\n".join(f"- {_text(text)}" for text in caveats)
+        yield "\n".join(f"- {_text(text)}" for text in dict.fromkeys(caveats))
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -35,6 +35,9 @@ def summary(results: Results) -> list[str]:
         known if all(patients) else f"more than {known}" if any(patients) else "",
         "" if None in events else counted(sum(filter(None, events)), "event"),
         f"{results.study.outcome} outcome",
+        f"times count from a landmark at {results.duration(results.study.landmark)}"
+        if results.study.landmark
+        else "",
         "risks allow for competing events" if results.competing else "",
     ]
     return list(filter(None, parts))

@@ -1,6 +1,7 @@
 """The report of `fedsurv validate`."""
 
 from collections.abc import Sequence
+from operator import add
 
 from federation.evaluation.validation import Judgement, Measure, Risks
 from federation.report.blocks import Answer, Block, Figure, Section, Sheet, Table
@@ -94,7 +95,10 @@ def _figure(risks: Sequence[Risks]) -> Figure:
 def _draw(canvas: Canvas, item: Risks, first: Place, second: Place) -> None:
     groups, when = item.groups, _when(item.time)
     panel = calibration_panel(
-        canvas, first, f"Calibration{when}", max(*groups.predicted, *groups.observed, 0)
+        canvas,
+        first,
+        f"Calibration{when}",
+        min(1, max(*groups.predicted, *map(add, groups.observed, item.margins))),
     )
     for predicted, observed, margin in zip(groups.predicted, groups.observed, item.margins, strict=True):
         panel.line(predicted, [observed - margin, observed + margin], Pen(BLUE, 0.8))
