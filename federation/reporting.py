@@ -6,11 +6,11 @@ from typing import Any
 
 from federation.errors import InputError
 from federation.methods.registry import ANALYSES
-from federation.report.blocks import Answer, Section
+from federation.report.blocks import Answer, Block, Heading, Section, Text
 from federation.report.changes import outline
 from federation.report.model_card import model_card
 from federation.report.render import render
-from federation.report.results import FORMAT, Results
+from federation.report.results import FORMAT, Results, endpoint_folder
 
 
 def upgraded(results: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -33,7 +33,24 @@ def render_report(results: Mapping[str, Any]) -> dict[str, bytes]:
     """report.html, tables/*.csv, figures/*.svg and the card of any models, by relative file name."""
     study = Results(upgraded(results))
     sections = list(sections_of(study))
-    return render(study, sections) | model_card(study, sections)
+    files = render(study, [*sections, *_secondary_endpoints(study)]) | model_card(study, sections)
+    shared = {
+        key: results[key] for key in ("started", "finished", "unchanged_cohort", "hashes") if key in results
+    }
+    for endpoint, document in results.get("endpoints", {}).items():
+        own = render_report(document | shared | {"endpoint": endpoint})
+        files |= {endpoint_folder(endpoint) + name: data for name, data in own.items()}
+    return files
+
+
+def _secondary_endpoints(results: Results) -> Iterator[Section]:
+    blocks: list[Block] = []
+    for endpoint, document in results.document.get("endpoints", {}).items():
+        found = (Text(f"{title}: {answer.headline}") for title, answer in answers(document).items())
+        blocks += [Heading(endpoint), *found, Text(f"Its report is {endpoint_folder(endpoint)}report.html.")]
+    if blocks:
+        caution = Text("Every analysis ran again for these. No p-value is adjusted for their number.")
+        yield Section("Secondary endpoints", [caution, *blocks])
 
 
 def as_previous(results: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from importlib.metadata import version
 from platform import python_version
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -14,7 +14,7 @@ from federation.protocol.envelopes import content_hash
 from federation.protocol.participants import OPENING, Profiles, introduce_sites
 from federation.protocol.sites import Sites
 from federation.protocol.steps import Step
-from federation.report.results import FORMAT
+from federation.report.results import FORMAT, endpoint_folder
 from federation.study.dictionary import Study
 from federation.study.documents import explain
 from federation.study.problems import Problems, suggestion
@@ -22,6 +22,14 @@ from federation.study.settings import Settings
 
 ALWAYS = ("describe",)
 """Every report describes its participants, so this runs whether or not the study lists it."""
+
+
+class Analysed(NamedTuple):
+    """What a round found for one endpoint."""
+
+    sites: Sites
+    profiles: Profiles
+    findings: Mapping[str, Findings]
 
 
 def plan(study: Study) -> list[tuple[Analysis, Settings]]:
@@ -57,20 +65,30 @@ def allowed_steps(analyses: tuple[str, ...] | None = None) -> list[Step]:
 
 
 def run_round(sites: Sites) -> dict[str, Any]:
-    """Run every analysis with no orchestration, and return the contents of results.json."""
+    """Run every analysis of the primary endpoint with no orchestration, and return the contents of results.json."""
     planned = plan(sites.study)
     profiles = introduce_sites(sites)
     findings = {analysis.name: analysis.run(sites, profiles, settings) for analysis, settings in planned}
-    return compile_results(sites, profiles, findings)
+    return compile_results(Analysed(sites, profiles, findings))
 
 
-def consortium_models(findings: Mapping[str, Findings]) -> dict[str, bytes]:
+def consortium_models(*analysed: Analysed) -> dict[str, bytes]:
     """By their paths in the output folder."""
-    return {f"model/{name}": data for found in findings.values() for name, data in found.models.items()}
+    return {
+        f"{endpoint_folder(each.sites.endpoint)}model/{name}": data
+        for each in analysed
+        for found in each.findings.values()
+        for name, data in found.models.items()
+    }
 
 
-def compile_results(sites: Sites, profiles: Profiles, findings: Mapping[str, Findings]) -> dict[str, Any]:
-    """The contents of results.json, from what each analysis found."""
+def compile_results(primary: Analysed, *secondary: Analysed) -> dict[str, Any]:
+    """The contents of results.json. Those of each secondary endpoint stand under `endpoints`."""
+    endpoints = {each.sites.endpoint: _results(*each) for each in secondary}
+    return _results(*primary) | ({"endpoints": endpoints} if endpoints else {})
+
+
+def _results(sites: Sites, profiles: Profiles, findings: Mapping[str, Findings]) -> dict[str, Any]:
     study = sites.study
     by_site = {name: profile.model_dump(mode="json") for name, profile in profiles.items()}
     results: dict[str, Any] = {"format": FORMAT, "sites": by_site}

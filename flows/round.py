@@ -13,7 +13,7 @@ from federation.methods.cox.settings import CoxSettings
 from federation.methods.forest import analysis as forest
 from federation.methods.forest.settings import ForestSettings
 from federation.protocol.participants import Profiles
-from federation.round import plan
+from federation.round import Analysed, plan
 from flows.running import running
 from tasks.cox import evaluate_regression, fit_regression
 from tasks.forest import aggregate_trees, evaluate_forest, filter_compatible, fit_leaves, train_locally
@@ -49,18 +49,23 @@ def study_round(study: str, resume: int | None = None, out: str | None = None) -
             # There is a second pass only when the quorum lets the round go on without a site.
             while not round.completed:
                 with round.attempt(SiteStates()) as sites:
-                    schemas = at_each_site(align_schema, sites)
-                    profiles = agree_on_sites(sites, schemas)
-                    findings = {}
-                    for analysis, settings in plan(round.study):
-                        run = STAGES.get(analysis.name, partial(run_analysis, name=analysis.name))
-                        findings[analysis.name] = run(sites, profiles, settings)
+                    analysed = [analyse(sites.for_endpoint(name)) for name in round.study.endpoints]
                     save_models(sites)
-                    write_report(round, sites, profiles, findings)
+                    write_report(round, sites, analysed)
     except RoundCancelled as cancellation:
         return Cancelled(message=str(cancellation))
     publish_results(round, study_path, folder)
     return round.number
+
+
+def analyse(sites: RemoteSites) -> Analysed:
+    schemas = at_each_site(align_schema, sites)
+    profiles = agree_on_sites(sites, schemas)
+    findings = {}
+    for analysis, settings in plan(sites.study):
+        run = STAGES.get(analysis.name, partial(run_analysis, name=analysis.name))
+        findings[analysis.name] = run(sites, profiles, settings)
+    return Analysed(sites, profiles, findings)
 
 
 def run_forest(sites: RemoteSites, profiles: Profiles, settings: ForestSettings) -> Findings:

@@ -12,7 +12,7 @@ from federation.methods.analysis import Findings
 from federation.methods.registry import ANALYSES
 from federation.protocol import participants
 from federation.protocol.participants import Profiles, Schema
-from federation.round import compile_results, consortium_models, plan
+from federation.round import Analysed, compile_results, consortium_models, plan
 from federation.site.exchange import Exchange, progress
 from federation.study.files import load_study, study_file
 from federation.study.settings import Settings
@@ -94,9 +94,9 @@ def save_models(sites: RemoteSites) -> None:
 
 
 @task(task_run_name="write the report", timeout_seconds=WRITE_SECONDS, **PLAIN)
-def write_report(round: Round, sites: RemoteSites, profiles: Profiles, findings: dict[str, Findings]) -> None:
+def write_report(round: Round, sites: RemoteSites, analysed: list[Analysed]) -> None:
     progress.info("write the report")
-    round.store_results(sites, compile_results(sites, profiles, findings), consortium_models(findings))
+    round.store_results(sites, compile_results(*analysed), consortium_models(*analysed))
 
 
 @task(task_run_name="publish the results", timeout_seconds=WRITE_SECONDS, **PLAIN)

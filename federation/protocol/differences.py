@@ -11,6 +11,7 @@ import math
 from itertools import combinations
 
 import numpy as np
+from pydantic import BaseModel, TypeAdapter
 
 from federation.protocol.envelopes import Question
 from federation.protocol.releases import Cells, Products
@@ -37,31 +38,60 @@ def left_by_subtracting(site: Site, among: tuple[str, np.ndarray] | None) -> lis
     return [int(np.count_nonzero(remainder)) for remainder in remainders]
 
 
+class Summed(BaseModel):
+    """Whose patients a step has summed. A site keeps a list of these for each step."""
+
+    sites: dict[str, tuple[str, int, int]]
+    """By name: what stands for the site's patients, their number, and their number of events."""
+    subgroup: str
+    endpoint: str
+
+    def apart(self, other: "Summed") -> tuple[int, int]:
+        """At least so many patients, and events, are in only one of the two."""
+        pairs = [
+            [each.sites.get(name, ("", 0, 0)) for each in (self, other)] for name in self.sites | other.sites
+        ]
+        return sum(abs(a[1] - b[1]) for a, b in pairs), sum(abs(a[2] - b[2]) for a, b in pairs)
+
+
+_HISTORY = TypeAdapter(list[Summed])
+
+
 def events_differing(site: Site, question: Question, subgroup: str) -> float:
     """At least so many events separate this sum's patients from any others that this step has summed."""
     peers, step = question.envelope.peers, question.step.name
     memo = ("events differing", step, subgroup, *peers)
     if memo not in site.memory:
-        sites = {name: [site.members.sites[name].patients, size.events] for name, size in peers.items()}
-        now, key = [sites, subgroup], site.key("summed with", step).hex()
-        with site.records.lock():
-            history = json.loads(site.records.recall(key) or "[]")
-            if now not in history:
-                # It counts from now, even if the sum is never sent, which can only blur too much.
-                history.append(now)
-                site.records.store(key, json.dumps(history).encode())
-        counted = site.memory.get("subgroups", {})
+        sites = {
+            name: (site.members.sites[name].patients, size.patients, size.events)
+            for name, size in peers.items()
+        }
+        now = Summed(sites=sites, subgroup=subgroup, endpoint=site.endpoint)
         differing = [
-            _events_between(sites, then)
-            for then, label in history[: history.index(now)]
-            if then != sites or (subgroup and label not in counted)
+            now.apart(then)[1] for then in _earlier(site, step, now) if _subtractable(site, now, then)
         ]
         site.memory[memo] = min(differing) if differing and site.policy.min_change else math.inf
     return float(site.memory[memo])
 
 
-def _events_between(now: dict[str, list], then: dict[str, list]) -> int:
-    return sum(abs(now.get(name, [0, 0])[1] - then.get(name, [0, 0])[1]) for name in {*now, *then})
+def _earlier(site: Site, step: str, now: Summed) -> list[Summed]:
+    """A sum counts from when it is first drafted, even if it is never sent, which can only blur too much."""
+    key = site.key("summed with", step).hex()
+    with site.records.lock():
+        history = _HISTORY.validate_json(site.records.recall(key) or "[]")
+        if now not in history:
+            history.append(now)
+            site.records.store(key, _HISTORY.dump_json(history))
+    return history[: history.index(now)]
+
+
+def _subtractable(site: Site, now: Summed, then: Summed) -> bool:
+    """Whether the difference between two sums could describe a few patients, unseen by the locks."""
+    if now.endpoint != then.endpoint:
+        patients, events = now.apart(then)
+        few = HIDING_CELLS * site.members.min_cell
+        return 0 < patients < few or events < few
+    return now.sites != then.sites or bool(now.subgroup and then.subgroup not in site.memory["subgroups"])
 
 
 def blur_cells(site: Site, question: Question, name: str, part: Cells, total: np.ndarray, few: bool) -> None:

@@ -18,6 +18,8 @@ class Request(Message):
     participants: tuple[str, ...]
     sequence: int
     """Rises with every request that a site is sent in this round."""
+    endpoint: str = ""
+    """One of the study's secondary endpoints, or else the primary one."""
     step: str
     peers: dict[str, Peer]
     """The sites in the sum, if the step is one."""

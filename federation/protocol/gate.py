@@ -51,7 +51,7 @@ class Gate:
         self.records = site.records
         self.models: dict[str, Model] = {}
         budgets = {step.budget.name: step.budget.weight for step in self.steps.values() if step.budget}
-        site.memory["budgets"] = round(sum(budgets.values()), 1)
+        site.memory["budgets"] = round(sum(budgets.values()) * len(site.study.endpoints), 1)
 
     def read(self, data: bytes) -> Question:
         envelope = decode(Request, data, COORDINATOR)
@@ -60,6 +60,8 @@ class Gate:
                 f"Site {self.site.name} has another study dictionary than the coordinator; "
                 "give both the same study.yaml."
             )
+        if envelope.endpoint not in self.site.study.endpoints:
+            raise ProtocolError(f"Site {self.site.name} was asked about an endpoint that the study lacks.")
         step = self.steps.get(envelope.step)
         if step is None:
             raise PolicyError(
@@ -145,6 +147,7 @@ class Gate:
             time=datetime.now(UTC),
             study=self.site.study.name,
             round=question.envelope.round,
+            endpoint=self.site.endpoint,
             step=question.step.name,
             kind=question.step.kind,
             size=len(reply),

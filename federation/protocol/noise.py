@@ -65,6 +65,7 @@ def standard_noise(site: Site, question: str, data: Sequence[str], count: int) -
     Half of their variance follows from the question alone, so that no number of rounds averages it away. The
     other half changes with the `data`, so that it does not cancel between two rounds either.
     """
+    question = f"{question} {site.endpoint}".strip()
     halves = _normal(site.key("noise", question), count), _normal(site.key("noise", question, *data), count)
     return np.asarray((halves[0] + halves[1]) / np.sqrt(2))
 

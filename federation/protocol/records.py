@@ -14,6 +14,7 @@ class AuditEntry(BaseModel):
     time: datetime
     study: str
     round: int
+    endpoint: str = ""
     step: str
     kind: str = ""
     """A noisy sum, an exact sum or a statement. Format 1 does not say."""

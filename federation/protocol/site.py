@@ -29,6 +29,8 @@ class Site:
     """Features, or "time", whose scale the site has confirmed although it differs from the others'."""
     withholds_events: bool = False
     """Whether its number of events, less that of an earlier round, would be a small cell."""
+    endpoint: str = ""
+    """The secondary endpoint that is this cohort's outcome, if it is not the primary one."""
     records: Records = field(default_factory=Records)
     memory: dict[Any, Any] = field(default_factory=dict)
     """What a step leaves for later steps of the round. Replaying the round's requests rebuilds it."""

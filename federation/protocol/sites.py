@@ -70,6 +70,7 @@ class Sites:
         self.study = study
         self.participants = self.names = tuple(sorted(names))
         self.round = round
+        self.endpoint = ""
         self.traffic: dict[str, dict[str, Traffic]] = {name: defaultdict(Traffic) for name in self.names}
         self._transport = transport
         self._nonce = nonce
@@ -90,6 +91,15 @@ class Sites:
         narrowed = copy(self)
         narrowed.names = (site,)
         return narrowed
+
+    def for_endpoint(self, endpoint: str) -> Self:
+        """This handle for another of the study's endpoints, which begins with `align_schema` again."""
+        if endpoint == self.endpoint:
+            return self
+        other = copy(self)
+        other.endpoint, other._results = endpoint, {}
+        other.traffic = {name: defaultdict(Traffic) for name in self.names}
+        return other
 
     def once(self, find: Callable[["Sites"], T]) -> T:
         """`find(sites)`, asked only the first time in a round, for releases that analyses share."""
@@ -132,6 +142,7 @@ class Sites:
             nonce=self._nonce,
             participants=self.participants,
             sequence=sequence,
+            endpoint=self.endpoint,
             step=step.name,
             peers={name: self.peers[name] for name in names} if step.summed else {},
             body=as_body(request),

@@ -21,7 +21,7 @@ def render(study: Results, analyses: Sequence[Section]) -> dict[str, bytes]:
     """A round's report.html, tables/*.csv and figures/*.svg, by relative file name."""
     return render_page(
         "Federated study report",
-        study.study.name,
+        ": ".join(filter(None, [study.study.name, study.document.get("endpoint")])),
         provenance.summary(study),
         _sections(study, analyses),
         [

@@ -98,3 +98,8 @@ class Results:
 def _natural(name: str) -> str:
     """A sorting key that puts "site 2" before "site 10"."""
     return re.sub("[0-9]+", lambda number: number[0].zfill(12), name)
+
+
+def endpoint_folder(endpoint: str) -> str:
+    """Where in the output folder an endpoint's report, tables and models lie."""
+    return f"endpoints/{endpoint}/" if endpoint else ""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from federation.errors import InputError
 from federation.intake import cells
-from federation.intake.alignment import inspect_cohort
+from federation.intake.alignment import inspect_cohort, read_cohort
 from federation.intake.cohort import Cohort
 from federation.intake.columns import Table
 from federation.intake.counts import Counts
@@ -65,6 +65,12 @@ def check_study(path: Path, site_paths: Sequence[Path] = ()) -> Checked:
             counts = Counts.of(cohort.event, cohort.competing_event, cohort.time - cohort.entry)
             checked.sites[name] = replace(counts, features=len(cohort.features), excluded=cohort.excluded)
             checked.notes += [f"Site {name}: {note}" for note in _site_notes(site_file, cohort, study)]
+            for endpoint in study.secondary_endpoints:
+                other, _ = read_cohort(site_file.for_endpoint(endpoint), study)
+                checked.notes.append(
+                    f"Site {name}: for `{endpoint}` it has {counted(len(other), 'patient')} and "
+                    f"{counted(other.event.sum(), 'event')}."
+                )
             twin = holders.setdefault(cohort.row_hashes.tobytes(), name)
             if twin != name and len(cohort) >= site_file.policy.min_cell:
                 checked.notes.append(f"Sites {twin} and {name} hold the very same rows; check their `data`.")

@@ -6,6 +6,7 @@ disposable: without it, the site replays the requests.
 
 import pickle
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,29 +20,30 @@ WORK_PER_SAVE = 10
 
 
 class Checkpoint:
-    def __init__(self, path: Path, gate: Gate) -> None:
+    def __init__(self, path: Path, gates: Sequence[Gate]) -> None:
         self.done: set[str] = set()
         """The hashes of the requests whose effects the gate holds."""
         self.in_step = False
         """From a step's start until its reply is kept, the gate's state is ahead of `done`."""
-        self._path, self._gate = path, gate
+        self._path, self._gates = path, gates
         self._unsaved = 0.0
         self._cost = 0.05
-        site = gate.site
+        site = gates[0].site
         self._conditions = (
             VERSION,
-            site.cohort.fingerprint,
+            [gate.site.cohort.fingerprint for gate in gates],
             site.policy,
             site.confirmed,
             site.key("checkpoint"),
         )
         # A missing, damaged or outdated pickle can raise nearly anything, and replaying is always safe.
         with suppress(Exception):
-            conditions, done, memory, models = pickle.loads(path.read_bytes())
+            conditions, done, states = pickle.loads(path.read_bytes())
             if conditions == self._conditions:
                 self.done = done
-                site.memory.update(memory)
-                gate.models.update(models)
+                for gate, (memory, models) in zip(gates, states, strict=True):
+                    gate.site.memory.update(memory)
+                    gate.models.update(models)
 
     def add(self, request_hash: str, seconds: float) -> None:
         self.done.add(request_hash)
@@ -55,5 +57,6 @@ class Checkpoint:
             return
         started = time.monotonic()
         with suppress(OSError, TypeError, pickle.PicklingError), replacing(self._path) as file:
-            cloudpickle.dump((self._conditions, self.done, self._gate.site.memory, self._gate.models), file)
+            states = [(gate.site.memory, gate.models) for gate in self._gates]
+            cloudpickle.dump((self._conditions, self.done, states), file)
         self._unsaved, self._cost = 0.0, max(self._cost, time.monotonic() - started)

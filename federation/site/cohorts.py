@@ -20,12 +20,13 @@ from federation.intake.cohort import Cohort, hash_rows
 from federation.intake.inputs import Inputs
 from federation.protocol.changes import ReleasedCohort, patients_differing, unmatched
 from federation.protocol.envelopes import content_hash
-from federation.site.folder import RoundFolder, SiteFolder
+from federation.site.folder import RoundFolder, SiteFolder, for_endpoint
 from federation.study.operation import SiteOperation
 
 FORMAT = 1
 
 _NOT_MAPPING = {*SiteOperation.model_fields, "study", "data", "policy", "confirmed", "keep", "site_rows"}
+_NOT_MAPPING |= {"not_used", "secondary_outcomes"}
 """`keep` and `site_rows` only add or remove patients, as an edit of the data file does."""
 _TYPES = {field.name: get_type_hints(Cohort)[field.name] for field in dataclasses.fields(Cohort)}
 _ARRAYS = [name for name, kind in _TYPES.items() if kind is np.ndarray]
@@ -110,12 +111,12 @@ def without_few_newcomers(new: Cohort, old: Cohort, min_change: int) -> Cohort:
 class CohortChoice:
     """The cohort for one round. It binds the site only from `commit`, just before the first release."""
 
-    def __init__(self, site: SiteFolder, round: RoundFolder) -> None:
-        self._site, self._round = site, round
-        self._folder = site.path / "cohorts"
+    def __init__(self, site: SiteFolder, round: RoundFolder, endpoint: str = "") -> None:
+        self._site, self._round, self._endpoint = site, round, endpoint
+        self._folder = site.path / for_endpoint("cohorts", endpoint)
         self._last = self._folder / "last.json"
-        self._committed = round.pin.exists()
-        if pin := _read_pin(round.pin):
+        self.committed = round.pin(endpoint).exists()
+        if pin := _read_pin(round.pin(endpoint)):
             self.snapshot, self.unchanged, self.counted = self._pinned(pin), pin.unchanged, pin.counted
             return
         current = self._read_current()
@@ -133,7 +134,7 @@ class CohortChoice:
         """Whether some of the data file's changes are being kept back."""
 
     def commit(self) -> None:
-        if self._committed:
+        if self.committed:
             return
         name = self.snapshot.name
         with self._site.records.lock():
@@ -145,13 +146,15 @@ class CohortChoice:
                 np.savez(file, **vars(self._released_cohort))
             write_file(self._last, _Pin(snapshot=name).model_dump_json().encode())
             pin = _Pin(snapshot=name, unchanged=self.unchanged, counted=self.counted)
-            write_file(self._round.pin, pin.model_dump_json().encode())
+            write_file(self._round.pin(self._endpoint), pin.model_dump_json().encode())
             # Copies of patients' rows are kept no longer than some round can need them.
-            pins = filter(None, (_read_pin(round.pin) for round in self._site.unfinished_rounds()))
+            pins = filter(
+                None, (_read_pin(round.pin(self._endpoint)) for round in self._site.unfinished_rounds())
+            )
             needed = {self._path(pin.snapshot) for pin in pins} | {self._path(name)}
             for path in set(self._folder.glob("*.npz")) - needed:
                 path.unlink()
-        self._committed = True
+        self.committed = True
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{name}.npz"
@@ -165,7 +168,7 @@ class CohortChoice:
         return Snapshot.load(self._path(pin.snapshot))
 
     def _read_current(self) -> Snapshot:
-        file, study = self._site.file, self._site.study
+        file, study = self._site.file.for_endpoint(self._endpoint), self._site.study
         cohort, inputs = read_cohort(file, study)
         basis = [
             file.model_dump(mode="json", exclude=_NOT_MAPPING),

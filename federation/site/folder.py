@@ -22,14 +22,23 @@ SECRET_VARIABLE = "FEDSURV_SITE_SECRET"
 MIN_SECRET_LENGTH = 16
 
 
+def for_endpoint(name: str, endpoint: str) -> str:
+    """A file's name for a secondary endpoint, as in forest-death.npz."""
+    stem, dot, suffix = name.partition(".")
+    return f"{stem}-{endpoint}{dot}{suffix}" if endpoint else name
+
+
 class RoundFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.number = int(path.name.partition("-")[0])
-        self.pin = path / "cohort.json"
         self.models = path / "models"
         self.work = path / "work"
         """What only an unfinished round needs: its sent replies, checkpoints and held releases."""
+
+    def pin(self, endpoint: str = "") -> Path:
+        """Names the cohort that the round uses."""
+        return self.path / for_endpoint("cohort.json", endpoint)
 
     def count_start(self, attempt: int) -> int:
         """Note that a process takes up the attempt, and return how many did before it."""

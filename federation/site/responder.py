@@ -12,7 +12,7 @@ from federation.protocol.site import Site
 from federation.round import allowed_steps
 from federation.site.checkpoint import Checkpoint
 from federation.site.cohorts import CohortChoice
-from federation.site.folder import SiteFolder
+from federation.site.folder import SiteFolder, for_endpoint
 from federation.site.hold import Hold
 from federation.site.notices import Opening
 
@@ -36,39 +36,27 @@ class Responder:
         self._expected = (opening.round, opening.nonce, participants)
         self._round = folder.round(opening)
         self._name = folder.name
-        file, study = folder.file, folder.study
         folder.check_allowed()
-        self._choice = CohortChoice(folder, self._round)
-        site = Site(
-            file.name,
-            study,
-            self._choice.snapshot.cohort,
-            self._choice.snapshot.inputs,
-            policy=file.policy,
-            secret=folder.secret(),
-            confirmed=frozenset(file.confirmed),
-            withholds_events=not self._choice.counted,
-            records=folder.records,
-        )
-        allowed = tuple(study.analyses) if file.analyses is None else file.analyses
-        self._gate = Gate(site, allowed_steps(allowed))
-        self._hold = Hold(folder, self._round) if file.hold else None
+        self._choices = {name: CohortChoice(folder, self._round, name) for name in folder.study.endpoints}
+        self._gates = {name: _open_gate(folder, name, choice) for name, choice in self._choices.items()}
+        self._hold = Hold(folder, self._round) if folder.file.hold else None
         # With other participants every request differs, and so does what they leave in memory.
         company = content_hash(repr(participants).encode())[:16]
-        self.checkpoint = Checkpoint(self._round.work / f"checkpoint-{company}", self._gate)
+        self.checkpoint = Checkpoint(self._round.work / f"checkpoint-{company}", list(self._gates.values()))
 
     def reply(self, request: bytes, await_approval: AwaitApproval) -> bytes:
         question = self._read(request)
         if kept := self._kept(question):
             self._repeat(question, kept)
-            self._gate.log_again(question, kept)
+            self._gate(question).log_again(question, kept)
             return kept
         draft, seconds = self._draft(question)
         if (hold := self._hold) and not hold.allows(draft):
             release = hold.submit(draft)
             await_approval(lambda: hold.is_approved(release))
-        self._choice.commit()
-        self._gate.release(draft)
+        for choice in self._choices.values():
+            choice.commit()
+        self._gate(question).release(draft)
         write_file(self._round.work / "replies" / question.hash, draft.reply)
         self.checkpoint.add(question.hash, seconds)
         return draft.reply
@@ -86,18 +74,22 @@ class Responder:
         staging = self._round.work / "models"
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir()
-        for name, model in self._gate.models.items():
-            model.save(staging / name)
+        for endpoint, gate in self._gates.items():
+            for name, model in gate.models.items():
+                model.save(staging / for_endpoint(name, endpoint))
         shutil.rmtree(self._round.models, ignore_errors=True)
         staging.rename(self._round.models)
-        return self._choice.unchanged
+        return any(choice.unchanged for choice in self._choices.values())
 
     def _read(self, request: bytes) -> Question:
-        question = self._gate.read(request)
+        question = self._gates[""].read(request)
         envelope = question.envelope
         if (envelope.round, envelope.nonce, envelope.participants) != self._expected:
             raise ProtocolError(f"Site {self._name} received a request of another round.")
         return question
+
+    def _gate(self, question: Question) -> Gate:
+        return self._gates[question.envelope.endpoint]
 
     def _kept(self, question: Question) -> bytes | None:
         path = self._round.work / "replies" / question.hash
@@ -107,9 +99,9 @@ class Responder:
         started = time.monotonic()
         self.checkpoint.in_step = True
         try:
-            return self._gate.draft(question), time.monotonic() - started
+            return self._gate(question).draft(question), time.monotonic() - started
         except InputError as error:
-            if not (self._round.pin.exists() or self._choice.unchanged):
+            if not any(choice.committed or choice.unchanged for choice in self._choices.values()):
                 raise
             raise InputError(f"{error} {PINNED}", private=error.private) from error
 
@@ -126,3 +118,20 @@ class Responder:
             f"Site {self._name} cannot repeat its earlier reply to {question.step.name}: its private folder, "
             "secret or policy has changed since. Start a new round with `fedsurv run`."
         )
+
+
+def _open_gate(folder: SiteFolder, endpoint: str, choice: CohortChoice) -> Gate:
+    file, study = folder.file, folder.study
+    site = Site(
+        file.name,
+        study,
+        choice.snapshot.cohort,
+        choice.snapshot.inputs,
+        policy=file.policy,
+        secret=folder.secret(),
+        confirmed=frozenset(file.confirmed),
+        withholds_events=not choice.counted,
+        endpoint=endpoint,
+        records=folder.records,
+    )
+    return Gate(site, allowed_steps(tuple(study.analyses) if file.analyses is None else file.analyses))

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
-from federation.study.limits import MAX_FEATURES, MAX_LEVELS, MAX_SITES, MAX_SUBGROUPS
+from federation.study.limits import MAX_ENDPOINTS, MAX_FEATURES, MAX_LEVELS, MAX_SITES, MAX_SUBGROUPS
 from federation.study.operation import StudyOperation
 from federation.study.settings import Settings
 
@@ -71,6 +71,8 @@ class Study(StudyOperation):
     """Named conditions that every patient must meet, in the order of the flow of exclusions."""
     subgroups: dict[Label, str] = Field(default_factory=dict, max_length=MAX_SUBGROUPS)
     """Named conditions, for whose patients analyses give results of their own."""
+    secondary_endpoints: tuple[Label, ...] = Field(default=(), max_length=MAX_ENDPOINTS)
+    """The names of further outcomes, for each of which every analysis runs again."""
     landmark: PositiveFloat | None = None
     """Only patients who are still at risk after this time count, and time starts anew there."""
     max_follow_up: PositiveFloat | None = None
@@ -96,6 +98,11 @@ class Study(StudyOperation):
         return given
 
     @property
+    def endpoints(self) -> tuple[str, ...]:
+        """The primary endpoint, which has no name, and then the others."""
+        return ("", *self.secondary_endpoints)
+
+    @property
     def cohort_rules(self) -> dict[str, Any]:
         """Whichever are given of the keys that shape a site's cohort, besides the features."""
         keys = {"time_scale", "auxiliary", "derived", "eligibility", "landmark", "max_follow_up"}
@@ -107,5 +114,6 @@ class Study(StudyOperation):
         """Identifies what the words in a message mean; all parties of a round must agree on it."""
         meaning = self.model_dump(mode="json", include={"name", "outcome", "time_unit", "features"})
         # Only where given, so that what a site stored for a study without them stays valid.
-        meaning |= self.cohort_rules | ({"subgroups": self.subgroups} if self.subgroups else {})
+        meaning |= self.cohort_rules
+        meaning |= self.model_dump(include={"subgroups", "secondary_endpoints"}, exclude_defaults=True)
         return hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()

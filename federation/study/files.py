@@ -39,6 +39,10 @@ class SiteFile(SiteOperation):
     keep: dict[Label, Criterion] = Field(default_factory=dict)
     outcome: OneOrMore[Endpoint] = Field(min_length=1)
     """Several endpoints make a composite one, whose event is the first of theirs."""
+    secondary_outcomes: dict[Label, Annotated[OneOrMore[Endpoint], Field(min_length=1)]] = Field(
+        default_factory=dict
+    )
+    """The same for each of the study's `secondary_endpoints`."""
     columns: dict[Label, Source]
     """By feature. A feature that is not listed is not collected here."""
     not_used: dict[Label, str] = Field(default_factory=dict)
@@ -47,14 +51,25 @@ class SiteFile(SiteOperation):
     confirmed: frozenset[Label] = frozenset()
     """Features, or "time", whose scale is right although it differs from the other sites'."""
 
+    def for_endpoint(self, endpoint: str) -> "SiteFile":
+        """This file with a secondary endpoint as its `outcome`, or itself for the primary one."""
+        if endpoint and endpoint not in self.secondary_outcomes:
+            raise InputError(
+                f"Site {self.name}: the study has the endpoint `{endpoint}`; say how the site's file records "
+                f"it under `secondary_outcomes` in {self.name}.yaml."
+            )
+        return self.model_copy(update={"outcome": self.secondary_outcomes.get(endpoint, self.outcome)})
+
 
 def load_study(path: str | Path) -> Study:
     path = study_file(path)
     study = read_document(path, Study)
     problems = Problems(path.name)
-    for name in (study.name, *study.sites):
+    for name in (study.name, *study.sites, *study.secondary_endpoints):
         if not is_safe_name(name):
-            problems.add(f"{name!r} cannot name a study or a site; use {NAME_RULE}.")
+            problems.add(f"{name!r} cannot name a study, a site or an endpoint; use {NAME_RULE}.")
+    if len({name.lower() for name in study.endpoints}) < len(study.endpoints):
+        problems.add("`secondary_endpoints` lists a name twice, letter case apart; give each its own.")
     for name, count in Counter(name.lower() for name in study.sites).items():
         if count > 1:
             problems.add(f"`sites` lists `{name}` twice, letter case apart; give each site its own name.")
