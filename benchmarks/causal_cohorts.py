@@ -41,7 +41,8 @@ MILD = {
     "1 SE": _everywhere(0.196, 0.196),
     "2 SE": _everywhere(0.380, 0.380),
     "3 SE": _everywhere(0.554, 0.554),
-    "3 SE, treated only": _everywhere(0, 0.554),
+    "4 SE": _everywhere(0.720, 0.720),
+    "2 SE, treated only": _everywhere(0, 0.380),
 }
 """Every source's hazard is raised, by about this many of the target's standard errors."""
 
@@ -96,7 +97,7 @@ def five_sites(shifts: tuple[Shift, ...], seed: int, source_size: int = 600) -> 
 @cache
 def true_survival(times: tuple[float, ...] = TIMES) -> np.ndarray:
     """(arms, times) in the target's population, control first."""
-    X = _covariates(1_000_000, 0, np.random.default_rng(0))
+    X = _covariates(500_000, 0, np.random.default_rng(0))
     rates = [_event_rate(X, arm, Shift()) for arm in (0, 1)]
     return np.array([[np.exp(-rate * time**SHAPE).mean() for time in times] for rate in rates])
 

@@ -1,214 +1,139 @@
-"""The paper's five scenarios and five milder ones: error and coverage of each estimator.
+"""The paper's five scenarios and milder shifts: error, coverage, width and power of each estimator.
 
-The sites' steps are called directly, so that a replication's target serves all its scenarios.
+A replication is one study that holds every scenario's sources, so that its target and gate serve them all.
 """
 
 import argparse
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
-from benchmarks.causal_cohorts import MILD, PAPER, TIMES, Frame, Shift, simulate, true_survival
-from benchmarks.causal_pooled import as_site, pooled_estimates
+from benchmarks.causal_cohorts import MILD, PAPER, TIMES, Shift, simulate, true_survival
 from benchmarks.tables import print_table
-from federation.methods.causal.agreement import federated, shared_weights
+from federation.methods.causal import borrowing
+from federation.methods.causal.analysis import ANALYSIS, FirstEstimate
+from federation.methods.causal.curves import Moments
 from federation.methods.causal.estimands import BAND_DRAWS, estimands
 from federation.methods.causal.grid import Grid
-from federation.methods.causal.messages import Moments, Question, SourceQuestion, SourceSummary
-from federation.methods.causal.results import Estimand
-from federation.methods.causal.steps import summarise_source, summarise_target
-from federation.methods.causal.weights import (
-    Evidence,
-    density_ratio_weights,
-    inverse_variance,
-    per_time_weights,
-)
+from federation.methods.causal.results import Series
+from federation.methods.causal.settings import CausalSettings, Models
+from federation.methods.causal.weights import Evidence, density_ratio_weights, inverse_variance
+from fedsurv._memory import open_study
 
 FIRST_SEED = 100_000
-"""The weights were tuned on seeds below 200."""
-ESTIMATORS = ("TGT", "FED", "FED per time", "DR-IVW", "IVW", "POOL", "CCOD")
-ESTIMANDS: tuple[Estimand, ...] = ("survival_control", "survival_treated", "difference", "rmst_difference")
-CURVES = slice(0, 2)
-PUBLISHED = {
-    "Homogeneous": (0.41, 0.07, 0.06, 89.8),
-    "Covariate": (0.51, 0.47, 0.62, 90.6),
-    "Outcome": (0.43, 5.34, 6.04, 92.2),
-    "Censoring": (0.42, 0.11, 0.06, 91.2),
-    "All": (0.54, 12.81, 14.64, 92.0),
-}
-
-
-@dataclass(frozen=True)
-class Replication:
-    scenario: str
-    evidence: Evidence
-    comparators: dict[str, Moments]
+"""The weights were chosen on seeds below 1,000."""
+SCENARIOS = PAPER | MILD
+ESTIMANDS = ("survival_control", "survival_treated", "difference", "rmst_difference")
+CURVES, DIFFERENCE, RMST = slice(0, 2), slice(2, 3), slice(3, 4)
+ESTIMATORS = ("Target only", "Federated", "Per time", "Density-ratio IVW", "IVW")
 
 
 def replicate(
-    seed: int, question: Question, scenarios: list[str], size: int, pooled: bool
-) -> Iterator[Replication]:
-    frame = simulate(300, Shift(), np.random.default_rng([seed, 0]))
-    target = summarise_target.run(as_site(frame, seed), question).message
-    request = SourceQuestion(question=question, anchor=target.anchor)
-    answered: dict[tuple[int, Shift], tuple[Frame, object]] = {}
-    for scenario in scenarios:
-        members = list(enumerate((PAPER | MILD)[scenario], 1))
-        for k, shift in set(members) - set(answered):
-            rows = simulate(size, shift, np.random.default_rng([seed, k]))
-            answered[k, shift] = rows, summarise_source.run(as_site(rows, seed), request).message.answer
-        frames, answers = zip(*(answered[member] for member in members), strict=True)
-        sources = [answer for answer in answers if isinstance(answer, SourceSummary)]
-        evidence = Evidence.of(target.moments, [source.residual for source in sources])
-        comparators = {"IVW": inverse_variance([evidence.alone, *(source.own for source in sources)])}
-        if pooled and scenario in PAPER:
-            comparators |= pooled_estimates([frame, *frames], question, seed)
-        yield Replication(scenario, evidence, comparators)
-
-
-def assess(replication: Replication, grid: Grid, seed: int, bands: bool) -> dict[str, np.ndarray]:
-    """For each estimator, (3, `ESTIMANDS`, times): error, whether the interval covers, and its width.
-
-    Under "band", whether the federated bands cover each estimand at all times.
-    """
-    evidence, rng = replication.evidence, np.random.default_rng(seed)
-    estimates = {
-        "TGT": evidence.alone,
-        "FED": federated(evidence, shared_weights(evidence, grid), grid),
-        "FED per time": federated(evidence, per_time_weights(evidence, rng), grid),
-        "DR-IVW": evidence.combine(density_ratio_weights(evidence)),
-        **replication.comparators,
+    seed: int, scenarios: Sequence[str], models: Models
+) -> Iterator[tuple[str, Grid, Evidence, Moments]]:
+    """For each scenario, the sites' evidence and the mean of their own curves."""
+    names = {(k, shift): "" for scenario in scenarios for k, shift in enumerate(SCENARIOS[scenario], 1)}
+    names = {member: f"source{position}" for position, member in enumerate(names)}
+    frames = {
+        name: simulate(600, shift, np.random.default_rng([seed, k])) for (k, shift), name in names.items()
     }
-    truth = _truth(tuple(grid.times))
-    found = {}
-    for name, moments in estimates.items():
-        series = {item.estimand: item for item in estimands(name, moments, grid)}
-        estimate, lower, upper = (
-            np.array([getattr(series[estimand], column) for estimand in ESTIMANDS])
-            for column in ("estimate", "lower", "upper")
+    frames["target"] = simulate(300, Shift(), np.random.default_rng([seed, 0]))
+    everything = dict.fromkeys(frames, "*")
+    sites = open_study(frames, ANALYSIS.steps, random_state=seed, horizons=TIMES, confirmed=everything).sites
+    target = FirstEstimate(CausalSettings(treatment="drug", target="target", models=models))(sites)
+    answered = borrowing.ask_sources(sites, target)[1]
+    for scenario in scenarios:
+        members = [names[member] for member in enumerate(SCENARIOS[scenario], 1)]
+        sources = {name: answered[name] for name in members if name in answered}
+        evidence = borrowing.gather(target.curves, sources)
+        own = inverse_variance([evidence.alone, *(source.own for source in sources.values())])
+        yield scenario, target.request.question.grid, evidence, own
+
+
+def assess(grid: Grid, evidence: Evidence, own: Moments, seed: int) -> dict[str, np.ndarray]:
+    """For each estimator (4, `ESTIMANDS`, times): error, coverage, width, and being above zero."""
+    rng = np.random.default_rng(seed)
+
+    def series(moments: Moments, **options) -> list[Series]:
+        found = {each.estimand: each for each in estimands("", moments, grid, ("0", "1"), False, **options)}
+        return [found[name] for name in ESTIMANDS]
+
+    def federated(weights, **options) -> list[Series]:
+        eta = borrowing.choose_weights(evidence, grid, weights, rng)
+        return series(evidence.alone, borrowed=borrowing.borrow(evidence, eta, grid), **options)
+
+    default = federated("shared", draws=rng.standard_normal((len(evidence.theta), BAND_DRAWS)))
+    fixed = evidence.combine(density_ratio_weights(evidence))
+    estimates = series(evidence.alone), default, federated("per_time"), series(fixed), series(own)
+    truth, scores = true_values(tuple(grid.times)), {}
+    wanted = truth[:, grid.requested]
+    for name, found in zip(ESTIMATORS, estimates, strict=True):
+        estimate, lower, upper = np.moveaxis([[each.at(time) for time in TIMES] for each in found], -1, 0)
+        scores[name] = np.stack(
+            [estimate - wanted, (lower <= wanted) & (wanted <= upper), upper - lower, lower > 0]
         )
-        wanted = truth[:, grid.requested]
-        found[name] = np.stack([estimate - wanted, (lower <= wanted) & (wanted <= upper), upper - lower])
-    if bands:
-        draws = rng.standard_normal((len(evidence.theta), BAND_DRAWS))
-        series = {item.estimand: item for item in estimands("FED", estimates["FED"], grid, draws)}
-        low, high = (
-            np.array([getattr(series[estimand], column) for estimand in ESTIMANDS[:3]])
-            for column in ("band_lower", "band_upper")
-        )
-        found["band"] = ((low <= truth[:3]) & (truth[:3] <= high)).all(axis=1)
-    return found
+    bands = zip(default[:3], truth[:3], strict=True)
+    return scores | {
+        "bands": np.array([((it.band_lower <= true) & (true <= it.band_upper)).all() for it, true in bands])
+    }
 
 
 @cache
-def _truth(times: tuple[float, ...]) -> np.ndarray:
-    control, treated = true_survival(times)
-    difference = treated - control
-    area = cumulative_trapezoid(np.append(0, difference), np.append(0, times))
-    return np.stack([control, treated, difference, area])
+def _fine_truth() -> tuple[np.ndarray, np.ndarray]:
+    days = np.arange(0, TIMES[-1] + 1)
+    control, treated = true_survival(tuple(days))
+    area = cumulative_trapezoid(treated - control, days, initial=0)
+    return days, np.stack([control, treated, treated - control, area])
+
+
+def true_values(times: tuple[float, ...]) -> np.ndarray:
+    days, values = _fine_truth()
+    return np.array([np.interp(times, days, row) for row in values])
 
 
 def print_tables(assessed: Mapping[str, list[dict[str, np.ndarray]]]) -> None:
-    scores = {
-        scenario: {name: np.array([each[name] for each in found if name in each]) for name in found[0]}
-        for scenario, found in assessed.items()
-    }
-
-    def ratios(by: dict[str, np.ndarray], name: str) -> np.ndarray:
-        """Mean squared error against the target alone, on the replications that ran this estimator."""
-        squared = by[name][:, 0] ** 2
-        ratio: np.ndarray = squared.mean(axis=0) / (by["TGT"][: len(squared), 0] ** 2).mean(axis=0)
-        return ratio
-
-    def summary(by: dict[str, np.ndarray], name: str, rows: slice = CURVES) -> str:
-        if name not in by:
-            return ""
-        return f"{ratios(by, name)[rows].mean():.2f} / {100 * by[name][:, 1, rows].mean():.1f}"
-
-    def paper_metric(by: dict[str, np.ndarray], name: str) -> str:
-        if name not in by:
-            return ""
-        error = by[name][:, 0, 1, 0]
-        return f"{np.median((error / by['TGT'][: len(error), 0, 1, 0]) ** 2):.2f}"
-
-    _table(
-        "MSE relative to the target alone / coverage %, over both curves and the three times",
-        ESTIMATORS,
-        {scenario: [summary(by, name) for name in ESTIMATORS] for scenario, by in scores.items()},
-    )
-    _table(
-        "The federated estimate in detail",
-        (
-            "Worst MSE ratio",
-            "Worst coverage",
-            "Worst bias",
-            "Width",
-            "Difference",
-            "RMST difference",
-            "Bands",
-        ),
-        {
-            scenario: [
-                f"{ratios(by, 'FED')[CURVES].max():.2f}",
-                f"{100 * by['FED'][:, 1, CURVES].mean(axis=0).min():.1f}",
-                f"{np.abs(by['FED'][:, 0, CURVES].mean(axis=0)).max():.3f}",
-                f"{(by['FED'][:, 2, CURVES] / by['TGT'][:, 2, CURVES]).mean():.2f}",
-                summary(by, "FED", slice(2, 3)),
-                summary(by, "FED", slice(3, 4)),
-                f"{100 * by['band'].mean():.1f}",
+    errors, intervals = [], []
+    for scenario, found in assessed.items():
+        by = {name: np.array([each[name] for each in found]) for name in found[0]}
+        alone, (_, covers, width, above) = by["Target only"], by["Federated"].mean(axis=0)
+        ratios = {
+            name: (by[name][:, 0] ** 2).mean(axis=0) / (alone[:, 0] ** 2).mean(axis=0) for name in ESTIMATORS
+        }
+        cells = [
+            f"{ratios[name][CURVES].mean():.3f} / {100 * by[name][:, 1, CURVES].mean():.1f}"
+            for name in ESTIMATORS
+        ]
+        errors.append([scenario, *cells])
+        _, _, own_width, own_above = alone.mean(axis=0)
+        intervals.append(
+            [
+                scenario,
+                *(f"{100 * covers[rows].mean():.1f}" for rows in (CURVES, DIFFERENCE, RMST)),
+                f"{100 * covers.min():.1f}",
+                f"{100 * by['bands'].mean():.1f}",
+                *(f"{(width / own_width)[rows].mean():.3f}" for rows in (CURVES, DIFFERENCE)),
+                f"{100 * above[DIFFERENCE].mean():.1f} / {100 * own_above[DIFFERENCE].mean():.1f}",
             ]
-            for scenario, by in scores.items()
-        },
-    )
-    _table(
-        "The paper's metric, treated arm at day 30: median squared-error ratio (published)",
-        ("FED", "IVW", "POOL", "FED coverage"),
-        {
-            scenario: [
-                f"{ours} ({theirs})"
-                for ours, theirs in zip(
-                    [
-                        *(paper_metric(by, name) for name in ("FED", "IVW", "POOL")),
-                        f"{100 * by['FED'][:, 1, 1, 0].mean():.1f}",
-                    ],
-                    PUBLISHED[scenario],
-                    strict=True,
-                )
-            ]
-            for scenario, by in scores.items()
-            if scenario in PUBLISHED
-        },
-    )
-
-
-def _table(title: str, columns: Sequence[str], rows: Mapping[str, Sequence[str]]) -> None:
-    print_table(title, ["Scenario", *columns], ([name, *cells] for name, cells in rows.items()))
+        )
+    print_table("Mean squared error against the target alone / coverage %", ["Scenario", *ESTIMATORS], errors)
+    columns = ["Curves", "Difference", "RMST difference", "Worst of 12", "Bands"]
+    columns += ["Width, curves", "Width, difference", "Power / the target's"]
+    print_table("The federated intervals: coverage %, width and power", ["Scenario", *columns], intervals)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replications", type=int, default=1000)
-    parser.add_argument(
-        "--pooled", type=int, default=100, help="how many of them also run POOL, CCOD and the bands"
-    )
+    parser.add_argument("--replications", type=int, default=500)
     parser.add_argument("--models", choices=("cox", "ensemble"), default="cox")
-    parser.add_argument("--source-size", type=int, default=600)
-    parser.add_argument("--scenarios", nargs="+", choices=list(PAPER | MILD), default=list(PAPER | MILD))
+    parser.add_argument("--scenarios", nargs="+", choices=list(SCENARIOS), default=list(SCENARIOS))
     options = parser.parse_args()
-    question = Question(
-        treatment="drug", treated=1, confounders=("x1", "x2", "x3"), times=TIMES, models=options.models
-    )
     assessed = defaultdict(list)
-    for count in range(options.replications):
-        seed = FIRST_SEED + count
-        for found in replicate(
-            seed, question, options.scenarios, options.source_size, count < options.pooled
-        ):
-            assessed[found.scenario].append(assess(found, question.grid, seed, count < options.pooled))
+    for seed in range(FIRST_SEED, FIRST_SEED + options.replications):
+        for scenario, *found in replicate(seed, options.scenarios, options.models):
+            assessed[scenario].append(assess(*found, seed))
     print_tables(assessed)
 
 

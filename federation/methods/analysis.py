@@ -38,6 +38,8 @@ class Analysis(Generic[S]):
     """The coordinator's side."""
     problems: Callable[[Study, S], list[str]] = lambda study, settings: []
     """Why the study cannot run this analysis, found before any site is asked."""
+    check: Callable[[Sites, Profiles, S], None] = lambda sites, profiles, settings: None
+    """Raises if the sites' data cannot answer the question. A round calls it before any analysis runs."""
     section: Callable[[Results], Section] | None = None
     """Its part of the report, from results.json."""
     check_site: Callable[[Site, S], None] = lambda site, settings: None

@@ -57,6 +57,9 @@ class Design(Message):
         columns, levels = np.reshape(terms, (-1, 2)).T
         return cls(column=columns, level=levels, centre=centre, scale=scale)
 
+    def take(self, terms: np.ndarray) -> Self:
+        return type(self)(**{name: values[terms] for name, values in self})
+
     def apply(self, X: np.ndarray) -> np.ndarray:
         """(rows, terms) float64."""
         values = X[:, self.column]

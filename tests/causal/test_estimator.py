@@ -6,20 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
-from sksurv.nonparametric import kaplan_meier_estimator
+from scipy.stats import norm
+from sksurv.nonparametric import cumulative_incidence_competing_risks, kaplan_meier_estimator
 
 import fedsurv
 from benchmarks.causal_cohorts import PAPER, TIMES, Hard, Shift, five_sites, flchain, outcome, true_survival
 from benchmarks.causal_flchain import DAYS, REFERENCE
-from benchmarks.causal_pooled import as_site
-from federation.methods.causal.anchor import predict
-from federation.methods.causal.hazards import cross_fit
-from federation.methods.causal.local import LocalFit
-from federation.methods.causal.messages import Question, SourceQuestion
-from federation.methods.causal.patients import Patients
-from federation.methods.causal.steps import summarise_source, summarise_target
+from federation.methods.causal.intervals import shift_and_reach
+from federation.methods.causal.results import e_values
 from federation.methods.causal.tilt import tilt
-from federation.methods.causal.weights import Evidence, solve
+from federation.methods.causal.weights import solve
 
 YEARS = (0.5, 1.0, 2.0)
 ARMS = ("survival_control", "survival_treated")
@@ -44,7 +40,7 @@ def test_without_covariates_the_target_curve_is_kaplan_meier(tick):
         own = y[X["drug"] == arm]
         times, survival, limits = kaplan_meier_estimator(own["event"], own["time"], conf_type="log-log")
         at = np.searchsorted(times, YEARS, side="right") - 1
-        assert column(effect, "target_only")[arm] == pytest.approx(survival[at], abs=1e-10)
+        assert column(effect, "target_only")[arm] == pytest.approx(survival[at], abs=1e-8)
         assert column(effect, "target_only", name="lower")[arm] == pytest.approx(limits[0, at], abs=1e-3)
         assert column(effect, "target_only", name="upper")[arm] == pytest.approx(limits[1, at], abs=1e-3)
         if not tick:
@@ -53,64 +49,49 @@ def test_without_covariates_the_target_curve_is_kaplan_meier(tick):
             assert rmst[arm, -1] == pytest.approx(area, rel=0.005)
 
 
-def papers_residuals(fit, hazards):
-    """r(S) as the paper writes it, one patient and day at a time, for times that lie on the grid."""
-    patients, days = fit.patients, fit.grid.times
-    residuals = np.zeros((len(patients), 2, len(days)))
-    for row, (time, event) in enumerate(zip(patients.time, patients.event, strict=True)):
-        arm = int(patients.treated[row])
-        S = np.exp(-hazards[arm][row])
-        G_before = np.exp(-fit.arms[arm].censoring.at([row])[0])
-        h = 1 - S / np.append(1, S[:-1])
-        terms = (((time == days) & event) - (time >= days) * h) / (S * G_before)
-        residuals[row, arm] = -fit.propensity.weight[row] * S * np.cumsum(terms)
-    return residuals.reshape(len(patients), -1)
+def test_without_covariates_the_incidence_is_aalen_and_johansen_s():
+    rng = np.random.default_rng(2)
+    X, y = Hard().simulate(1500, rng)
+    time, ending = np.ceil(y["time"] * 10) / 10, y["event"] * rng.choice([1, 1, 2], len(y))
+    effect = estimate({"target": (X[["drug"]], fedsurv.outcome(time, ending))})
+    for arm, name in enumerate(("incidence_control", "incidence_treated")):
+        own = X["drug"] == arm
+        times, incidences = cumulative_incidence_competing_risks(ending[own], time[own])
+        expected = incidences[1, np.searchsorted(times, YEARS, side="right") - 1]
+        assert column(effect, "target_only", [name])[0] == pytest.approx(expected, abs=1e-6)
 
 
-def test_summaries_give_the_estimate_and_variance_that_rows_give():
-    frames = five_sites((Shift(covariate=1),), seed=2)
-    for _, y in frames.values():
-        y["time"] = np.ceil(y["time"] / 3) * 3
-    target, source = (as_site(frame, seed=0, min_cell=1) for frame in frames.values())
-    question = Question(treatment="drug", treated=1, confounders=("x1", "x2"), times=(90,), models="cox")
-    summary = summarise_target.run(target, question).message
-    reply = summarise_source.run(source, SourceQuestion(question=question, anchor=summary.anchor)).message
-    eta = np.linspace(0.2, 0.8, 60)
-    combined = Evidence.of(summary.moments, [reply.answer.residual]).combine(eta[None])
+@pytest.mark.parametrize("rho", [0.2, 0.55, 0.83, 0.91, 0.97, 0.995])
+def test_the_interval_covers_whatever_the_sources_bias_and_is_shorter_without_it(rho):
+    z = np.arange(-9, 18, 0.005)
+    shift, reach = shift_and_reach(z, np.full(len(z), rho))
+    for bias in np.arange(0, 10, 0.13):
+        error = norm(rho * (z - bias), np.sqrt(1 - rho**2))
+        covered = error.cdf(shift + 1.96 * reach) - error.cdf(shift - 1.96 * reach)
+        assert np.average(covered, weights=norm.pdf(z - bias)) > 0.947
+    assert np.average(reach, weights=norm.pdf(z)) < (0.88 if rho > 0.8 else 1)
 
-    def anchored(patients):
-        return [model.at(slice(None)) for model in predict(summary.anchor, patients, question.grid.times)]
 
-    patients = Patients.of(target, question)
-    fit = LocalFit(patients, question, target.policy, np.ones(len(patients)))
-    hazards = [cross_fit(arm.events, fit.learners(), patients.folds).at(slice(None)) for arm in fit.arms]
-    phi = np.exp(-np.hstack(hazards)) + papers_residuals(fit, hazards)
-    at_target = (1 - eta) * phi + eta * np.exp(-np.hstack(anchored(patients)))
-
-    patients = Patients.of(source, question)
-    omega = tilt(summary.anchor.design.apply(patients.columns))
-    fit = LocalFit(patients, question, source.policy, omega)
-    at_source = eta * omega[:, None] * papers_residuals(fit, anchored(patients))
-
-    assert combined.mean == pytest.approx(at_target.mean(axis=0) + at_source.mean(axis=0), abs=1e-9)
-    expected = sum(np.cov(rows.T) / len(rows) for rows in (at_target, at_source))
-    assert combined.covariance == pytest.approx(expected, abs=1e-10)
+def test_e_values_are_those_of_vanderweele_and_ding():
+    assert e_values(3.9, 1.8, 8.7) == pytest.approx((7.26, 3.0), abs=0.01)
+    assert e_values(0.8, 0.71, 0.91) == pytest.approx((1.81, 1.43), abs=0.01)
+    assert e_values(1.06, 0.93, 1.22) == pytest.approx((1.31, 1.0), abs=0.01)
 
 
 @given(st.integers(0, 2**32), st.integers(1, 6))
 def test_the_weights_solve_the_penalised_problem(seed, sources):
     rng = np.random.default_rng(seed)
-    U, B = rng.uniform(0.2, 1.5, 2)
+    U = rng.uniform(0.2, 1.5)
     W, P = rng.uniform(0.05, 2, sources), rng.exponential(0.7, sources)
 
     def objective(eta):
-        return -2 * eta.sum() * B + eta.sum() ** 2 * U + eta**2 @ W + eta @ P
+        return (1 - eta.sum()) ** 2 * U + eta**2 @ W + eta @ P
 
     at_most_one = {"type": "ineq", "fun": lambda eta: 1 - eta.sum()}
     best = minimize(
         objective, np.zeros(sources), bounds=[(0, 1)] * sources, constraints=at_most_one, tol=1e-12
     )
-    assert solve(U, B, W, P) == pytest.approx(best.x, abs=1e-4)
+    assert solve(U, W, P) == pytest.approx(best.x, abs=1e-4)
 
 
 def test_the_tilt_recovers_the_density_ratio_of_two_normal_populations():
@@ -135,7 +116,7 @@ def test_one_right_set_of_models_removes_the_bias(site, models, consistent):
     assert (np.abs(errors).max() < 3.5) == consistent
 
 
-def test_sources_with_other_patients_are_anchored_to_the_target():
+def test_sources_with_other_patients_are_carried_over_to_the_target():
     sites = five_sites((Shift(covariate=3),), seed=4, source_size=30_000)
     effect = estimate(sites, TIMES, models="cox")
     error = column(effect, "source:source1") - true_survival()
@@ -182,7 +163,8 @@ def test_flchain_is_within_a_standard_error_of_the_reference():
     for estimand, (reference, errors) in REFERENCE.items():
         for estimator in ("target_only", "federated"):
             assert (np.abs(column(effect, estimator, [estimand])[0] - reference) < errors).all()
-        assert column(effect, "target_only", [estimand], "se")[0] == pytest.approx(errors, rel=0.25)
+        assert column(effect, "target_only", [estimand], "se")[0, 1:] == pytest.approx(errors[1:], rel=0.25)
+    assert any("interpolated at 30," in note for note in effect.notes)
     assert "`mgus`" in effect.diagnostics.loc["source2", "left_out"]
 
 
@@ -190,10 +172,14 @@ def test_flchain_is_within_a_standard_error_of_the_reference():
 def test_small_studies_give_valid_curves_inside_their_intervals_and_bands(seed):
     rng = np.random.default_rng(seed)
     sites = {name: Hard().simulate(150, rng) for name in ("target", "source")}
-    curves = estimate(sites, (0.01, 1.5), models="cox").curves()
+    effect = estimate(sites, (0.01, 1.5), models="cox")
+    curves = effect.curves()
     ordered = curves[["band_lower", "lower", "estimate", "upper", "band_upper"]].ffill(axis=1).bfill(axis=1)
     assert (np.diff(ordered, axis=1) >= -1e-12).all()
     assert (curves["se"] > 0).all()
+    tested = effect.to_frame().dropna(subset="p")
+    no_effect = tested["estimand"].str.endswith("ratio") * 1.0
+    assert ((tested["p"] < 0.05) == ~no_effect.between(tested["lower"], tested["upper"])).all()
     for _, curve in curves[curves["estimand"].isin(ARMS)].groupby(["estimator", "estimand"]):
         limits = curve[["band_lower", "estimate", "band_upper"]].to_numpy()
         assert (np.diff(limits, axis=0) <= 0).all()

@@ -1,95 +1,155 @@
 """Curves, contrasts and restricted means with their intervals, from an estimate over cells."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from federation.methods.causal.curves import LEAST_SURVIVAL, TINY, Moments, square_root
 from federation.methods.causal.grid import Grid
-from federation.methods.causal.messages import Moments
+from federation.methods.causal.intervals import shift_and_reach
 from federation.methods.causal.results import Estimand, Series
 from federation.stats.curves import Z_95
 
 LEVEL = 0.95
 BAND_DRAWS = 2000
 EDGE = 1e-9
+STEP = 1e-30
+"""The imaginary step by which quantities are differentiated."""
+
+Scale = Literal["linear", "log", "survival", "incidence"]
+_BACK: dict[Scale, Callable[[np.ndarray], np.ndarray]] = {
+    "linear": lambda value: value,
+    "log": np.exp,
+    "survival": lambda value: np.exp(-np.exp(-value)),
+    "incidence": lambda value: 1 - np.exp(-np.exp(value)),
+}
 
 
 @dataclass(frozen=True)
-class _Quantity:
-    name: Estimand
+class Borrowed:
+    """What a federated estimate adds to the target's own, over cells."""
+
     estimate: np.ndarray
-    gradient: np.ndarray
-    """(grid, cells)."""
-    scale: Literal["log_log", "log", "linear"]
-    """On which its interval is symmetric."""
-    bounds: tuple[np.ndarray | float, np.ndarray | float] = (0.0, np.inf)
-
-    def limits(self, reach: np.ndarray) -> np.ndarray:
-        """The lower and upper limit, `reach` away on the estimate's own scale to first order."""
-        estimate, signs = self.estimate, np.array([[-1.0], [1.0]])
-        limits = estimate + signs * reach
-        if self.scale == "log":
-            limits = estimate * np.exp(signs * np.minimum(reach / estimate, 50))
-        elif self.scale == "log_log":
-            inner = np.clip(estimate, EDGE, 1 - EDGE)
-            slope = inner * -np.log(inner)
-            # Within a standard error of zero or one the transform explodes, so further reach is plain.
-            bent = np.minimum(reach, 2 * slope)
-            limits = inner ** np.exp(-signs * bent / slope) + signs * (reach - bent)
-            limits = _falling(np.stack([np.minimum(limits[0], estimate), np.maximum(limits[1], estimate)]))
-        return np.clip(limits, *self.bounds)
+    trusting: np.ndarray
+    """The best estimate if the sources agree."""
+    gap: np.ndarray
+    """The covariance of the target's own estimate minus `trusting`."""
+    with_error: np.ndarray
+    """The covariance of that gap with the target's own estimate."""
 
 
-def _falling(curves: np.ndarray) -> np.ndarray:
-    """Monotone rearrangement, which never moves a curve further from a monotone truth."""
-    return -np.sort(-curves, axis=-1)
+def _quantities(
+    control: np.ndarray, treated: np.ndarray, times: np.ndarray, competing: bool
+) -> Iterator[tuple[Estimand, Scale, np.ndarray]]:
+    """From (..., grid) curves: each quantity on the scale on which its interval is symmetric."""
+
+    def midpoints(curve: np.ndarray) -> np.ndarray:
+        return curve - np.diff(curve, prepend=1) / 2
+
+    hazards = -np.log(treated), -np.log(control)
+    lost = [
+        np.cumsum((1 - midpoints(curve)) * np.diff(times, prepend=0), axis=-1) for curve in (treated, control)
+    ]
+    if competing:
+        yield "incidence_treated", "incidence", np.log(hazards[0])
+        yield "incidence_control", "incidence", np.log(hazards[1])
+        yield "difference", "linear", control - treated
+        yield "time_lost_treated", "linear", lost[0]
+        yield "time_lost_control", "linear", lost[1]
+        yield "time_lost_difference", "linear", lost[0] - lost[1]
+    else:
+        yield "survival_treated", "survival", -np.log(hazards[0])
+        yield "survival_control", "survival", -np.log(hazards[1])
+        yield "difference", "linear", treated - control
+        yield "ratio", "log", hazards[1] - hazards[0]
+        yield "rmst_treated", "linear", times - lost[0]
+        yield "rmst_control", "linear", times - lost[1]
+        yield "rmst_difference", "linear", lost[1] - lost[0]
+    yield "risk_ratio", "log", np.log((1 - treated) / (1 - control))
+    # Mantel and Haenszel's ratio for two equal arms, followed without censoring.
+    at_risk = 1 / (1 / midpoints(treated) + 1 / midpoints(control))
+    events = [np.cumsum(at_risk * np.diff(hazard, prepend=0), axis=-1) for hazard in hazards]
+    yield "hazard_ratio", "log", np.log(events[0] / events[1])
 
 
-def _quantities(mean: np.ndarray, times: np.ndarray) -> Iterator[_Quantity]:
-    control, treated = _falling(np.clip(mean, 0, 1).reshape(2, -1))
-    of_control, of_treated = np.split(np.eye(len(mean)), 2)
-    yield _Quantity("survival_treated", treated, of_treated, "log_log", (0, 1))
-    yield _Quantity("survival_control", control, of_control, "log_log", (0, 1))
-    yield _Quantity("difference", treated - control, of_treated - of_control, "linear", (-1, 1))
-    denominator = np.maximum(control, EDGE)
-    ratio = np.maximum(treated, EDGE) / denominator
-    yield _Quantity("ratio", ratio, (of_treated - ratio[:, None] * of_control) / denominator[:, None], "log")
-
-    # Trapezoids under the risk, which starts at zero.
-    widths = np.diff(times, prepend=0)
-    area = np.cumsum(np.diag(widths) + np.diag(widths[1:], k=-1), axis=0) / 2
-    lost_control, lost_treated = area @ (1 - control), area @ (1 - treated)
-    yield _Quantity("rmst_treated", times - lost_treated, area @ of_treated, "linear", (0, times))
-    yield _Quantity("rmst_control", times - lost_control, area @ of_control, "linear", (0, times))
-    gradient = area @ (of_treated - of_control)
-    yield _Quantity("rmst_difference", lost_control - lost_treated, gradient, "linear", (-times, times))
+def _curves(mean: np.ndarray, grid: Grid) -> np.ndarray:
+    """(arms, grid). Sorting never moves a curve further from a truth that does not rise."""
+    return -np.sort(-np.clip(mean, LEAST_SURVIVAL, 1 - EDGE).reshape(-1, len(grid)))
 
 
-def estimands(estimator: str, moments: Moments, grid: Grid, draws: np.ndarray | None = None) -> list[Series]:
-    """Every estimand at the requested times.
+def estimands(
+    estimator: str,
+    moments: Moments,
+    grid: Grid,
+    arms: Sequence[str],
+    competing: bool,
+    draws: np.ndarray | None = None,
+    borrowed: Borrowed | None = None,
+) -> list[Series]:
+    """Every estimand at the requested times, for each arm after the control.
 
     With `draws`, (cells, many) standard normal values, they cover the grid and have simultaneous bands.
     """
     shown = grid.requested if draws is None else slice(None)
-    errors = None if draws is None else _square_root(moments.covariance) @ draws
+    errors = None if draws is None else square_root(moments.covariance) @ draws
+    others = () if borrowed is None else (borrowed.estimate, borrowed.trusting)
+    steps = 1j * STEP * np.eye(len(moments.mean)).reshape(-1, len(arms), len(grid))
+    curves = np.concatenate(
+        [_curves(moments.mean, grid) + steps, *(_curves(each, grid)[None] for each in others)]
+    )
     found = []
-    for quantity in _quantities(moments.mean, grid.times):
-        gradient = quantity.gradient
-        se = np.sqrt(np.maximum(np.sum(gradient @ moments.covariance * gradient, axis=1), 0))
-        columns = {"times": grid.times, "estimate": quantity.estimate, "se": se}
-        columns["lower"], columns["upper"] = quantity.limits(Z_95 * se)
-        if errors is not None and not quantity.name.startswith("rmst"):
-            largest = np.abs((gradient / np.maximum(se, EDGE)[:, None]) @ errors).max(axis=0)
-            critical = max(Z_95, float(np.quantile(largest, LEVEL)))
-            columns["band_lower"], columns["band_upper"] = quantity.limits(critical * se)
-        lists = {name: values[shown].tolist() for name, values in columns.items()}
-        found.append(Series(estimator=estimator, estimand=quantity.name, **lists))
+    for arm in range(1, len(arms)):
+        for name, scale, values in _quantities(curves[:, 0], curves[:, arm], grid.times, competing):
+            gradient = values[: len(steps)].imag.T / STEP
+            se = np.sqrt(np.maximum(np.sum(gradient @ moments.covariance * gradient, axis=1), TINY))
+            estimate = centre = values[0].real
+            reach = Z_95 * se
+            if borrowed is not None:
+                estimate, trusting = values[len(steps) :].real
+                centre, reach = _borrowing(borrowed, gradient, centre, se, estimate, trusting)
+
+            slope = _BACK[scale](estimate + 1j * STEP).imag / STEP
+            columns = {"times": grid.times, "estimate": _BACK[scale](estimate), "se": slope * reach / Z_95}
+            columns["lower"], columns["upper"] = _limits(name, scale, centre, reach, grid.times)
+            if not name.endswith(("treated", "control")):
+                columns["p"] = np.array([math.erfc(z) for z in np.abs(centre) / reach * Z_95 / math.sqrt(2)])
+            if errors is not None and name.startswith(("survival", "incidence", "difference", "ratio")):
+                largest = np.abs((gradient / se[:, None]) @ errors).max(axis=0)
+                wider = reach * max(1.0, float(np.quantile(largest, LEVEL)) / Z_95)
+                columns["band_lower"], columns["band_upper"] = _limits(name, scale, centre, wider, grid.times)
+            lists = {column: figures[shown].tolist() for column, figures in columns.items()}
+            found.append(
+                Series(estimator=estimator, estimand=name, arm=arms[arm] if len(arms) > 2 else None, **lists)
+            )
     return found
 
 
-def _square_root(covariance: np.ndarray) -> np.ndarray:
-    """The symmetric root, which does not depend on the signs that a machine gives to eigenvectors."""
-    variances, axes = np.linalg.eigh(covariance)
-    return (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T
+def _borrowing(
+    borrowed: Borrowed,
+    gradient: np.ndarray,
+    own: np.ndarray,
+    se: np.ndarray,
+    estimate: np.ndarray,
+    trusting: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The interval's centre and half its width. It is stretched, if need be, to hold the estimate."""
+    gap, with_error = (np.sum(gradient @ M * gradient, axis=1) for M in (borrowed.gap, borrowed.with_error))
+    spread = np.sqrt(np.maximum(gap, TINY))
+    shift, reach = shift_and_reach((own - trusting) / spread, with_error / spread / se)
+    lower = np.minimum(own - se * (shift + Z_95 * reach), estimate)
+    upper = np.maximum(own - se * (shift - Z_95 * reach), estimate)
+    return (lower + upper) / 2, (upper - lower) / 2
+
+
+def _limits(
+    name: Estimand, scale: Scale, centre: np.ndarray, reach: np.ndarray, times: np.ndarray
+) -> np.ndarray:
+    limits = np.stack([centre - reach, centre + reach])
+    if scale == "linear":
+        most = 1 if name == "difference" else times
+        return np.asarray(np.clip(limits, -most if name.endswith("difference") else 0, most))
+    limits = _BACK[scale](np.clip(limits, -50, 50))
+    return limits if scale == "log" else np.sort(limits)[:, :: -1 if scale == "survival" else 1]

@@ -1,15 +1,19 @@
 """The report's figures of the causal analysis."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from federation.methods.causal.results import Balance, CausalResults, Series
+from federation.methods.causal.tables import whom
 from federation.report.blocks import Figure, Sheet
 from federation.report.canvas import (
     AXIS,
     BLUE,
     GUIDE,
     INK,
+    NARROW,
     ORANGE,
+    PALETTE,
     WIDTH,
     Canvas,
     Fill,
@@ -18,6 +22,7 @@ from federation.report.canvas import (
     text_width,
     ticks,
 )
+from federation.report.results import Results
 from federation.report.wording import short
 
 MAX_TERMS = 15
@@ -26,60 +31,83 @@ BALANCED = 0.1
 _BEFORE, _AFTER = Pen(ORANGE, 4.6, marker="o", hollow=True), Pen(BLUE, 4.6, marker="o")
 
 
-def curves_figure(found: CausalResults, time_unit: str) -> Figure:
-    arms = {
-        (found.treated, BLUE): [found.get(by, "survival_treated") for by in ("federated", "target_only")],
-        (found.control, ORANGE): [found.get(by, "survival_control") for by in ("federated", "target_only")],
-    }
-    gap, gap_alone = found.get("federated", "difference"), found.get("target_only", "difference")
-    levels = ticks(
-        [1, *(max(value, 0) for pair in arms.values() for value in (*_band(pair[0])[0], *pair[1].estimate))]
-    )
-    gaps = ticks([0, *(value for series in (gap, gap_alone) for side in _band(series) for value in side)], 6)
-    end = gap.times[-1]
-    canvas = Canvas(226)
-    survival = Panel(canvas, 44, 20, 200, 150, (0, end), (levels[0], 1))
-    difference = Panel(canvas, 300, 20, 200, 150, (0, end), (gaps[0], gaps[-1]))
-    for panel, title, axis, marks in (
-        (survival, f"Survival by {found.treatment}", "Free of the event (%)", levels),
-        (difference, f"{found.treated} minus {found.control}", "Percentage points", gaps),
-    ):
-        panel.title(title if panel is survival else f"Difference, {title}")
-        panel.x_axis(f"Time ({time_unit})", [time for time in ticks([0, end]) if time <= end])
-        panel.y_axis(axis, marks, lambda value: short(100 * value))
+def curves_figure(found: CausalResults, results: Results) -> Figure:
+    wide, narrow = Canvas(226), Canvas(452, NARROW)
+    _curves(wide, found, results, (44, 20), (300, 20))
+    _curves(narrow, found, results, (44, 20), (44, 246))
+    note = "Shaded are 95% bands, which hold at all times at once."
+    if not found.pooled:
+        note += " The thin dashed lines about the difference are the band from the target alone."
+    caption = f"{'Risk' if found.competing else 'Survival'} with and without treatment at {whom(found)}"
+    return Figure("causal-curves", caption, wide, note, narrow=narrow)
 
-    for (_, colour), (federated, alone) in arms.items():
-        _draw(survival, federated, alone, 1.0, colour)
+
+def _curves(
+    canvas: Canvas, found: CausalResults, results: Results, first: tuple[int, int], second: tuple[int, int]
+) -> None:
+    """A panel for the arms and one for their differences from the control, with these top left corners."""
+    estimators = ["federated"] if found.pooled else ["federated", "target_only"]
+    compared, start = (found.treated, *found.other_arms), 0.0 if found.competing else 1.0
+    arms = {
+        level: [found.get(by, f"{found.curve}_treated", level) for by in estimators] for level in compared
+    }
+    arms[found.control] = [found.get(by, f"{found.curve}_control") for by in estimators]
+    colours = dict(zip((found.treated, found.control, *found.other_arms), PALETTE, strict=False))
+    gaps = {level: [found.get(by, "difference", level) for by in estimators] for level in compared}
+    end = found.times[-1]
+    divisor, time_title = results.time_axis(end)
+
+    def panel(
+        corner: tuple[int, int], series: Mapping[str, list[Series]], origin: float, *words: str
+    ) -> Panel:
+        marks = ticks([origin, *(value for pair in series.values() for value in chain(*map(_both, pair)))], 6)
+        drawn = Panel(canvas, *corner, 200, 150, (0, end), (marks[0], marks[-1]))
+        drawn.title(words[0])
+        steps = [time * divisor for time in ticks([0, end / divisor]) if time * divisor <= end * 1.002]
+        drawn.x_axis(time_title, steps, lambda time: short(time / divisor))
+        drawn.y_axis(words[1], marks, lambda value: short(100 * value))
+        return drawn
+
+    title, axis = ("Risk", "With the event (%)") if found.competing else ("Survival", "Free of the event (%)")
+    curves = panel(first, arms, start, f"{title} by {results.label(found.treatment, unit=False)}", axis)
+    for level, series in arms.items():
+        _draw(curves, series, start, colours[level])
+    difference = panel(second, gaps, 0, f"Difference from {found.control}", "Percentage points")
     difference.line([0, end], 0, AXIS)
-    _draw(difference, gap, gap_alone, 0.0, INK)
-    for side in _band(gap_alone):
-        difference.line([0, *gap_alone.times], [0, *side], Pen(INK, 0.4, dashed=True))
-    canvas.legend(44, 216, [(level, Pen(colour, 1.6)) for level, colour in arms], room=70)
-    styles = [("Federated", Pen(INK, 1.6)), (f"{found.target} alone", Pen(INK, 0.9, dashed=True))]
-    canvas.legend(300, 216, styles, room=110)
-    note = (
-        "Shaded are the federated 95% bands, which hold at all times at once. The thin dashed lines on the "
-        "right are the band from the target alone."
-    )
-    return Figure("causal-curves", f"Survival with and without treatment at {found.target}", canvas, note)
+    for level, series in gaps.items():
+        colour = colours[level] if found.other_arms else INK
+        _draw(difference, series, 0.0, colour)
+        for alone in series[1:]:
+            for side in _band(alone):
+                difference.line([0, *alone.times], [0, *side], Pen(colour, 0.4, dashed=True))
+    keys = [(level, Pen(colours[level], 1.6)) for level in arms]
+    canvas.legend(first[0], first[1] + 196, keys, room=200 / len(keys) - 30)
+    if not found.pooled:
+        styles = [("Federated", Pen(INK, 1.6)), (f"{found.target} alone", Pen(INK, 0.9, dashed=True))]
+        canvas.legend(second[0], second[1] + 196, styles, room=100)
+
+
+def _both(series: Series) -> list[float]:
+    return list(chain(*_band(series)))
 
 
 def _band(series: Series) -> tuple[list[float], list[float]]:
     return series.band_lower or series.lower, series.band_upper or series.upper
 
 
-def _draw(panel: Panel, federated: Series, alone: Series, start: float, colour: str) -> None:
-    lower, upper = _band(federated)
-    panel.band([0, *federated.times], [start, *lower], [start, *upper], Fill(colour, 0.14))
-    panel.line([0, *federated.times], [start, *federated.estimate], Pen(colour, 1.6))
-    panel.line([0, *alone.times], [start, *alone.estimate], Pen(colour, 0.9, dashed=True))
+def _draw(panel: Panel, series: Sequence[Series], start: float, colour: str) -> None:
+    """The federated estimate with its band, and then any other, dashed."""
+    times, (lower, upper) = [0, *series[0].times], _band(series[0])
+    panel.band(times, [start, *lower], [start, *upper], Fill(colour, 0.14))
+    for each, pen in zip(series, (Pen(colour, 1.6), Pen(colour, 0.9, dashed=True)), strict=False):
+        panel.line(times, [start, *each.estimate], pen)
 
 
 def balance_figure(found: CausalResults) -> Iterator[Figure]:
     """One figure, or none when there is no confounder to balance."""
-    checks = {name: site.diagnostics for name, site in found.sites.items() if site.diagnostics}
+    checks = found.diagnostics
     panels = {
-        "Between arms, at the target": _worst(checks[found.target].arm_balance),
+        "Between arms" + ", at the target" * (not found.pooled): _worst(checks[found.target].arm_balance),
         "Sources against the target": _worst(
             [term for site in checks.values() for term in site.target_balance]
         ),
@@ -120,7 +148,8 @@ def balance_figure(found: CausalResults) -> Iterator[Figure]:
             for item in items
         ),
     )
-    note = "Left of the dashed line is good balance. For the sources, each point is the worst of them."
+    note = "Left of the dashed line is good balance."
+    note += " For the sources, each point is the worst of them." * (len(panels) > 1)
     if len(terms) < len(largest):
         note += f" Shown are the {len(terms)} least balanced of {len(largest):,} terms."
     yield Figure("causal-balance", "Balance of the confounders", canvas, note, sheet)

@@ -7,55 +7,74 @@ it need not be proportional, and it takes a few numbers a patient however many d
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from federation.methods.causal.patients import FOLDS, Patients
 from federation.methods.causal.stacking import stack
 from federation.stats.curves import hazard, tail_sums
+from federation.stats.likelihoods import CoxLikelihood
 
 MAX_LOG_RISK = 20.0
+MIN_EVENTS = 10
+"""With fewer, an arm's model is its Kaplan-Meier curve."""
 
 
 class FollowUp:
-    """The events, or the censorings, of the `members` of one arm, up to the last of `times`."""
+    """One kind of ending among the `members` of one arm, up to the last time."""
 
-    def __init__(self, patients: Patients, arm: int, times: np.ndarray, censorings: bool) -> None:
-        time, event = patients.time, patients.event
-        self.members = patients.treated == arm
-        self.cell, self.columns = patients.cells(times), len(times)
-        self.observed = (event != censorings) & (self.cell < self.columns) & self.members
-        ticks = np.append(True, (time[1:] > time[:-1]) | (event[1:] != event[:-1]))
-        self.clock = np.cumsum(ticks) - 1
-        """Ranks the rows by time, with the events at a tie before its censorings."""
-        self._cell_at = self.cell[ticks]
+    def __init__(self, patients: Patients, arm: int, ending: int) -> None:
+        self.members = patients.arm == arm
+        self.cell, self.columns = patients.cell, len(patients.grid)
+        self.observed = (patients.ending == ending) & (self.cell < self.columns) & self.members
+        self.rank, self.folds = patients.rank, patients.folds
+        self.rows = patients.order[self.members[patients.order]]
+        """The members, in ascending time."""
+        self._cell_at = np.zeros(self.rank.max() + 1, dtype=np.int64)
+        self._cell_at[self.rank] = self.cell
+
+    def likelihood(self, rows: np.ndarray) -> CoxLikelihood:
+        return CoxLikelihood(self.rank[rows], self.observed[rows])
+
+    @cached_property
+    def training(self) -> list[tuple[np.ndarray, CoxLikelihood]]:
+        """For each fold, the members outside it and their likelihood."""
+        outside = (self.rows[self.folds[self.rows] != fold] for fold in range(FOLDS))
+        return [(rows, self.likelihood(rows)) for rows in outside]
 
     def _jumps(self, rows: np.ndarray, risk: np.ndarray) -> np.ndarray:
-        """Breslow's jumps, in the product-limit form that is Kaplan-Meier when risks are equal."""
-        at_risk = tail_sums(np.bincount(self.clock, rows))
-        events = np.minimum(np.bincount(self.clock, self.observed & rows), at_risk - 0.5)
-        equal = -np.log1p(-hazard(events, at_risk))
-        return hazard(equal * at_risk, tail_sums(np.bincount(self.clock, risk * rows)))
+        """(models, ranks): Breslow's jumps, in the product-limit form that is Kaplan-Meier at equal risks."""
 
-    def baseline(self, rows: np.ndarray, risk: np.ndarray) -> np.ndarray:
-        """The cumulative hazard at each grid time of a patient at risk one, from the marked rows."""
-        return np.cumsum(np.bincount(self._cell_at, self._jumps(rows, risk), self.columns)[: self.columns])
+        def by_rank(values: np.ndarray | None) -> np.ndarray:
+            return np.bincount(self.rank[rows], values, len(self._cell_at))
+
+        at_risk = tail_sums(by_rank(None))
+        events = (
+            -np.log1p(-hazard(np.minimum(by_rank(self.observed[rows]), at_risk - 0.5), at_risk)) * at_risk
+        )
+        return np.array([hazard(events, tail_sums(by_rank(each[rows]))) for each in risk])
+
+    def baselines(self, rows: np.ndarray, risk: np.ndarray) -> np.ndarray:
+        """(models, grid) from (models, patients): the cumulative hazard of a patient at risk one."""
+        by_cell = [np.bincount(self._cell_at, jumps, self.columns) for jumps in self._jumps(rows, risk)]
+        return np.cumsum(by_cell, axis=1)[:, : self.columns]
 
     @cached_property
     def marginal(self) -> np.ndarray:
-        return self.baseline(self.members, np.ones(len(self.cell)))
+        return np.asarray(self.baselines(self.rows, np.ones((1, len(self.cell))))[0])
 
     @cached_property
     def passed(self) -> np.ndarray:
         """For each row, the share of its cell's marginal hazard that has passed when it leaves."""
-        reached = np.cumsum(self._jumps(self.members, np.ones(len(self.cell))))[self.clock]
+        reached = np.cumsum(self._jumps(self.rows, np.ones((1, len(self.cell)))))[self.rank]
         bounds = np.concatenate([[0.0], self.marginal, self.marginal[-1:]])
         start, stop = bounds[self.cell], bounds[self.cell + 1]
         return np.clip(hazard(reached - start, stop - start), 0, 1)
 
 
-Learner = Callable[[FollowUp, np.ndarray], np.ndarray]
-"""Trains on the marked rows, and gives every row's log risk."""
+Learner = Callable[[FollowUp], np.ndarray]
+"""Gives (folds, patients) log risks, each row from a model that did not see that fold."""
 
 
 def relative_risk(log_risk: np.ndarray) -> np.ndarray:
@@ -64,42 +83,44 @@ def relative_risk(log_risk: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Hazards:
-    """Each row's cumulative hazard, from models that did not see it."""
+    """Each patient's cumulative hazard in one arm, whether or not they were in it."""
 
     risk: np.ndarray
-    """(rows, learners), times the learner's weight."""
+    """(patients, learners), times the learner's weight."""
     baselines: np.ndarray
     """(folds, learners, grid)."""
     folds: np.ndarray
     mixture: dict[str, float]
 
+    @classmethod
+    def proportional(cls, risk: np.ndarray, baseline: np.ndarray, name: str) -> Self:
+        return cls(risk[:, None], baseline[None, None], np.zeros(len(risk), dtype=np.int64), {name: 1.0})
+
     def at(self, rows: np.ndarray | slice) -> np.ndarray:
         """(rows, grid). Ask for a batch at a time."""
-        return np.einsum("rl,rlg->rg", self.risk[rows], self.baselines[self.folds[rows]])
+        return np.asarray(np.einsum("rl,rlg->rg", self.risk[rows], self.baselines[self.folds[rows]]))
 
 
-def cross_fit(follow_up: FollowUp, learners: Mapping[str, Learner], folds: np.ndarray) -> Hazards:
-    """Patients of the other arm get a hazard too: the one that they would have had in this arm."""
-    if list(learners) == ["kaplan_meier"]:
+def cross_fit(follow_up: FollowUp, learners: Mapping[str, Learner]) -> Hazards:
+    folds = follow_up.folds
+    if not learners or follow_up.observed.sum() < MIN_EVENTS:
         # Without covariates nothing can overfit, and the whole sample gives Kaplan-Meier exactly.
-        baseline = follow_up.marginal[None, None]
-        return Hazards(np.ones((len(folds), 1)), baseline, np.zeros_like(folds), {"kaplan_meier": 1.0})
-    risk = np.empty((len(folds), len(learners)))
-    baselines = np.empty((FOLDS, len(learners), follow_up.columns))
-    for fold in range(FOLDS):
-        held = folds == fold
-        training = follow_up.members & ~held
-        for position, learner in enumerate(learners.values()):
-            fitted = relative_risk(learner(follow_up, training))
-            risk[held, position] = fitted[held]
-            baselines[fold, position] = follow_up.baseline(training, fitted)
-    mixture = _mixture(follow_up, risk, baselines, folds) if len(learners) > 1 else np.ones(1)
+        return Hazards.proportional(np.ones(len(folds)), follow_up.marginal, "kaplan_meier")
+    fitted = np.empty((FOLDS, len(learners), len(folds)))
+    for position, learner in enumerate(learners.values()):
+        fitted[:, position] = relative_risk(learner(follow_up))
+    baselines = np.array(
+        [follow_up.baselines(rows, risk) for (rows, _), risk in zip(follow_up.training, fitted, strict=True)]
+    )
+    risk = fitted[folds, :, np.arange(len(folds))]
+    del follow_up.training, fitted
+    mixture = _mixture(follow_up, risk, baselines)
     return Hazards(risk * mixture, baselines, folds, dict(zip(learners, mixture.tolist(), strict=True)))
 
 
-def _mixture(follow_up: FollowUp, risk: np.ndarray, baselines: np.ndarray, folds: np.ndarray) -> np.ndarray:
+def _mixture(follow_up: FollowUp, risk: np.ndarray, baselines: np.ndarray) -> np.ndarray:
     """Stacks on the likelihood of hazards that keep one shape within each cell."""
-    rows = follow_up.members
+    rows, folds = follow_up.rows, follow_up.folds
     bounds = np.concatenate([np.zeros_like(baselines[..., :1]), baselines, baselines[..., -1:]], axis=-1)
     start, stop = (bounds[folds[rows], :, follow_up.cell[rows] + end] * risk[rows] for end in (0, 1))
     exposure = start + follow_up.passed[rows, None] * (stop - start)

@@ -1,86 +1,75 @@
-"""The learners of the event and censoring models. Each keeps its latest fit, which the target may share."""
+"""The learners of the event and censoring models. Their fits never leave the site."""
+
+from functools import partial
 
 import numpy as np
 
-from federation.methods.causal.hazards import FollowUp
-from federation.methods.causal.patients import Patients
-from federation.methods.causal.settings import TREES
+from federation.methods.causal.hazards import FollowUp, Learner
+from federation.methods.causal.patients import FOLDS, Patients
+from federation.methods.causal.settings import Models
 from federation.methods.causal.stacking import TOLERANCE
-from federation.models.trees.arrays import Trees
 from federation.models.trees.growing import grow_forest
 from federation.models.trees.routing import Router
 from federation.models.trees.settings import Growth
-from federation.stats.likelihoods import CoxLikelihood, fit_ridge
+from federation.stats.likelihoods import fit_ridge
 
-MIN_FOREST_EVENTS = 10
+TREES = 50
+EVENTS_PER_LEAF = 6
 MAX_FOREST_ROWS = 20_000
+MAX_CURVED_TERMS = 50
 
 
-def kaplan_meier(follow_up: FollowUp, training: np.ndarray) -> np.ndarray:
-    return np.zeros(len(training))
+def learners_for(patients: Patients, models: Models) -> dict[str, Learner]:
+    """None if there is no confounder."""
+    Z = patients.Z
+    if not Z.size:
+        return {}
+    if models == "cox":
+        return {"cox": partial(_cox, Z)}
+    found: dict[str, Learner] = {"kaplan_meier": _kaplan_meier, "cox": partial(_cox, Z)}
+    if (curved := with_bends(Z)) is not None:
+        found["curved_cox"] = partial(_cox, curved)
+    return found | {"forest": partial(_forest, patients)}
 
 
-def _fit_cox(
-    follow_up: FollowUp, rows: np.ndarray, Z: np.ndarray, start: np.ndarray | None = None
-) -> np.ndarray:
-    """`Z` describes `rows`. The ridge expects a log risk of variance two, however many terms share it."""
-    likelihood = CoxLikelihood(follow_up.clock[rows], follow_up.observed[rows])
-    return fit_ridge(likelihood, Z, max(1.0, Z.shape[1] / 2), start=start, tolerance=TOLERANCE)
+def with_bends(Z: np.ndarray) -> np.ndarray | None:
+    """Adds the rank of each term with over two values, and its square: for skewed values and U shapes."""
+    bends = []
+    for term in Z.T if Z.shape[1] <= MAX_CURVED_TERMS else ():
+        values, index, counts = np.unique(term, return_inverse=True, return_counts=True)
+        if len(values) > 2:
+            rank = ((np.cumsum(counts) - counts / 2) / len(term) - 0.5)[index] * np.sqrt(12)
+            bends += [rank, rank**2 - 1]
+    return np.column_stack([Z, *bends]) if bends else None
 
 
-class Cox:
-    def __init__(self, Z: np.ndarray) -> None:
-        self.Z = Z
-        self.coefficients = np.zeros(Z.shape[1])
-
-    def __call__(self, follow_up: FollowUp, training: np.ndarray) -> np.ndarray:
-        self.coefficients = _fit_cox(follow_up, training, self.Z[training], self.coefficients)
-        return self.Z @ self.coefficients
+def _kaplan_meier(follow_up: FollowUp) -> np.ndarray:
+    return np.zeros((FOLDS, len(follow_up.cell)))
 
 
-class Forest:
-    """A survival forest, with leaves large enough to share and a slope fitted out of bag.
-
-    With too few events, or nothing found, it has no trees and gives everyone the same risk.
-    """
-
-    def __init__(self, patients: Patients, min_cell: int) -> None:
-        self.patients, self.min_cell = patients, min_cell
-        self.trees: Trees | None = None
-        self.slope = 0.0
-
-    def __call__(self, follow_up: FollowUp, training: np.ndarray) -> np.ndarray:
-        patients, rows = self.patients, np.flatnonzero(training)
-        if len(rows) > MAX_FOREST_ROWS:
-            rows = np.sort(patients.rng.choice(rows, MAX_FOREST_ROWS, replace=False))
-        observed = follow_up.observed[rows]
-        self.trees, self.slope = None, 0.0
-        if observed.sum() < max(MIN_FOREST_EVENTS, self.min_cell):
-            return np.zeros(len(training))
-        # Six expected events to a leaf at least, whatever the policy, keep the leaves' ratios steady.
-        leaf = max(self.min_cell, int(0.6 * MIN_FOREST_EVENTS / observed.mean()))
-        growth = Growth(
-            n_estimators=TREES, min_samples_leaf=leaf, max_features=_tried(len(patients.features))
-        )
-        time = follow_up.clock[rows].astype(np.float64)
-        grown = grow_forest(
-            patients.X[rows], patients.features, time, observed, patients.rng, growth, min_cell=self.min_cell
-        )
-        out_of_bag = np.nan_to_num(grown.out_of_bag[:, :1])
-        slope = round(float(_fit_cox(follow_up, rows, out_of_bag)[0]), 2)
-        if slope <= 0 or not len(grown.trees.goes_right):
-            return np.zeros(len(training))
-        self.trees, self.slope = grown.trees.take(grown.trees.with_splits()), slope
-        log_risk = forest_log_risk(self.trees, slope, patients)
-        log_risk[rows] = slope * out_of_bag[:, 0]
-        return log_risk
+def _cox(Z: np.ndarray, follow_up: FollowUp) -> np.ndarray:
+    """The ridge expects a log risk of variance two, however many terms share it."""
+    fits = [np.zeros(Z.shape[1])]
+    for rows, likelihood in follow_up.training:
+        fits.append(fit_ridge(likelihood, Z[rows], max(1.0, Z.shape[1] / 2), fits[-1], tolerance=TOLERANCE))
+    return np.asarray(np.array(fits[1:]) @ Z.T)
 
 
-def _tried(features: int) -> int:
-    """More than the usual square root: a few strong confounders must not be passed over."""
-    return max(min(features, 2), features // 3)
-
-
-def forest_log_risk(trees: Trees, slope: float, patients: Patients) -> np.ndarray:
-    log_risk: np.ndarray = slope * Router.of(trees, list(patients.features)).predict(patients.X)[:, 0]
-    return log_risk
+def _forest(patients: Patients, follow_up: FollowUp) -> np.ndarray:
+    """One survival forest serves all folds: a patient's risk comes from the trees that did not draw them."""
+    rows = follow_up.rows
+    if len(rows) > MAX_FOREST_ROWS:
+        rows = rows[np.sort(patients.rng.choice(len(rows), MAX_FOREST_ROWS, replace=False))]
+    observed, features = follow_up.observed[rows], len(patients.features)
+    growth = Growth(
+        n_estimators=TREES,
+        min_samples_leaf=int(np.ceil(EVENTS_PER_LEAF * len(rows) / max(observed.sum(), 1))),
+        # More than the usual square root: a few strong confounders must not be passed over.
+        max_features=max(2, features // 3),
+    )
+    time = follow_up.rank[rows].astype(np.float64)
+    grown = grow_forest(patients.X[rows], patients.features, time, observed, patients.rng, growth)
+    log_risk = Router.of(grown.trees, list(patients.features)).predict(patients.X)[:, 0].astype(np.float64)
+    log_risk[rows] = np.nan_to_num(grown.out_of_bag[:, 0])
+    slope = fit_ridge(follow_up.likelihood(rows), log_risk[rows, None], 1.0, tolerance=TOLERANCE)
+    return np.tile(max(slope[0], 0.0) * log_risk, (FOLDS, 1))

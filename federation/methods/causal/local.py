@@ -1,154 +1,162 @@
-"""The work that the target and a source both do on their own patients."""
+"""A site's fit: its patients' weights and its models, from which it adds to the curves."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from federation.methods.causal.grid import Knots, place_knots
-from federation.methods.causal.hazards import FollowUp, Hazards, Learner, cross_fit
-from federation.methods.causal.influence import Residuals
-from federation.methods.causal.learners import Cox, Forest, kaplan_meier
-from federation.methods.causal.messages import Question, block_diagonal
-from federation.methods.causal.patients import ARMS, MIN_FOLLOWED, Patients, Unsupported
-from federation.methods.causal.propensity import fit_propensity
-from federation.protocol.changes import Timeline
+from federation.methods.causal.hazards import MIN_EVENTS, Hazards, relative_risk
+from federation.methods.causal.influence import ArmModel
+from federation.methods.causal.learners import learners_for
+from federation.methods.causal.messages import Basis, Request
+from federation.methods.causal.patients import Patients, Unsupported, arm_name, term_name
+from federation.methods.causal.propensity import Propensity, fit_propensity
+from federation.methods.causal.tilt import balancing_weights, effective_size, tilt
 from federation.protocol.site import Site
-from federation.study.policy import Policy
 
+MIN_ARM = 10
+MIN_FOLLOWED = 5
+MIN_ARM_EVENTS = 5
 MAX_EXTREME_SHARE = 1 / 3
+MAX_IMBALANCE = 0.1
+MIN_VARIANCE_RATIO = 0.1
 
 
-@dataclass(frozen=True)
-class ArmFit:
-    knots: Knots
-    events: FollowUp
-    censoring: Hazards
-    residuals: Residuals
+class Fit:
+    weight: np.ndarray
+    """Makes each arm stand for the population."""
 
+    def __init__(self, site: Site, request: Request) -> None:
+        self.request, self.question = request, request.question
+        self.patients = Patients.of(site, request.question)
 
-class LocalFit:
-    """A site's treatment and censoring models and its knots. Raises `Unsupported` if it can have none.
-
-    `density_ratio` weights the site's patients to the target's.
-    """
-
-    def __init__(
-        self, patients: Patients, question: Question, policy: Policy, density_ratio: np.ndarray
-    ) -> None:
-        self.patients, self.question, self.policy = patients, question, policy
-        self.density_ratio = density_ratio
-        self.grid = question.grid
-        self._cells = patients.cells(self.grid.extended)
-        self._followed = [self._last_followed(arm) for arm in (0, 1)]
-        self.propensity = fit_propensity(patients, question.models)
-        self.extreme_share = float(density_ratio @ self.propensity.extreme) / len(patients)
-        if self.extreme_share > MAX_EXTREME_SHARE:
-            raise Unsupported(
-                "positivity fails: for over a third of patients the confounders all but decide the "
-                "treatment; keep to patients who could have had either, and to confounders measured before it"
-            )
-        self.weight = density_ratio * self.propensity.weight
-        self.knots = [self._knots(arm) for arm in (0, 1)]
-        self.times = self.grid.extended[: max(each.positions[-1] for each in self.knots) + 1]
-        """The grid, and the later times that its knots need."""
+    def given_hazards(self, arm: int) -> tuple[Hazards, Hazards] | None:
+        return None
 
     @cached_property
-    def arms(self) -> list[ArmFit]:
+    def models(self) -> list[ArmModel]:
         """The costly part, which refuses nothing."""
-        return [self._fit(arm, self.knots[arm]) for arm in (0, 1)]
+        learners = learners_for(self.patients, self.question.models)
+        return [
+            ArmModel(self.patients, arm, learners, self.given_hazards(arm))
+            for arm in range(self.patients.arms)
+        ]
 
-    def learners(self) -> dict[str, Learner]:
-        Z = self.patients.Z
-        if not Z.size:
-            return {"kaplan_meier": kaplan_meier}
-        if self.question.models == "cox":
-            return {"cox": Cox(Z)}
-        return {
-            "kaplan_meier": kaplan_meier,
-            "cox": Cox(Z),
-            "forest": Forest(self.patients, self.policy.min_cell),
-        }
+    def risks(self, knots: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """(patients, arms, knots) twice: the modelled risk, and the doubly robust one."""
+        modelled, robust = (np.empty((len(self.patients), self.patients.arms, len(knots))) for _ in range(2))
+        for arm, model in enumerate(self.models):
+            risk, residual = model.risks(knots)
+            modelled[:, arm] = risk * self.patients.population[:, None]
+            robust[:, arm] = modelled[:, arm] + self.weight[:, None] * residual
+        return modelled, robust
+
+
+class OwnFit(Fit):
+    """The fit of a target, or of a source, which needs nobody else's models. Raises `Unsupported`."""
+
+    propensity: Propensity
+    density_ratio: np.ndarray
+    """Weights a source's patients to the target's. At the target it is one."""
+
+    def __init__(self, site: Site, request: Request) -> None:
+        super().__init__(site, request)
+        patients, used = self.patients, self.patients.used
+        treatment = site.study.features[self.question.treatment]
+        names = [arm_name(self.question, treatment, arm) for arm in range(patients.arms)]
+        needed = max(MIN_ARM, site.policy.min_cell)
+        for rows, name in zip(patients.in_arm.T, names, strict=True):
+            if rows.sum() < needed:
+                raise Unsupported(f"its {name} arm has fewer than {needed} patients")
+        for rows, name in zip(patients.in_arm.T, names, strict=True):
+            self._require_follow_up(rows, name, max(MIN_FOLLOWED, site.policy.min_cell))
+            if (events := max(MIN_ARM_EVENTS, site.policy.min_cell)) > patients.events[rows].sum():
+                raise Unsupported(f"its {name} arm has too few events: it needs {events} by the last time")
+
+        self.density_ratio = used.astype(np.float64)
+        if request.basis is not None:
+            self.density_ratio[used] = self._tilt_to_target(request.basis)
+        self.propensity = fit_propensity(patients, self.question.models)
+        self.weight = self.propensity.weight
+        if self.density_ratio @ self.propensity.extreme > MAX_EXTREME_SHARE * used.sum():
+            raise Unsupported(
+                "positivity fails: for over a third of patients the confounders all but decide the "
+                "treatment; keep to patients who could have had any arm, and to confounders measured "
+                "before it"
+            )
+        if request.basis is not None and min(self.effective_sizes) < needed:
+            raise Unsupported(
+                f"it has too little overlap with the target: an arm counts as fewer than {needed} patients "
+                "once weighted"
+            )
 
     @property
-    def fill(self) -> np.ndarray:
-        """(cells, both arms' `times`): from curves that start at zero to what may be released of them."""
-        return block_diagonal(*(arm.knots.fill(len(self.times)) for arm in self.arms))
+    def effective_sizes(self) -> list[float]:
+        return [effective_size((self.density_ratio * self.weight)[rows]) for rows in self.patients.in_arm.T]
 
-    def bridge(self, covariance: np.ndarray) -> np.ndarray:
-        """The covariance that `fill` hides, given that of the curves it reads."""
-        halves = slice(len(self.times)), slice(len(self.times), None)
-        return block_diagonal(
-            *(arm.knots.bridge(covariance[half, half]) for arm, half in zip(self.arms, halves, strict=True))
-        )
+    def explained(self, modelled: np.ndarray) -> np.ndarray:
+        """The part of each modelled risk that is linear in the terms. The target's patients average zero.
 
-    @property
-    def smallest_cell(self) -> int:
-        """The fewest events between two knots, or patients followed past an arm's last knot."""
-        return min(
-            min(arm.knots.fewest_events, int((self._cells[rows] > arm.knots.positions[-1]).sum()))
-            for arm, rows in zip(self.arms, self.patients.arms, strict=True)
-        )
+        Taking it from a source's risks corrects what the density ratio leaves unbalanced. At the target, it
+        is the part of the error that comes from who its patients are, which no source can mend.
+        """
+        basis, weight = self.request.basis, self.density_ratio / self.density_ratio.sum()
+        Z = self.patients.Z if basis is None else self.patients.terms(basis)
+        centred = Z - weight @ Z
+        weighted = centred.T * weight
+        gram = weighted @ centred + np.eye(Z.shape[1]) / effective_size(weight)
+        slopes = np.linalg.solve(gram, weighted @ modelled.reshape(len(Z), -1))
+        return np.reshape(Z @ slopes, modelled.shape) * self.patients.used[:, None, None]
 
-    def _last_followed(self, arm: int) -> int:
-        """The last position of the extended grid that enough of the arm's patients outlive."""
-        needed = max(MIN_FOLLOWED, self.policy.min_cell)
-        last = int(self._cells[self.patients.arms[arm][-needed]]) - 1
-        if last < len(self.grid) - 1:
+    def _require_follow_up(self, rows: np.ndarray, arm: str, needed: int) -> None:
+        times, outlived = self.patients.grid, self.patients.cell[rows][-needed]
+        if outlived < len(times):
             remedy = (
-                f"ask for times up to {self.grid.times[last]:.6g}" if last >= 0 else "check the time unit"
+                f"ask for times up to {times[outlived - 1]:.6g}" if outlived else "check the time unit"
             )
             raise Unsupported(
-                f"time {self.grid.times[-1]:g} is past its follow-up, with fewer than {needed} {ARMS[arm]} "
-                f"patients still at risk; {remedy}"
+                f"time {times[-1]:g} is past its follow-up, with fewer than {needed} {arm} patients "
+                f"still at risk; {remedy}"
             )
-        return last
 
-    def _knots(self, arm: int) -> Knots:
-        events = self.patients.event & (self.patients.treated == arm)
-        knots = place_knots(
-            self.grid, self._cells[events], self.weight[events], self._followed[arm], self.policy.min_cell
+    def _tilt_to_target(self, basis: Basis) -> np.ndarray:
+        Z = basis.design.apply(self.patients.columns[self.patients.used])
+        weight = tilt(Z)
+        mean = weight @ Z / len(Z)
+        apart = np.abs(mean) > MAX_IMBALANCE
+        squared = list(basis.squared)
+        apart[squared] |= weight @ (Z - mean)[:, squared] ** 2 < MIN_VARIANCE_RATIO * len(Z)
+        if apart.any():
+            # Weights that chase one unreachable mean unbalance other terms too, so look first for that one.
+            unreachable = (Z.min(axis=0) > MAX_IMBALANCE) | (Z.max(axis=0) < -MAX_IMBALANCE)
+            blamed = np.flatnonzero(unreachable if unreachable.any() else apart)[:5]
+            names = ", ".join(f"`{term_name(self.patients.features, basis.design, term)}`" for term in blamed)
+            raise Unsupported(f"its patients do not overlap the target's in {names}")
+        return weight
+
+
+class PooledFit(Fit):
+    """A site's part in one estimate over all sites, with weights that the coordinator has fitted."""
+
+    def __init__(self, site: Site, request: Request) -> None:
+        super().__init__(site, request)
+        assert request.basis is not None and request.tilts is not None
+        self.Z = self.patients.terms(request.basis)
+        self.within, self.across = balancing_weights(self.patients, self.Z, request.tilts)
+        self.weight = self.patients.population + self.within + self.across
+
+    @cached_property
+    def self_sufficient(self) -> bool:
+        """Whether the site's own event models can do better than the model of all sites."""
+        patients = self.patients
+        counts = np.array([patients.events, patients.followed], dtype=float) @ patients.in_arm
+        return not self.question.external and bool(counts.min() >= 3 * MIN_EVENTS)
+
+    def given_hazards(self, arm: int) -> tuple[Hazards, Hazards] | None:
+        model = self.request.risk
+        if model is None or self.self_sufficient:
+            return None
+        risk = relative_risk(self.Z[:, : len(model.coefficients)] @ model.coefficients)
+        return (
+            Hazards.proportional(risk, model.baselines[arm], "pooled_cox"),
+            Hazards.proportional(np.ones(len(risk)), model.competing, "pooled_cox"),
         )
-        if knots is None:
-            raise Unsupported(
-                f"its {ARMS[arm]} arm has too few events for a curve: it needs {self.policy.min_cell}, "
-                "with none that outweighs the others"
-            )
-        return knots
-
-    def _fit(self, arm: int, knots: Knots) -> ArmFit:
-        events, censorings = (FollowUp(self.patients, arm, self.times, flag) for flag in (False, True))
-        censoring = cross_fit(censorings, self.learners(), self.patients.folds)
-        return ArmFit(
-            knots, events, censoring, Residuals(events, censorings, censoring, self.propensity.weight)
-        )
-
-
-def fit_locally(site: Site, question: Question, density_ratio: Callable[[Patients], np.ndarray]) -> LocalFit:
-    """A fit whose knots lie no event, or `min_cell` events, from those of the cohort's earlier questions.
-
-    Dropping the knots that lie closer could leave a curve without any. Instead the few events between are
-    moved across the new time, which then counts the same events as the earlier one.
-    """
-    patients, times = Patients.of(site, question), question.grid.extended
-    events = [rows[patients.event[rows]] for rows in patients.arms]
-    timelines = [
-        Timeline(site, f"causal {question.treatment} {level}", patients.time[rows])
-        for level, rows in zip((1 - question.treated, question.treated), events, strict=True)
-    ]
-    fit = LocalFit(patients, question, site.policy, density_ratio(patients))
-    knots = [times[own.positions] for own in fit.knots]
-    if any(timeline.clashes(time) for timeline, own in zip(timelines, knots, strict=True) for time in own):
-        stand_ins = np.array([[(each.clashes(time) or [time])[0] for time in times] for each in timelines])
-        opens, closes = np.append(0.0, np.nextafter(times, np.inf)), np.append(times, np.inf)
-        moved = patients.time.copy()
-        for timeline, rows, counted_to in zip(timelines, events, stand_ins, strict=True):
-            cell = np.searchsorted(timeline.passed(counted_to), np.arange(len(rows)), side="right")
-            moved[rows] = np.clip(moved[rows], opens[cell], closes[cell])
-        patients = patients.with_times(moved)
-        fit = LocalFit(patients, question, site.policy, density_ratio(patients))
-        knots = [counted_to[arm.knots.positions] for counted_to, arm in zip(stand_ins, fit.arms, strict=True)]
-    for timeline, own in zip(timelines, knots, strict=True):
-        timeline.add(own)
-    return fit

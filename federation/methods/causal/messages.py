@@ -1,120 +1,134 @@
-"""What travels in the causal analysis.
+"""What travels in the causal analysis. Arms are numbered from the control, which is zero."""
 
-A vector over cells holds the control curve on the grid, then the treated one.
-"""
-
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
-from federation.methods.causal.grid import Grid
+from federation.methods.causal.grid import MAX_KNOTS, Grid
 from federation.methods.causal.results import Diagnostics
-from federation.methods.causal.settings import MAX_TIMES, TREES, Models
+from federation.methods.causal.settings import ALL_SITES, MAX_ARMS, MAX_TIMES, Models
 from federation.models.design import Design
-from federation.models.trees.arrays import Trees
-from federation.protocol.messages import Bools, Float64s, Message
+from federation.protocol.messages import Float64s, Message
 
 
 class Question(Message):
     treatment: str
-    treated: Literal[0, 1]
+    arms: tuple[NonNegativeInt, ...] = Field(min_length=2, max_length=MAX_ARMS)
+    """The treatment's code in each arm."""
     confounders: tuple[str, ...]
+    target: str
+    external: tuple[NonNegativeInt, ...] = ()
+    """The arms that the target lacks, and takes from the other sites."""
     times: tuple[PositiveFloat, ...] = Field(min_length=1, max_length=MAX_TIMES)
+    further_times: tuple[PositiveFloat, ...] = Field(default=(), max_length=MAX_TIMES)
     models: Models
 
     @property
     def grid(self) -> Grid:
-        return Grid.of(self.times)
+        return Grid.of(self.times, self.further_times)
+
+    @property
+    def pooled(self) -> bool:
+        """Whether all sites add to one estimate. Otherwise each makes its own."""
+        return self.target == ALL_SITES or bool(self.external)
 
 
-class Moments(Message):
-    """Means over a site's patients, and the covariance of those means."""
+class Basis(Message):
+    """Standardised terms for the confounders, and the squares of some."""
 
-    mean: Float64s
-    covariance: Float64s
+    design: Design
+    squared: tuple[NonNegativeInt, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.design.column) + len(self.squared)
 
     @model_validator(mode="after")
-    def _square(self) -> Self:
-        if self.mean.ndim != 1 or self.covariance.shape != 2 * self.mean.shape:
-            raise ValueError("a covariance needs a row and a column for each mean")
+    def _within(self) -> Self:
+        if max(self.squared, default=-1) >= len(self.design.column):
+            raise ValueError("only a term can be squared")
         return self
 
 
-class ArmModel(Message):
-    """One arm's cumulative hazard: the sum over learners of exp(log risk) times a baseline."""
+class RiskModel(Message):
+    """A Cox model of all sites together. It only has to be roughly right, since the weights balance."""
 
     coefficients: Float64s
-    """The Cox model's, one for each term of the design."""
-    trees: Trees | None
-    """The forest, if it has any weight."""
-    slope: float
-    """Turns the forest's shrunken log hazard ratio into a log risk."""
-    baselines: dict[Literal["kaplan_meier", "cox", "forest"], Float64s]
-    """On the grid, each times its learner's weight, and filled in between the arm's knots."""
+    """For the basis without its squares."""
+    baselines: Float64s
+    """(arms, grid) cumulative hazards."""
+    competing: Float64s
+    """(grid,) the competing event's, which is the same for everyone."""
 
 
-class Anchor(Message):
-    """What the target tells the sources: who its patients are, and how they fare."""
+class Request(Message):
+    """The question, and all that the round has settled about it so far."""
 
-    design: Design
-    """Its centres are the target's means, rounded."""
-    spread_out: Bools
-    """Terms that vary among most of the target's patients, so that a source must vary in them too."""
-    arms: tuple[ArmModel, ArmModel]
-
-    def check(self, question: Question) -> None:
-        terms = self.design.column.shape
-        if (self.design.column >= 2 * len(question.confounders)).any() or self.spread_out.shape != terms:
-            raise ValueError("the target's terms must describe the confounders")
-        for arm in self.arms:
-            if arm.coefficients.shape != terms or not arm.baselines:
-                raise ValueError("each arm needs a baseline, and a coefficient for each term")
-            for baseline in arm.baselines.values():
-                if baseline.shape != (len(question.grid),) or (np.diff(baseline, prepend=0) < 0).any():
-                    raise ValueError("a baseline must rise over the grid")
-            if (arm.trees is not None) != ("forest" in arm.baselines):
-                raise ValueError("a forest needs both its trees and its baseline")
-            if arm.trees is not None and not (
-                0 < len(arm.trees) <= TREES and set(arm.trees.bins.features) <= set(question.confounders)
-            ):
-                raise ValueError(f"a forest has up to {TREES} trees, which split on the confounders")
-
-
-class TargetSummary(Message):
-    anchor: Anchor
-    moments: Moments
-    """Of the doubly robust value phi in each cell, then of its residual u from the anchor's model."""
-    diagnostics: Diagnostics
-
-
-class SourceQuestion(Message):
     question: Question
-    anchor: Anchor
+    basis: Basis | None = None
+    """For a source, it is centred at the target's means."""
+    tilts: Float64s | None = None
+    """(arms, 1 + basis): the coefficients of the pooled weights."""
+    hazard: Float64s | None = None
+    """(grid,) the cumulative hazard of all patients together."""
+    risk: RiskModel | None = None
 
     @model_validator(mode="after")
     def _matching(self) -> Self:
-        self.anchor.check(self.question)
+        question, basis, risk = self.question, self.basis, self.risk
+        arms, grid = len(question.arms), len(question.grid)
+        column = np.empty(0) if basis is None else basis.design.column
+        shapes = [(self.tilts, (arms, 1 + len(basis or ()))), (self.hazard, (grid,))]
+        if risk is not None:
+            shapes += [(risk.coefficients, column.shape), (risk.baselines, (arms, grid))]
+            shapes += [(risk.competing, (grid,))]
+        if (column >= 2 * len(question.confounders)).any() or any(
+            array is not None and array.shape != shape for array, shape in shapes
+        ):
+            raise ValueError("the models must describe the question's confounders, arms and times")
+        return self
+
+    def given(self, **settled: object) -> Self:
+        return self.model_copy(update=settled)
+
+
+class MeansRequest(Message):
+    request: Request
+    design: Design
+    """Not centred, so that the gate can count the patients who have each level."""
+    squares: bool = False
+
+    @model_validator(mode="after")
+    def _matching(self) -> Self:
+        if (self.design.column >= 2 * len(self.request.question.confounders)).any():
+            raise ValueError("the terms must describe the confounders")
         return self
 
 
-class SourceSummary(Message):
-    residual: Moments
-    """Of v, the residual from the anchor's model, weighted to the target's patients."""
-    own: Moments
-    """Of phi without that weighting: the curves of the source's own patients."""
-    diagnostics: Diagnostics
+class RiskRequest(Message):
+    request: Request
+    multipliers: tuple[PositiveFloat, ...]
+    """Each arm's hazard, against that of all patients."""
+    whitening: Float64s
+    """(terms, terms): makes the terms uncorrelated."""
 
 
-class LeftOut(Message):
-    reason: str = Field(max_length=2000)
+class CurvesRequest(Message):
+    request: Request
+    knots: tuple[NonNegativeInt, ...] = Field(min_length=1, max_length=MAX_KNOTS)
+    """Ascending positions in the grid."""
+    subgroup: str | None = None
+
+    @model_validator(mode="after")
+    def _on_the_grid(self) -> Self:
+        if (np.diff([*self.knots, len(self.request.question.grid)]) <= 0).any():
+            raise ValueError("knots must ascend on the grid")
+        return self
 
 
-class SourceReply(Message):
-    answer: SourceSummary | LeftOut
-
-
-def block_diagonal(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Joins a matrix for each arm into one over cells."""
-    gap = np.zeros((len(first), second.shape[1]))
-    return np.block([[first, gap], [np.zeros((len(second), first.shape[1])), second]])
+class SiteReply(Message):
+    problem: str | None = Field(default=None, max_length=2000)
+    """Why the site cannot take part, as a clause."""
+    arms: tuple[NonNegativeInt, ...] = ()
+    """Those in which it has any patient."""
+    diagnostics: Diagnostics | None = None

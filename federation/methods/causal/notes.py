@@ -1,49 +1,65 @@
 """What a reader of the estimates must know, in sentences."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from federation.methods.causal.messages import Question
+from federation.methods.causal.borrowing import Estimate
+from federation.methods.causal.pooled_steps import Share
 from federation.methods.causal.results import Contribution, Diagnostics
 
 WEAK_POSITIVITY = 0.05
 POOR_BALANCE = 0.25
 
+BLURRED = (
+    "The study has released these sums for nearly the same patients before, so the sites blurred them by "
+    "about a few patients' worth."
+)
 
-def write_notes(sites: Mapping[str, Contribution], question: Question) -> list[str]:
-    notes = []
-    if not question.confounders:
-        notes.append(
-            "No confounder is adjusted for, so the effect is causal only if treatment was randomised."
+
+def write_notes(
+    estimate: Estimate,
+    diagnostics: Diagnostics,
+    sites: Mapping[str, Contribution],
+    shares: Mapping[str, Share],
+) -> Iterator[str]:
+    question, grid = estimate.request.question, estimate.request.question.grid
+    if question.external:
+        yield (
+            "The comparison is with other sites' patients. It assumes that, given the confounders, "
+            "they would "
+            f"have fared alike at {question.target}: the same care, definitions, follow-up and period. "
+            "The data cannot test this, and any such difference between the sites counts as an effect."
         )
-    if not any(site.weight > 0 for site in sites.values() if site.role == "source"):
-        notes.append("No source has any weight, so the federated estimate is the target's own.")
+    if not question.confounders:
+        yield "No confounder is adjusted for, so the effect is causal only if treatment was randomised."
+    if not question.pooled and not any(site.weight > 0 for site in sites.values() if site.role == "source"):
+        yield "No source has any weight, so the federated estimate is the target's own."
+    if between := [f"{grid.times[at]:g}" for at in grid.requested if at not in estimate.curves.knots]:
+        times = ", ".join(between[:8]) + " and others" * (len(between) > 8)
+        yield f"There are too few events for every time, so the curves are interpolated at {times}."
+    if question.confounders and not diagnostics.arm_balance:
+        yield "There are too few patients to show the balance of each confounder."
+    if unbalanced := [item.term for item in diagnostics.arm_balance if abs(item.after) > POOR_BALANCE]:
+        yield f"The arms still differ in {quoted(unbalanced)} after weighting."
     for name, site in sites.items():
-        if site.diagnostics is None:
-            notes.append(f"Site {name} is left out: {site.left_out}.")
-        else:
-            notes += [f"Site {name}: {note}." for note in _cautions(site.diagnostics, site.role == "target")]
-    return notes
+        if site.left_out:
+            yield f"Site {name} is left out: {site.left_out}."
+        elif site.diagnostics and not question.pooled:
+            yield from (f"Site {name}: {note}." for note in _cautions(site.diagnostics))
+    if any(share.without_treatment for share in shares.values()):
+        yield "Patients whose treatment is missing are excluded."
+    if imputed := sorted({name for share in shares.values() for name in share.imputed}):
+        yield f"Patients who lack {quoted(imputed)} stay in, with the mean and a flag in place of the value."
 
 
-def _cautions(found: Diagnostics, is_target: bool) -> Iterator[str]:
+def quoted(names: Sequence[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names[:10]) + " and others" * (len(names) > 10)
+
+
+def _cautions(found: Diagnostics) -> Iterator[str]:
     if found.without_treatment != 0:
         yield f"{found.without_treatment or 'a few'} patients are excluded because their treatment is missing"
     if found.imputed:
-        names = ", ".join(f"`{name}`" for name in found.imputed)
+        names = quoted(list(found.imputed))
         yield f"patients who lack {names} stay in, with the mean and a flag in place of the value"
     if (share := found.extreme_propensity or 0) > WEAK_POSITIVITY:
         yield f"positivity is weak: {share:.0%} of patients had almost no chance of one arm"
-    if found.events_moved:
-        yield (
-            "an earlier round asked the same patients about other times, so a few events may count on the "
-            "other side of a time, lest the two rounds together date them"
-        )
-    if not is_target:
-        return
-    if unbalanced := [f"`{item.term}`" for item in found.arm_balance if abs(item.after) > POOR_BALANCE]:
-        yield f"the arms still differ in {', '.join(unbalanced)} after weighting"
-    for name, arm in (("control", found.control), ("treated", found.treated)):
-        if arm.interpolated:
-            times = ", ".join(f"{time:g}" for time in arm.interpolated[:8])
-            more = " and others" if len(arm.interpolated) > 8 else ""
-            yield f"too few events lie around {times}{more}, so the {name} curve is interpolated there"

@@ -4,25 +4,28 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, field_validator
 
-from federation.study.arms import levels_of, treated_level
+from federation.study.arms import arms_of, levels_of
 from federation.study.dictionary import Study
 from federation.study.settings import Settings
 
+ALL_SITES = "*"
 MAX_TIMES = 400
-TREES = 50
+MAX_ARMS = 6
 
 Models = Literal["ensemble", "cox"]
 
 
 class CausalSettings(Settings):
     treatment: str
-    """A category with two levels, or a number that is 0 or 1."""
+    """A category, or a number that is 0 or 1."""
     target: str
-    """The site whose patients the answer is about."""
+    """The site whose patients the answer is about, or "*" for all sites."""
     treated: str | bool | None = None
     """The level that counts as treated, unless that is self-evident."""
+    control: str | bool | None = None
+    """The level with which the others are compared, unless that is self-evident."""
     confounders: tuple[str, ...] | None = None
-    """By default, the target's other features."""
+    """By default, the other features that the target records."""
     times: tuple[PositiveFloat, ...] = Field(default=(), max_length=MAX_TIMES)
     """By default, the study's horizons."""
     models: Models = "ensemble"
@@ -38,10 +41,15 @@ def problems(study: Study, settings: CausalSettings) -> list[str]:
     found = []
     if study.outcome != "survival":
         found.append("survival curves need a follow-up time, and this study's outcome is binary.")
+    elif study.time_scale == "age":
+        found.append("curves must start when treatment does; remove `time_scale: age` or this analysis.")
     elif not (settings.times or study.horizons):
         found.append("give `times`, at which the curves are compared.")
-    if settings.target not in study.sites:
-        found.append(f"the target `{settings.target}` is not a site; choose from {', '.join(study.sites)}.")
+    if settings.target not in (*study.sites, ALL_SITES):
+        found.append(
+            f"the target `{settings.target}` is not a site; choose from {', '.join(study.sites)}, "
+            f'or "{ALL_SITES}" for all of them.'
+        )
     for name in settings.confounders or ():
         if name == settings.treatment:
             found.append(f"`{name}` is the treatment; remove it from `confounders`.")
@@ -50,8 +58,9 @@ def problems(study: Study, settings: CausalSettings) -> list[str]:
     name, treatment = settings.treatment, study.features.get(settings.treatment)
     if treatment is None:
         found.append(f"the treatment `{name}` is not a feature of the study; correct or add it.")
-    elif len(levels := levels_of(treatment)) != 2:
-        found.append(f"the treatment `{name}` has {len(levels)} levels; recode it to two.")
-    elif treated_level(treatment, settings.treated) is None:
-        found.append(f"say which level of `{name}` is treated: set `treated` to {' or '.join(levels)}.")
+    elif not 2 <= len(levels := levels_of(treatment)) <= MAX_ARMS:
+        found.append(f"the treatment `{name}` has {len(levels)} levels; recode it to 2 to {MAX_ARMS}.")
+    elif arms_of(treatment, settings.treated, settings.control) is None:
+        role, choices = "treated" if len(levels) == 2 else "control", " or ".join(levels)
+        found.append(f"say which level of `{name}` is {role}: set `{role}` to {choices}.")
     return found

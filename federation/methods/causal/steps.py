@@ -1,133 +1,167 @@
-"""The two things that a site can be asked: to be the target, or to be a source.
+"""What a target or a source can be asked. A pooled estimate asks for some of this too."""
 
-Both work with risks, one minus survival, which start at zero as `Knots` needs.
-"""
+from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
-from federation.errors import InputError
-from federation.methods.causal.anchor import fit_anchor, predict
-from federation.methods.causal.diagnostics import diagnose
-from federation.methods.causal.hazards import cross_fit
-from federation.methods.causal.influence import batches, moments_of
-from federation.methods.causal.local import LocalFit, fit_locally
-from federation.methods.causal.messages import (
-    Anchor,
-    LeftOut,
-    Moments,
-    Question,
-    SourceQuestion,
-    SourceReply,
-    SourceSummary,
-    TargetSummary,
-)
-from federation.methods.causal.patients import MIN_ARM, Patients, Unsupported, term_name
-from federation.methods.causal.tilt import effective_size, tilt
+from federation.errors import ProtocolError
+from federation.methods.causal.local import Fit, OwnFit, PooledFit
+from federation.methods.causal.messages import CurvesRequest, MeansRequest, Question, Request, SiteReply
+from federation.methods.causal.patients import Patients, Unsupported
+from federation.methods.causal.results import Arm, Diagnostics
+from federation.methods.causal.tilt import effective_size
+from federation.models.design import NUMBER, Design
+from federation.protocol.messages import encode
+from federation.protocol.releases import Cells, ExactSum, Products, Statement
 from federation.protocol.site import Site
-from federation.protocol.steps import Release, step
-
-MAX_IMBALANCE = 0.1
-MIN_VARIANCE_RATIO = 0.1
+from federation.protocol.steps import step
 
 
-def fit_target(site: Site, question: Question) -> LocalFit:
+def fit_for(site: Site, request: Request) -> Fit:
+    """The latest fit is kept, since several steps read it."""
+    key = encode(request)
+    if site.memory.get("causal", (None,))[0] != key:
+        if request.question.pooled and (request.basis is None or request.tilts is None):
+            raise ProtocolError(f"Site {site.name} was asked for pooled sums before it was sent the weights.")
+        site.memory["causal"] = key, (PooledFit if request.question.pooled else OwnFit)(site, request)
+    return cast(Fit, site.memory["causal"][1])
+
+
+@step("causal.arms", stage="train", reusable=True)
+def list_arms(site: Site, request: Question) -> Statement[SiteReply]:
+    """What leaves the site: in which arms it has any patient, or why it cannot take part."""
     try:
-        return fit_locally(site, question, lambda patients: np.ones(len(patients)))
+        patients = Patients.of(site, request)
     except Unsupported as reason:
-        raise InputError(f"Site {site.name} cannot be the target: {reason}.") from None
+        return Statement(SiteReply(problem=str(reason)))
+    return Statement(SiteReply(arms=tuple(np.flatnonzero(patients.in_arm.any(axis=0)).tolist())))
 
 
-@step("causal.target", stage="train", reusable=True)
-def summarise_target(site: Site, request: Question) -> Release[TargetSummary]:
-    """What leaves the site: its confounders' rounded means, an outcome model with a coarse baseline, the
-    means and covariances of its doubly robust values at its knots, and diagnostics."""
-    fit = fit_target(site, request)
-    patients = fit.patients
-    outcomes = [cross_fit(arm.events, fit.learners(), patients.folds) for arm in fit.arms]
-    mixtures = [outcome.mixture for outcome in outcomes]
-    anchor = fit_anchor(fit, mixtures)
-    shared = predict(anchor, patients, fit.grid.times)
-
-    def risks(batch: slice) -> np.ndarray:
-        """The cross-fitted doubly robust risk in each arm, then the anchor's."""
-        hazards = [outcome.at(batch) for outcome in outcomes]
-        robust = [
-            -np.expm1(-H) - arm.residuals.of(batch, H) for arm, H in zip(fit.arms, hazards, strict=True)
-        ]
-        return np.hstack([*robust, *(-np.expm1(-model.at(batch)) for model in shared)])
-
-    raw = moments_of(map(risks, batches(len(patients))))
-    fill, same = fit.fill, np.eye(2 * len(fit.grid))
-    to_released = np.block([[-fill, 0 * same], [-fill, same]])
-    bridge = fit.bridge(raw.covariance[: fill.shape[1], : fill.shape[1]])
-    moments = _mapped(raw, to_released, np.repeat([1.0, 0.0], len(same)), np.tile(bridge, (2, 2)))
-    diagnostics, smallest = diagnose(fit, anchor.design, len(site.cohort), mixtures)
-    if any(arm.trees is not None for arm in anchor.arms):
-        smallest = min(smallest, site.policy.min_cell)  # A tree's cut may rest on no more.
-    return Release(TargetSummary(anchor=anchor, moments=moments, diagnostics=diagnostics), smallest)
-
-
-@step("causal.source", stage="train", reusable=True)
-def summarise_source(site: Site, request: SourceQuestion) -> Release[SourceReply]:
-    """What leaves the site: the means and covariances, at its knots, of its residuals from the target's
-    model, with and without weighting to the target, and diagnostics. Or only why it is left out."""
-    question, anchor = request.question, request.anchor
+@step("causal.fit", stage="train")
+def fit_models(site: Site, request: Request) -> Statement[SiteReply]:
+    """What leaves the site: the sizes of its arms, its largest imbalance and its learners' weights, or why it
+    cannot take part. The models stay."""
     try:
-        fit = fit_locally(site, question, lambda patients: _density_ratio(patients, anchor))
-        _require_weight_in_both_arms(fit)
+        fit = cast(OwnFit, fit_for(site, request))
     except Unsupported as reason:
-        return Release(SourceReply(answer=LeftOut(reason=str(reason))), smallest_cell=None)
-    patients = fit.patients
-    shared = predict(anchor, patients, fit.times)
-
-    def risks(batch: slice) -> np.ndarray:
-        """The doubly robust risk in each arm; the same weighted to the target; the anchor's, weighted."""
-        hazards = [model.at(batch) for model in shared]
-        modelled = [-np.expm1(-H) for H in hazards]
-        residuals = [arm.residuals.of(batch, H) for arm, H in zip(fit.arms, hazards, strict=True)]
-        robust = np.hstack(modelled) - np.hstack(residuals)
-        weighted = np.hstack([robust, *(risk[:, : len(fit.grid)] for risk in modelled)])
-        return np.hstack([robust, fit.density_ratio[batch, None] * weighted])
-
-    raw = moments_of(map(risks, batches(len(patients))))
-    fill, same = fit.fill, np.eye(2 * len(fit.grid))
-    own, weighted = slice(fill.shape[1]), slice(fill.shape[1], 2 * fill.shape[1])
-    diagnostics, smallest = diagnose(fit, anchor.design, len(site.cohort))
-    summary = SourceSummary(
-        residual=_mapped(
-            raw, np.hstack([0 * fill, -fill, same]), 0.0, fit.bridge(raw.covariance[weighted, weighted])
-        ),
-        own=_mapped(raw, np.hstack([-fill, 0 * fill, 0 * same]), 1.0, fit.bridge(raw.covariance[own, own])),
-        diagnostics=diagnostics,
+        return Statement(SiteReply(problem=str(reason)))
+    patients, policy = fit.patients, site.policy
+    count = int(patients.used.sum())
+    without_treatment = policy.count(len(patients) - count)
+    missing = dict(zip(patients.features, np.isnan(patients.X[patients.used]).sum(axis=0), strict=True))
+    extreme = policy.count(int(fit.propensity.extreme.sum()), out_of=count)
+    means = (patients.in_arm.T * fit.weight) @ patients.Z / count
+    mixtures = {
+        "event": [model.event.mixture for model in fit.models],
+        "censoring": [model.censoring.mixture for model in fit.models],
+        "treatment": [fit.propensity.mixture],
+    }
+    control, treated, *others = (
+        Arm(patients=None if without_treatment is None else int(rows.sum()), effective_size=size)
+        for rows, size in zip(patients.in_arm.T, fit.effective_sizes, strict=True)
     )
-    return Release(SourceReply(answer=summary), smallest)
+    diagnostics = Diagnostics(
+        control=control,
+        treated=treated,
+        other_arms=others,
+        effective_size=effective_size(fit.density_ratio),
+        without_treatment=without_treatment,
+        imputed={name: policy.count(lacking, out_of=count) for name, lacking in missing.items() if lacking},
+        extreme_propensity=None if extreme is None else fit.density_ratio @ fit.propensity.extreme / count,
+        largest_imbalance=float(np.abs(means - means[0]).max()) if means.size else None,
+        ensemble={model: _mean(each) for model, each in mixtures.items() if any(each)},
+    )
+    return Statement(SiteReply(diagnostics=diagnostics), behind=list(patients.in_arm.T))
 
 
-def _mapped(raw: Moments, matrix: np.ndarray, offset: np.ndarray | float, bridge: np.ndarray) -> Moments:
-    return Moments(mean=offset + matrix @ raw.mean, covariance=matrix @ raw.covariance @ matrix.T + bridge)
+def _mean(mixtures: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    names = sorted(set().union(*mixtures))
+    return {name: sum(each.get(name, 0.0) for each in mixtures) / len(mixtures) for name in names}
 
 
-def _density_ratio(patients: Patients, anchor: Anchor) -> np.ndarray:
-    """Weights that give the source the target's means. Raises if the two do not overlap."""
-    terms = np.flatnonzero(patients.is_value(anchor.design))
-    Z = anchor.design.apply(patients.columns)[:, terms]
-    weight = tilt(Z)
-    mean = weight @ Z / len(Z)
-    variance = weight @ (Z - mean) ** 2 / len(Z)
-    apart = (np.abs(mean) > MAX_IMBALANCE) | (anchor.spread_out[terms] & (variance < MIN_VARIANCE_RATIO))
-    if apart.any():
-        # Weights that chase one unreachable mean unbalance other terms too, so look first for that one.
-        unreachable = (Z.min(axis=0) > MAX_IMBALANCE) | (Z.max(axis=0) < -MAX_IMBALANCE)
-        blamed = terms[unreachable if unreachable.any() else apart][:5]
-        names = ", ".join(f"`{term_name(patients.features, anchor.design, term)}`" for term in blamed)
-        raise Unsupported(f"its patients do not overlap the target's in {names}")
-    return weight
+@step("causal.means", stage="train")
+def sum_confounders(site: Site, request: MeansRequest) -> ExactSum:
+    """What leaves the site: the sum of each confounder, and perhaps of its square."""
+    patients, design = Patients.of(site, request.request.question), request.design
+    parts = {"all": Products(patients.used[:, None] * 1.0)}
+    for column, first, values, rest in _confounders(patients, design, patients.used - 1):
+        square = [values[:, 0] * first] if request.squares and _is_number(design, column) else []
+        parts[str(column)] = Products(np.column_stack([values, rest, *square]))
+    return ExactSum(parts, terms=independent_terms(design), outcome=False, apart=True)
 
 
-def _require_weight_in_both_arms(fit: LocalFit) -> None:
-    needed = max(MIN_ARM, fit.policy.min_cell)
-    if min(effective_size(fit.weight[rows]) for rows in fit.patients.arms) < needed:
-        raise Unsupported(
-            f"it has too little overlap with the target: an arm counts as fewer than {needed} patients "
-            "once weighted"
-        )
+@step("causal.balance", stage="train")
+def sum_by_arm(site: Site, request: MeansRequest) -> ExactSum:
+    """What leaves the site: each confounder's sum with and without weights, in each arm or, from a source
+    that is weighted to the target, over all its patients."""
+    fit, design = fit_for(site, request.request), request.design
+    patients = fit.patients
+    cell, shape, weight = patients.arm, (patients.arms,), fit.weight[:, None]
+    if isinstance(fit, OwnFit) and site.name != fit.question.target:
+        cell, shape, weight = patients.used - 1, (1,), fit.density_ratio[:, None]
+    parts = {"all": Cells(cell, shape, weight)}
+    for column, _, values, rest in _confounders(patients, design, cell):
+        parts[str(column)] = Cells(cell, shape, np.column_stack([values, rest, weight * values]))
+    return ExactSum(parts, terms=independent_terms(design), outcome=False, apart=True)
+
+
+def _confounders(
+    patients: Patients, design: Design, cell: np.ndarray
+) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+    """For each column: its first term; all its terms, scaled so that a cell's mean is that of those who have
+    a value; and one minus their sum, by which the gate counts those whom subtraction would single out."""
+    for column in np.unique(design.column).tolist():
+        own = design.take(design.column == column)
+        Z, recorded = own.apply(patients.columns), (cell >= 0) & ~np.isnan(patients.columns[:, column])
+        scaled = recorded * (np.bincount(cell + 1) / np.maximum(np.bincount(cell + 1, recorded), 1))[cell + 1]
+        yield column, Z[:, 0], scaled[:, None] * Z, scaled * np.round(1 - Z @ own.scale, 9) / own.scale[0]
+
+
+def _is_number(design: Design, column: int) -> bool:
+    return bool(design.level[design.column == column][0] == NUMBER)
+
+
+def independent_terms(design: Design) -> int:
+    """A category's shares add up to one, so one of them tells nothing more."""
+    return len(design.column) - len(set(design.column[design.level != NUMBER].tolist()))
+
+
+@step("causal.curves", stage="train")
+def sum_risks(site: Site, request: CurvesRequest) -> ExactSum:
+    """What leaves the site: for each arm and knot, its number of events, and the sum and the sum of squares
+    of its patients' doubly robust risks; and the products of those risks between arms at the last knot."""
+    fit, knots = fit_for(site, request.request), list(request.knots)
+    patients, question = fit.patients, fit.question
+    among = None
+    rows = patients.used if among is None else patients.used & among[1]
+    modelled, robust = fit.risks(knots)
+    population = (rows & patients.population).astype(np.float64)
+
+    def flat(values: np.ndarray) -> np.ndarray:
+        return np.asarray(values.reshape(len(rows), -1) * rows[:, None])
+
+    parts: dict[str, Cells | Products] = {}
+    if question.external:
+        parts["population"] = Products(flat(robust[:, list(question.external)]) * population[:, None])
+    elif isinstance(fit, OwnFit) and among is None:
+        if site.name == question.target:
+            parts["explained"] = Products(flat(robust[..., -1]), flat(fit.explained(modelled[..., -1:])))
+        else:
+            parts["own"] = Products(flat(robust))
+            # The weighted mean's influence function, so that its plain mean and variance are the source's.
+            weight, corrected = fit.density_ratio[:, None, None], robust - fit.explained(modelled)
+            mean = (weight * corrected).sum(axis=0) / weight.sum()
+            robust = mean + weight * (corrected - mean)
+    interval = np.searchsorted(knots, patients.cell)
+    counted = rows & patients.events & (interval < len(knots))
+    del modelled
+    risk, last = flat(robust), flat(robust[..., -1])
+    parts |= {
+        "events": Cells(np.where(counted, patients.arm * len(knots) + interval, -1), robust.shape[1:]),
+        "patients": Products(population[:, None]),
+        "risk": Products(risk),
+        "square": Products(risk**2),
+        "between arms": Products(last, last),
+    }
+    return ExactSum(parts, terms=patients.arms * len(knots), among=among)

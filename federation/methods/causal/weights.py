@@ -10,65 +10,59 @@ from typing import Self
 
 import numpy as np
 
-from federation.methods.causal.messages import Moments
+from federation.methods.causal.curves import TINY, Moments
 
 PAPER_PENALTIES = (0, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100)
 PAPER_FOLDS = 5
-TINY = 1e-18
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """The sites' summaries, over cells. Sites are independent of each other."""
+    """The sites' estimates for the target's patients, over cells.
+
+    All share the error that comes from who the target's patients are. Otherwise they are independent.
+    """
 
     theta: np.ndarray
     V: np.ndarray
     """The covariance of `theta`."""
     U: np.ndarray
-    """The covariance of the target's mean residual."""
-    B: np.ndarray
-    """The covariance of `theta`, by row, with the target's mean residual."""
+    """The part of it that the sources do not share."""
     chi: np.ndarray
     """(sources, cells)."""
     W: np.ndarray
-    """(sources, cells, cells): the covariance of each source's mean residual."""
+    """(sources, cells, cells): the covariance of each source's own error."""
 
     @classmethod
-    def of(cls, target: Moments, sources: Sequence[Moments]) -> Self:
-        theta, residual = np.split(target.mean, 2)
-        cells = len(theta)
+    def of(cls, target: Moments, unshared: np.ndarray, sources: Sequence[Moments]) -> Self:
+        cells = len(target.mean)
         return cls(
-            theta=theta,
-            V=target.covariance[:cells, :cells],
-            U=target.covariance[cells:, cells:],
-            B=target.covariance[:cells, cells:],
-            chi=np.reshape([source.mean - residual for source in sources], (-1, cells)),
+            theta=target.mean,
+            V=target.covariance,
+            U=unshared,
+            chi=np.reshape([source.mean - target.mean for source in sources], (-1, cells)),
             W=np.reshape([source.covariance for source in sources], (-1, cells, cells)),
         )
 
     @property
     def alone(self) -> Moments:
         """The target-only estimate."""
-        return Moments(mean=self.theta, covariance=self.V)
+        return Moments(self.theta, self.V)
 
     def combine(self, eta: np.ndarray) -> Moments:
         """The estimate for (sources, cells) weights, and its covariance were they fixed in advance."""
-        total = eta.sum(axis=0)
-        lost = self.B * total
-        covariance = self.V - lost - lost.T + self.U * np.outer(total, total)
+        kept = 1 - eta.sum(axis=0)
         return Moments(
-            mean=self.theta + (eta * self.chi).sum(axis=0),
-            covariance=covariance + np.einsum("ki,kij,kj->ij", eta, self.W, eta),
+            self.theta + (eta * self.chi).sum(axis=0),
+            self.V + self.U * (np.outer(kept, kept) - 1) + np.einsum("ki,kij,kj->ij", eta, self.W, eta),
         )
 
-    def anchored(self, source: int) -> Moments:
-        """One source's target-anchored estimate."""
-        covariance = self.V - self.B - self.B.T + self.U + self.W[source]
-        return Moments(mean=self.theta + self.chi[source], covariance=covariance)
+    def from_source(self, source: int) -> Moments:
+        return Moments(self.theta + self.chi[source], self.V - self.U + self.W[source])
 
 
-def solve(U: np.ndarray, B: np.ndarray, W: np.ndarray, P: np.ndarray) -> np.ndarray:
-    """The eta >= 0, with sum s <= 1, that minimises -2sB + s^2 U + sum(eta^2 W) + sum(eta P).
+def solve(U: np.ndarray, W: np.ndarray, P: np.ndarray) -> np.ndarray:
+    """The eta >= 0, with sum s <= 1, that minimises (1 - s)^2 U + sum(eta^2 W) + sum(eta P).
 
     Sources lie along the first axis of `W` and `P`; further axes hold separate problems. The solution is
     eta = (level - P/2)+ / W, where the level is the least of those that each set of cheapest sources gives.
@@ -77,9 +71,8 @@ def solve(U: np.ndarray, B: np.ndarray, W: np.ndarray, P: np.ndarray) -> np.ndar
     order = np.argsort(P, axis=0)
     a = np.cumsum(np.take_along_axis(1 / W, order, axis=0), axis=0)
     b = np.cumsum(np.take_along_axis(P / (2 * W), order, axis=0), axis=0)
-    level = np.minimum((B + U * b) / (1 + U * a), (1 + b) / a).min(axis=0)
-    eta = np.maximum(level - P / 2, 0) / W
-    return eta / np.maximum(eta.sum(axis=0), 1)
+    level = (U * (1 + b) / (1 + U * a)).min(axis=0)
+    return np.asarray(np.maximum(level - P / 2, 0) / W)
 
 
 def per_time_weights(evidence: Evidence, rng: np.random.Generator) -> np.ndarray:
@@ -88,24 +81,23 @@ def per_time_weights(evidence: Evidence, rng: np.random.Generator) -> np.ndarray
     A real fold's sums would rest on a fifth of the events between two knots. So the folds are drawn here,
     from the normal distribution that fold means have given their total.
     """
-    V, U, B, W = (
-        np.diagonal(M, axis1=-2, axis2=-1) for M in (evidence.V, evidence.U, evidence.B, evidence.W)
+    V, U, W = (
+        np.maximum(np.diagonal(M, axis1=-2, axis2=-1), TINY) for M in (evidence.V, evidence.U, evidence.W)
     )
-    V, U, W = (np.maximum(variance, TINY) for variance in (V, U, W))
     noise = rng.standard_normal((len(W) + 2, PAPER_FOLDS, len(V)))
     noise = (noise - noise.mean(axis=1, keepdims=True)) * np.sqrt(PAPER_FOLDS)
     held_residual = np.sqrt(U) * noise[0]
-    held_theta = B / U * held_residual + np.sqrt(np.maximum(V - B**2 / U, 0)) * noise[1]
+    held_theta = held_residual + np.sqrt(np.maximum(V - U, 0)) * noise[1]
     held_chi = np.sqrt(W)[:, None] * noise[2:] - held_residual
 
     others = PAPER_FOLDS - 1
     chi, grown = evidence.chi[:, None] - held_chi / others, PAPER_FOLDS / others
     errors = []
     for penalty in PAPER_PENALTIES:
-        eta = solve(grown * U, grown * B, grown * W[:, None], penalty * chi**2)
+        eta = solve(grown * U, grown * W[:, None], penalty * chi**2)
         errors.append((((eta * chi).sum(axis=0) - grown * held_theta) ** 2).sum(axis=0))
     chosen = np.take(PAPER_PENALTIES, np.argmin(errors, axis=0))
-    return solve(U, B, W, chosen * evidence.chi**2)
+    return solve(U, W, chosen * evidence.chi**2)
 
 
 def precision_shares(variances: np.ndarray) -> np.ndarray:
@@ -126,6 +118,6 @@ def inverse_variance(estimates: Sequence[Moments]) -> Moments:
 
 
 def density_ratio_weights(evidence: Evidence) -> np.ndarray:
-    """Density-ratio IVW: the target-anchored estimates, weighted by the precision of their residuals."""
+    """Density-ratio IVW: the estimates for the target, weighted by the precision of their own errors."""
     variances = np.vstack([np.diag(evidence.U), np.diagonal(evidence.W, axis1=1, axis2=2)])
     return precision_shares(variances)[1:]

@@ -1,0 +1,97 @@
+"""What a site can be asked when all sites add to one estimate."""
+
+from typing import cast
+
+import numpy as np
+from pydantic import NonNegativeFloat
+
+from federation.errors import ProtocolError
+from federation.methods.causal.local import PooledFit
+from federation.methods.causal.messages import Request, RiskRequest
+from federation.methods.causal.patients import Patients
+from federation.methods.causal.steps import fit_for
+from federation.protocol.messages import Message
+from federation.protocol.noise import Budget
+from federation.protocol.releases import Cells, ExactSum, NoisySum, Products, Statement
+from federation.protocol.site import Site
+from federation.protocol.steps import step
+
+BUDGET = Budget("causal", 0.5)
+SQUARE_UNIT = 1e4
+"""Keeps the sum of the weights' squares small enough to mask."""
+
+
+class Share(Message):
+    weight: NonNegativeFloat | None
+    """None if it rests on too few patients."""
+    without_treatment: bool
+    imputed: tuple[str, ...]
+
+
+def weight_terms(terms: int) -> int:
+    """What the gate is told of a fit of the weights, whose curvature has a figure for each pair of terms."""
+    return max(2 * terms, terms * (terms + 3) // 4)
+
+
+def _expected(patients: Patients, request: Request) -> np.ndarray:
+    """Each patient's events by the last time, at the hazard of all patients together."""
+    if request.hazard is None:
+        raise ProtocolError("The coordinator asked for expected events without sending a hazard.")
+    return np.asarray(np.interp(patients.time, np.append(0, patients.grid), np.append(0, request.hazard)))
+
+
+@step("causal.count", stage="train")
+def count_arms(site: Site, request: Request) -> ExactSum:
+    """What leaves the site, masked: each arm's patients, those still followed at the last time, and its
+    events by then, observed and expected."""
+    patients = Patients.of(site, request.question)
+    parts = {
+        "patients": Cells(patients.arm, (patients.arms,), _expected(patients, request)[:, None]),
+        "events": Cells(np.where(patients.events, patients.arm, -1), (patients.arms,)),
+        "followed": Cells(np.where(patients.followed, patients.arm, -1), (patients.arms,)),
+    }
+    return ExactSum(parts, apart=True)
+
+
+@step("causal.weights", stage="train")
+def sum_imbalance(site: Site, request: Request) -> ExactSum:
+    """What leaves the site, masked: for each arm, its weighted confounders less the population's, and how
+    that changes with the weights' coefficients. No outcome enters."""
+    fit = cast(PooledFit, fit_for(site, request))
+    patients, external = fit.patients, request.question.external
+    Z = np.column_stack([np.ones(len(patients)), fit.Z])
+    parts = {"square": Products(patients.in_arm * fit.weight[:, None] ** 2 / SQUARE_UNIT)}
+    for arm in external or range(patients.arms):
+        rows = patients.in_arm[:, arm]
+        within, across = fit.within * rows, fit.across * rows
+        mean = within @ Z / max(within.sum(), 1e-300)
+        parts[f"imbalance {arm}"] = Products(Z * (fit.weight * rows - patients.population)[:, None])
+        parts[f"curvature {arm}"] = Products(within[:, None] * (Z - mean) + across[:, None] * Z, Z)
+    return ExactSum(parts, terms=weight_terms(fit.Z.shape[1]), outcome=False)
+
+
+@step("causal.risk", stage="train", budget=BUDGET)
+def sum_score(site: Site, request: RiskRequest) -> NoisySum:
+    """What leaves the site, masked and with noise: the score of a Cox model of the confounders, at zero."""
+    settled, patients = request.request, Patients.of(site, request.request.question)
+    terms = 0 if settled.basis is None else len(settled.basis.design.column)
+    if settled.basis is None or (len(request.whitening), len(request.multipliers)) != (terms, patients.arms):
+        raise ProtocolError(f"Site {site.name} was sent a risk model that does not fit the question.")
+    expected = _expected(patients, settled) * np.array(request.multipliers)[patients.arm]
+    residual = patients.used * (patients.events - expected)
+    Z = settled.basis.design.apply(patients.columns) @ request.whitening
+    return NoisySum(Z, clip=1.5 * np.sqrt(Z.shape[1]), fraction=1.0, residual=residual)
+
+
+@step("causal.share", stage="train")
+def state_share(site: Site, request: Request) -> Statement[Share]:
+    """What leaves the site: its patients' total weight, and which values some of them lack."""
+    fit = fit_for(site, request)
+    patients, treatment = fit.patients, site.cohort.column(request.question.treatment)
+    lacking = np.isnan(patients.X[patients.used]).any(axis=0)
+    share = Share(
+        weight=fit.weight.sum(),
+        without_treatment=np.isnan(treatment).any(),
+        imputed=tuple(name for name, some in zip(patients.features, lacking, strict=True) if some),
+    )
+    return Statement(share, behind=[patients.used], otherwise=share.model_copy(update={"weight": None}))
