@@ -64,10 +64,17 @@ def allowed_steps(analyses: tuple[str, ...] | None = None) -> list[Step]:
     ]
 
 
+def check_questions(sites: Sites, profiles: Profiles) -> None:
+    """Refuse what the sites' data cannot answer, before any analysis has run."""
+    for analysis, settings in plan(sites.study):
+        analysis.check(sites, profiles, settings)
+
+
 def run_round(sites: Sites) -> dict[str, Any]:
     """Run every analysis of the primary endpoint with no orchestration, and return the contents of results.json."""
     planned = plan(sites.study)
     profiles = introduce_sites(sites)
+    check_questions(sites, profiles)
     findings = {analysis.name: analysis.run(sites, profiles, settings) for analysis, settings in planned}
     return compile_results(Analysed(sites, profiles, findings))
 

@@ -128,6 +128,7 @@ def estimate_effect(
     treated: Any = None,
     control: Any = None,
     confounders: Iterable[str] | None = None,
+    subgroups: Mapping[str, str] | None = None,
     models: Models = "ensemble",
     weights: Literal["shared", "per_time"] = "shared",
     random_state: int | None = None,
@@ -146,6 +147,8 @@ def estimate_effect(
         treated: the level that counts as treated, unless it is self-evident, as with 0/1 or no/yes.
         control: the level with which the others are compared, unless it is self-evident.
         confounders: the columns to adjust for; by default, the target's other columns.
+        subgroups: named conditions, such as `{"older": "age >= 65"}`. The effect is compared inside and
+            outside each.
         models: "cox" fits only Cox and logistic models, which is quicker than the ensemble.
         weights: "per_time" chooses the sources' weights for each time and arm, as Liu et al. do.
         random_state: a whole number makes the result repeatable.
@@ -184,7 +187,8 @@ def estimate_effect(
         features=features,
         horizons=settings.times,
         confirmed=confirmed,
-        columns=None if settings.confounders is None else [settings.treatment, *settings.confounders],
+        subgroups=subgroups,
+        columns=None if settings.confounders is None or subgroups else [treatment, *settings.confounders],
     )
     if found := problems(study.sites.study, settings):
         raise InputError("\n".join(f"estimate_effect: {problem}" for problem in found))

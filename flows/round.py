@@ -21,6 +21,7 @@ from tasks.rounds import RemoteSites, RoundCancelled
 from tasks.stages import (
     agree_on_sites,
     align_schema,
+    check_the_questions,
     describe_patients,
     estimate_curves,
     estimate_effect,
@@ -61,6 +62,7 @@ def study_round(study: str, resume: int | None = None, out: str | None = None) -
 def analyse(sites: RemoteSites) -> Analysed:
     schemas = at_each_site(align_schema, sites)
     profiles = agree_on_sites(sites, schemas)
+    check_the_questions(sites, profiles)
     findings = {}
     for analysis, settings in plan(sites.study):
         run = STAGES.get(analysis.name, partial(run_analysis, name=analysis.name))

@@ -12,7 +12,7 @@ from federation.methods.analysis import Findings
 from federation.methods.registry import ANALYSES
 from federation.protocol import participants
 from federation.protocol.participants import Profiles, Schema
-from federation.round import Analysed, compile_results, consortium_models, plan
+from federation.round import Analysed, check_questions, compile_results, consortium_models, plan
 from federation.site.exchange import Exchange, progress
 from federation.study.files import load_study, study_file
 from federation.study.settings import Settings
@@ -59,6 +59,12 @@ def align_schema(sites: RemoteSites) -> dict[str, Schema]:
 def agree_on_sites(sites: RemoteSites, schemas: dict[str, Schema]) -> Profiles:
     """Compare the sites' units, and set up the keys that mask their sums."""
     return participants.agree_on_sites(sites, schemas)
+
+
+@task(task_run_name="check the questions", **ASKS_SITES)
+@resumable
+def check_the_questions(sites: RemoteSites, profiles: Profiles) -> None:
+    check_questions(sites, profiles)
 
 
 @task(task_run_name="describe the patients", **ASKS_SITES)

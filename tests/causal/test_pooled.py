@@ -137,3 +137,21 @@ def test_each_of_three_arms_is_compared_with_the_control(target):
         expected = [truth(x, np.log(ratios[each]))[0] for each in ("placebo", level)]
         assert errors(effect, expected, level).max() < 3.5
     assert estimate(sites, target, control="low", models="cox").results.control == "low"
+
+
+@pytest.mark.parametrize("target", ["a", "*"])
+def test_subgroups_differ_only_where_the_effect_does(target):
+    rng, sites = np.random.default_rng(6), {}
+    for name in "ab":
+        X = pd.DataFrame({each: rng.integers(2, size=3000) for each in ("drug", "marker", "male")})
+        onset = rng.exponential(2 * (1 + 2 * X["drug"] * X["marker"]))
+        sites[name] = X.assign(rare=(X.index < 12) * 1), fedsurv.outcome(onset, np.ones(3000))
+    subgroups = {"positive": "marker == 1", "men": "male == 1", "rare": "rare == 1"}
+    effect = estimate(sites, target, subgroups=subgroups, confounders=["marker", "male"], models="cox")
+    found = effect.subgroups.set_index(["subgroup", "side"])
+    gain = np.exp(-1.5 / 6) - np.exp(-1.5 / 2)
+    assert ((found["estimate"] - [gain, 0, gain / 2, gain / 2]).abs() < 3 * found["se"]).all()
+    assert (
+        found.loc["positive", "p_interaction"].max() < 1e-6 < 0.01 < found.loc["men", "p_interaction"].min()
+    )
+    assert any("no estimate inside the subgroup `rare`" in note for note in effect.notes)

@@ -70,7 +70,7 @@ def test_a_round_shows_its_stages_and_results_and_a_site_holds_only_keys_to_the_
     assert {state["type"] for state in tasks.values()} == {"COMPLETED"}
     stages = list(dict.fromkeys(name.rpartition(" · ")[2] for name in tasks))
     assert stages == [
-        *("open the round", "align schema", "agree on sites", "describe the patients"),
+        *("open the round", "align schema", "agree on sites", "check the questions", "describe the patients"),
         *(
             "train locally",
             "aggregate trees",

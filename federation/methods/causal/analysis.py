@@ -19,6 +19,7 @@ from federation.methods.causal.pooling import ask_pooled
 from federation.methods.causal.results import CausalResults, Contribution, upgrade
 from federation.methods.causal.section import section
 from federation.methods.causal.settings import ALL_SITES, CausalSettings, problems
+from federation.methods.causal.subgroups import compare_subgroups
 from federation.models import life_table
 from federation.protocol.participants import Profiles
 from federation.protocol.site import Site
@@ -50,6 +51,7 @@ class FirstEstimate:
 
 
 def check(sites: Sites, profiles: Profiles, settings: CausalSettings) -> None:
+    """Refuses a question that the data cannot answer."""
     sites.once(FirstEstimate(settings))
 
 
@@ -91,7 +93,8 @@ def estimate(sites: Sites, profiles: Profiles, settings: CausalSettings) -> Caus
         parts = {question.target: own, **dict(borrowing.contributions(evidence, eta, grid, sources))}
     parts |= {name: Contribution(role="source", weight=0, left_out=why) for name, why in left_out.items()}
 
-    notes = [*write_notes(first, diagnostics, parts, shares), *[BLURRED] * blurred]
+    subgroups, unanswered = compare_subgroups(sites, first, levels, competing)
+    notes = [*write_notes(first, diagnostics, parts, shares), *unanswered, *[BLURRED] * blurred]
     if question.target == ALL_SITES and settings.confounders is None:
         recorded = {name for site in first.names for name in profiles[site].features}
         if unused := sorted(recorded - {question.treatment, *question.confounders}):
@@ -111,6 +114,7 @@ def estimate(sites: Sites, profiles: Profiles, settings: CausalSettings) -> Caus
         series=series,
         sites=parts,
         pooled=diagnostics if question.pooled else None,
+        subgroups=subgroups,
         notes=notes,
     )
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from federation.methods.causal.grid import choose_knots, merge_intervals
-from federation.methods.causal.messages import CurvesRequest, Request
+from federation.methods.causal.messages import CurvesRequest, Request, Side
 from federation.methods.causal.patients import Unsupported
 from federation.methods.causal.steps import sum_risks
 from federation.protocol.releases import ExactTotal
@@ -109,7 +109,7 @@ def ask_curves(
     events: float,
     *,
     within: Sequence[int] | None = None,
-    subgroup: str | None = None,
+    subgroup: tuple[str, Side] | None = None,
 ) -> Curves:
     """Curves at as many knots as `events` can carry, and only `within` these. Raises `Unsupported`.
 
@@ -122,10 +122,10 @@ def ask_curves(
     while True:
         asked = CurvesRequest(request=request, knots=tuple(knots), subgroup=subgroup)
         total = sites.total(sum_risks, asked, only=names)
-        small = total.small["events"].any(axis=0)
+        small = np.asarray(total.small["events"].any(axis=0))
         if total.arrays:
             # Before an arm's first event there is nothing to tell its variance from.
-            small = ~total["events"][..., 0].cumsum(axis=1).all(axis=0)
+            small = np.asarray(total["events"][..., 0].cumsum(axis=1).min(axis=0) == 0)
             if not small.any():
                 return Curves(total, knots, hazard, question.external)
         if total.overlaps:

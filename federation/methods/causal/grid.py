@@ -55,7 +55,7 @@ def choose_knots(hazard: np.ndarray, first: Sequence[int], then: Sequence[int], 
 def merge_intervals(knots: Sequence[int], small: np.ndarray, keep: Sequence[int]) -> list[int]:
     """Join each `small` interval to a neighbour, by dropping a knot outside `keep` where there is one."""
     dropped: set[int] = set()
-    for interval in np.flatnonzero(small):
+    for interval in np.flatnonzero(small).tolist():
         ends = [knots[end] for end in (interval, interval - 1) if 0 <= end < len(knots) - 1]
         if ends and not dropped.intersection(ends):
             dropped.add(min(ends, key=lambda knot: knot in keep))

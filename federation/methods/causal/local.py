@@ -110,9 +110,7 @@ class OwnFit(Fit):
     def _require_follow_up(self, rows: np.ndarray, arm: str, needed: int) -> None:
         times, outlived = self.patients.grid, self.patients.cell[rows][-needed]
         if outlived < len(times):
-            remedy = (
-                f"ask for times up to {times[outlived - 1]:.6g}" if outlived else "check the time unit"
-            )
+            remedy = f"ask for times up to {times[outlived - 1]:.6g}" if outlived else "check the time unit"
             raise Unsupported(
                 f"time {times[-1]:g} is past its follow-up, with fewer than {needed} {arm} patients "
                 f"still at risk; {remedy}"

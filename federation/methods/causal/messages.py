@@ -1,6 +1,6 @@
 """What travels in the causal analysis. Arms are numbered from the control, which is zero."""
 
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
@@ -10,6 +10,9 @@ from federation.methods.causal.results import Diagnostics
 from federation.methods.causal.settings import ALL_SITES, MAX_ARMS, MAX_TIMES, Models
 from federation.models.design import Design
 from federation.protocol.messages import Float64s, Message
+
+Side = Literal["inside", "outside"]
+SIDES: tuple[Side, ...] = ("inside", "outside")
 
 
 class Question(Message):
@@ -117,7 +120,7 @@ class CurvesRequest(Message):
     request: Request
     knots: tuple[NonNegativeInt, ...] = Field(min_length=1, max_length=MAX_KNOTS)
     """Ascending positions in the grid."""
-    subgroup: str | None = None
+    subgroup: tuple[str, Side] | None = None
 
     @model_validator(mode="after")
     def _on_the_grid(self) -> Self:

@@ -99,8 +99,8 @@ def _estimate(
     return Estimate(request, names, curves, diagnostics)
 
 
-def _name(sites: Sites, request: Request, arm: int) -> str:
-    return arm_name(request.question, sites.study.features[request.question.treatment], arm)
+def _name(sites: Sites, request: Request, arm: np.integer) -> str:
+    return arm_name(request.question, sites.study.features[request.question.treatment], int(arm))
 
 
 def _count(

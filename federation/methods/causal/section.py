@@ -3,10 +3,10 @@
 from federation.methods.causal.figures import balance_figure, curves_figure
 from federation.methods.causal.results import CausalResults, Series
 from federation.methods.causal.settings import ALL_SITES, CausalSettings
-from federation.methods.causal.tables import diagnostics_tables, effect_tables, p_value, whom
+from federation.methods.causal.tables import diagnostics_tables, effect_tables, whom
 from federation.report.blocks import Answer, Heading, Section, Text
 from federation.report.results import Results
-from federation.report.wording import interval, listed, percent, sites_named
+from federation.report.wording import interval, listed, p_value, percent, sites_named
 from federation.study.problems import counted
 
 NO_WEIGHT = 0.005
@@ -73,7 +73,7 @@ def _answer(results: Results, found: CausalResults) -> Answer:
         percent(found.get("federated", f"{found.curve}_{arm}").at(time)[0], 1)
         for arm in ("treated", "control")
     ]
-    tested = f", p {p_value(federated.p[federated.times.index(time)], equals=True)}" if federated.p else ""
+    tested = f"; its p-value is {p_value(federated.p[-1])}" if federated.p else ""
     details = [
         f"{'The risk' if found.competing else 'Survival'} is {shares[0]} with {treated} and {shares[1]} with "
         f"{control}: a difference, in percentage points with a 95% interval, of "

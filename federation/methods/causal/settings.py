@@ -6,6 +6,7 @@ from pydantic import Field, PositiveFloat, field_validator
 
 from federation.study.arms import arms_of, levels_of
 from federation.study.dictionary import Study
+from federation.study.expressions import Expression
 from federation.study.settings import Settings
 
 ALL_SITES = "*"
@@ -55,6 +56,8 @@ def problems(study: Study, settings: CausalSettings) -> list[str]:
             found.append(f"`{name}` is the treatment; remove it from `confounders`.")
         elif name not in study.features:
             found.append(f"the confounder `{name}` is not a feature of the study; correct or add it.")
+    for name, condition in study.subgroups.items():
+        Expression(condition, study.features, f"`subgroups.{name}`").holds({}, 0)
     name, treatment = settings.treatment, study.features.get(settings.treatment)
     if treatment is None:
         found.append(f"the treatment `{name}` is not a feature of the study; correct or add it.")

@@ -6,8 +6,9 @@ from typing import cast
 import numpy as np
 
 from federation.errors import ProtocolError
+from federation.intake.subgroups import membership
 from federation.methods.causal.local import Fit, OwnFit, PooledFit
-from federation.methods.causal.messages import CurvesRequest, MeansRequest, Question, Request, SiteReply
+from federation.methods.causal.messages import CurvesRequest, MeansRequest, Question, Request, Side, SiteReply
 from federation.methods.causal.patients import Patients, Unsupported
 from federation.methods.causal.results import Arm, Diagnostics
 from federation.methods.causal.tilt import effective_size
@@ -127,13 +128,19 @@ def independent_terms(design: Design) -> int:
     return len(design.column) - len(set(design.column[design.level != NUMBER].tolist()))
 
 
+def _among(site: Site, subgroup: str, side: Side) -> tuple[str, np.ndarray]:
+    if subgroup not in site.study.subgroups:
+        raise ProtocolError(f"Site {site.name} was asked about a subgroup that the study does not declare.")
+    return f"{side} subgroup {subgroup}", membership(site.study, site.cohort, subgroup) == (side == "inside")
+
+
 @step("causal.curves", stage="train")
 def sum_risks(site: Site, request: CurvesRequest) -> ExactSum:
     """What leaves the site: for each arm and knot, its number of events, and the sum and the sum of squares
     of its patients' doubly robust risks; and the products of those risks between arms at the last knot."""
     fit, knots = fit_for(site, request.request), list(request.knots)
     patients, question = fit.patients, fit.question
-    among = None
+    among = _among(site, *request.subgroup) if request.subgroup else None
     rows = patients.used if among is None else patients.used & among[1]
     modelled, robust = fit.risks(knots)
     population = (rows & patients.population).astype(np.float64)

@@ -6,17 +6,13 @@ from federation.methods.causal.results import CausalResults, Diagnostics, Series
 from federation.methods.causal.settings import ALL_SITES
 from federation.report.blocks import Indented, Sheet, Table
 from federation.report.results import Results
-from federation.report.wording import NO_FIGURE, fixed, interval, percent
+from federation.report.wording import NO_FIGURE, fixed, interval, p_value, percent
 
 COLUMNS = ("estimate", "se", "lower", "upper", "band_lower", "band_upper", "p")
 
 
 def whom(found: CausalResults) -> str:
     return "all sites" if found.target == ALL_SITES else found.target
-
-
-def p_value(p: float, equals: bool = False) -> str:
-    return "< 0.001" if p < 0.001 else "= " * equals + fixed(p, 3)
 
 
 def _cell(series: Series, time: float, scale: float, digits: int) -> str:
@@ -107,7 +103,8 @@ def _rows(
 
 
 def _subgroups(results: Results, found: CausalResults) -> Table:
-    time, rows, values = found.times[-1], [], []
+    time, rows = found.times[-1], []
+    values: list[list[str | float | None]] = []
     for each in found.subgroups:
         name = each.subgroup + f", {each.arm}" * bool(found.other_arms)
         rows.append(
