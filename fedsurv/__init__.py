@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from federation.study.policy import Policy
     from fedsurv.causal import estimate_effect
     from fedsurv.cox import fit_cox
+    from fedsurv.curves import fit_curves
     from fedsurv.estimator import SurvivalForest
     from fedsurv.forest import fit_forest
     from fedsurv.models import load
@@ -25,6 +26,7 @@ __all__ = [
     "SurvivalForest",
     "estimate_effect",
     "fit_cox",
+    "fit_curves",
     "fit_forest",
     "fit_rules",
     "load",
@@ -43,6 +45,7 @@ _HOMES = {
     "SurvivalForest": "fedsurv.estimator",
     "estimate_effect": "fedsurv.causal",
     "fit_cox": "fedsurv.cox",
+    "fit_curves": "fedsurv.curves",
     "fit_forest": "fedsurv.forest",
     "fit_rules": "fedsurv.rules",
     "load": "fedsurv.models",

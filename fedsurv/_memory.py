@@ -1,6 +1,7 @@
 """Sets up a study in memory, for the Python API."""
 
 import hashlib
+import re
 import secrets
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from federation.protocol.sites import Sites
 from federation.protocol.steps import Step
 from federation.study.confirmations import unknown_confirmations
 from federation.study.dictionary import Feature, Study
+from federation.study.expressions import Expression
 from federation.study.limits import MAX_SITES
 from federation.study.policy import Policy
 from federation.study.problems import Problems, suggestion
@@ -54,10 +56,14 @@ def open_study(
 ) -> LocalStudy:
     """Align the sites and take the roll. `features` overrides what is inferred for those columns.
 
-    With `columns`, every other column of the tables is ignored.
+    With `columns`, every other column of the tables is ignored, unless `subgroups` names it.
     """
     keys = _site_keys(frames)
     seed = _seed(random_state)
+    if columns is not None:
+        # Any word of a condition may be a column's name.
+        words = re.findall(r"`([^`]*)`|(\w+)", " ".join(map(str, (subgroups or {}).values())))
+        columns = {*columns, *(quoted or plain for quoted, plain in words)}
     frames = {key: _named(name, *frames[key], columns) for name, key in keys.items()}
     dictionary = infer_features({name: frames[key][0] for name, key in keys.items()}, features)
     problems, aligned = Problems(), {}
@@ -78,6 +84,8 @@ def open_study(
         subgroups=dict(subgroups or {}),
         seed=seed,
     )
+    for name, text in study.subgroups.items():
+        Expression(text, study.features, f"`subgroups.{name}`").holds({}, 0)
     members = [
         Site(
             name,

@@ -3,10 +3,11 @@
 from federation.methods.analysis import Analysis
 from federation.methods.causal.analysis import ANALYSIS as CAUSAL
 from federation.methods.cox.analysis import ANALYSIS as COX
+from federation.methods.curves.analysis import ANALYSIS as CURVES
 from federation.methods.describe.analysis import ANALYSIS as DESCRIBE
 from federation.methods.forest.analysis import ANALYSIS as FOREST
 from federation.methods.rules.analysis import ANALYSIS as RULES
 
-_REGISTERED: tuple[Analysis, ...] = (DESCRIBE, COX, FOREST, RULES, CAUSAL)
+_REGISTERED: tuple[Analysis, ...] = (DESCRIBE, CURVES, COX, FOREST, RULES, CAUSAL)
 
 ANALYSES = {analysis.name: analysis for analysis in _REGISTERED}

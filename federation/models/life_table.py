@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,14 +17,21 @@ from federation.models.time_counts import (
     EVENT,
     START,
     Clock,
-    Division,
+    CountedAs,
     Divisions,
     Interval,
-    Kind,
     agree_on_clock,
     count,
+    entered_before,
     intervals_of,
     recording,
+    whole_kinds,
+)
+from federation.models.time_cuts import (
+    Resolution,
+    choose_cuts,
+    separated,
+    without_small_kind,
     without_small_parts,
 )
 from federation.protocol.messages import Float64s, Message
@@ -33,14 +40,10 @@ from federation.stats.curves import Curve
 
 STEPS = (recording, count)
 
-PATIENTS_PER_INTERVAL = 45
-EVENTS_PER_INTERVAL = 18
-"""An interval gives three exact figures, and the more patients share them, the less they tell of each."""
-MOST_INTERVALS = 36
-MOST_PASSES = 3
-"""Of dividing, each a round trip."""
-WEIGHTS = (3.0, 1.0, 1.0, 1.0)
-"""How much it matters where an event, a competing event, a censoring and an entry fell."""
+SHARED = Resolution(patients=35, least=18, most_intervals=36)
+"""Of the life table that every round releases."""
+PASSES = 3
+"""Of dividing intervals, each a round trip."""
 
 Cause = Literal["event", "competing"]
 
@@ -74,21 +77,12 @@ class LifeTable(Message):
         return self
 
     @classmethod
-    def of(cls, intervals: Sequence[Interval], min_cell: int, blurred: bool = False) -> Self:
-        times = np.unique(np.concatenate([[0.0], *(each.points[0] for each in intervals)]))
-        counts = np.zeros((4, len(times)))
-        for each in intervals:
-            counts[each.kind, np.searchsorted(times, each.points[0])] += each.points[1]
-        counts[ENTERED, 0] += max(0.0, counts[:ENTERED].sum() - counts[ENTERED].sum())
+    def of(cls, times: np.ndarray, counts: np.ndarray, **fields: Any) -> Self:
+        """From (kinds, times) counts. Patients who are not counted as entering do so at zero."""
+        events, competing, censored, entered = counts.copy()
+        entered[0] += max(0.0, counts[:ENTERED].sum() - entered.sum())
         return cls(
-            times=times,
-            events=counts[EVENT],
-            competing=counts[COMPETING],
-            censored=counts[CENSORED],
-            entered=counts[ENTERED],
-            knots=np.sort([each.high for each in intervals if each.kind == EVENT and each.high < math.inf]),
-            min_cell=min_cell,
-            blurred=blurred,
+            times=times, events=events, competing=competing, censored=censored, entered=entered, **fields
         )
 
     @cached_property
@@ -102,10 +96,14 @@ class LifeTable(Message):
         """The last time at which `min_cell` patients are at risk."""
         return float(self.times[self.risk_sets >= self.min_cell - 1e-6].max(initial=0.0))
 
+    @cached_property
+    def exposed(self) -> np.ndarray:
+        """The risk sets, but never so small that an error in them could end the curve."""
+        return np.asarray(np.maximum(self.risk_sets, np.maximum(self.events + self.competing, self.min_cell)))
+
     def hazards(self, cause: Cause = "event") -> np.ndarray:
         """At each of `times`, the share of those at risk who have that event."""
-        at_risk = np.maximum(np.maximum(self.risk_sets, self.events + self.competing), self.min_cell)
-        return np.asarray((self.events if cause == "event" else self.competing) / at_risk)
+        return np.asarray((self.events if cause == "event" else self.competing) / self.exposed)
 
     def cumulative_hazard(self, times: ArrayLike, cause: Cause = "event") -> np.ndarray:
         """Nelson and Aalen's estimate. It stays level once follow-up has ended."""
@@ -113,11 +111,11 @@ class LifeTable(Message):
 
     def survival(self, times: ArrayLike) -> np.ndarray:
         """Kaplan and Meier's estimate of being free of every kind of event."""
-        return Curve(self.times, self._event_free[1:], 1.0).at(np.asarray(times))
+        return Curve(self.times, self.event_free[1:], 1.0).at(np.asarray(times))
 
     def incidence(self, times: ArrayLike, cause: Cause = "event") -> np.ndarray:
         """Aalen and Johansen's estimate of the risk. It is one minus survival if no events compete."""
-        return self._running(self._event_free[:-1] * self.hazards(cause), times)
+        return self._running(self.event_free[:-1] * self.hazards(cause), times)
 
     def at_risk(self, times: ArrayLike) -> np.ndarray:
         return np.asarray(np.append(self.risk_sets, 0.0)[np.searchsorted(self.times, times)])
@@ -144,6 +142,14 @@ class LifeTable(Message):
         chance = -np.expm1(np.diff(self._running(log_free, starts)))
         return events, np.divide(events.sum(axis=0), chance, out=self.at_risk(grid[1:]), where=chance > 1e-9)
 
+    def influence(self, times: np.ndarray) -> np.ndarray:
+        """Roughly how much it matters to curves and hazards where a patient's time falls, if it is near these."""
+        free = Curve(self.times, self.event_free[1:], 1.0).before(times)
+        most = self.risk_sets.max()
+        return np.asarray(
+            np.clip(np.sqrt(free) * most / np.maximum(self.at_risk(times), 0.03 * most + 1), 1, 8)
+        )
+
     def grid(self, points: int = 100, include: Sequence[float] = ()) -> np.ndarray:
         """About so many times from zero to `end`, closest where events are, with `include` added."""
         levels = np.linspace(0, 1, points // 3 + 1)
@@ -157,7 +163,8 @@ class LifeTable(Message):
         return np.unique(np.concatenate([[0.0, times.max() or 1.0], times, include]))
 
     @cached_property
-    def _event_free(self) -> np.ndarray:
+    def event_free(self) -> np.ndarray:
+        """Survival just before each of `times`, and after the last."""
         return np.append(1.0, np.cumprod(np.maximum(1 - self.hazards() - self.hazards("competing"), 0)))
 
     def _running(self, values: np.ndarray, times: ArrayLike) -> np.ndarray:
@@ -169,106 +176,93 @@ class FollowUp:
     """All that the sites have released of their times."""
 
     clock: Clock
-    counted_as: tuple[Kind, Kind, Kind]
-    intervals: list[Interval]
+    min_cell: int
+    counted_as: CountedAs
+    few: frozenset[int]
+    """The kinds with too few patients to count."""
+    intervals: tuple[Interval, ...]
+    """Empty if the whole study has too few."""
     blurred: bool
+
+    @cached_property
+    def spread(self) -> tuple[np.ndarray, np.ndarray]:
+        """Ascending times, and the (kinds, times) counts as they were released."""
+        guess = Interval(CENSORED, START, math.inf, 2 * self.min_cell * np.array([1, 1.6, 1.4]), self.clock)
+        intervals = self.intervals or (guess,)
+        times = np.unique(np.concatenate([[0.0], *(each.points[0] for each in intervals)]))
+        counts = np.zeros((4, len(times)))
+        for each in sorted(intervals, key=lambda each: each.kind != ENTERED):
+            at, spread = np.searchsorted(times, each.points[0]), each.points[1]
+            if each.kind != ENTERED and each.count > 0 and counts[ENTERED].any():
+                spread = each.spread_over(times[at], spread * entered_before(counts)[at])
+            counts[each.kind, at] += spread
+        return times, counts
+
+    def edges(self, kind: int) -> np.ndarray:
+        return np.sort([each.high for each in self.intervals if each.kind == kind and each.high < math.inf])
+
+    @cached_property
+    def table(self) -> LifeTable:
+        times, counts = self.spread
+        return LifeTable.of(
+            times,
+            separated(counts, self.counted_as, self.few, self.min_cell),
+            knots=self.edges(EVENT),
+            min_cell=self.min_cell,
+            exact=self.counted_as[EVENT] == EVENT,
+            blurred=self.blurred,
+        )
 
 
 def life_table(sites: Sites) -> LifeTable:
     """For a survival study. However many analyses call this, the sites are asked once a round."""
-    return sites.once(_life_table)
+    return sites.once(follow_up).table
 
 
-def _life_table(sites: Sites) -> LifeTable:
-    found, min_cell = sites.once(ask_follow_up), sites.members.min_cell
-    table = LifeTable.of(found.intervals, min_cell, found.blurred)
-    if found.intervals and found.counted_as[EVENT] == EVENT:
-        return table
-    if not found.intervals:
-        guess = Interval(CENSORED, START, math.inf, 2 * min_cell * np.array([1, 1.5, 1.26]), found.clock)
-        table = LifeTable.of([guess], min_cell)
-    events = table.censored * min(1.0, min_cell / 2 / table.censored.sum())
-    return LifeTable(**dict(table) | {"events": events, "censored": table.censored - events, "exact": False})
+def follow_up(sites: Sites) -> FollowUp:
+    """Call it through `sites.once`."""
+    return refined(sites, _count_kinds(sites, agree_on_clock(sites)), SHARED)
 
 
-def ask_follow_up(sites: Sites) -> FollowUp:
-    """Count each kind, then divide the intervals that hold many, up to `MOST_PASSES` times."""
-    clock, min_cell = agree_on_clock(sites), sites.members.min_cell
-    counted_as, intervals, blurred = _count_kinds(sites, clock)
-    shares = _patients_per_interval(intervals, min_cell)
+def refined(sites: Sites, found: FollowUp, resolution: Resolution) -> FollowUp:
+    """Divide the intervals that hold more than their share, and merge parts that the gate finds small."""
+    allowed = resolution.intervals(found.spread[1].sum(axis=1).tolist(), found.min_cell)
     retry: dict[Interval, tuple[float, ...]] = {}
-    for _ in range(MOST_PASSES):
-        asked = {}
-        for each in intervals:
+    for done in range(PASSES):
+        weight, asked = found.table.influence, {}
+        weights = found.spread[1] @ weight(found.spread[0])
+        for each in filter(lambda each: each.count > 0, found.intervals):
             keep = (0.0,) if each.kind == ENTERED else sites.study.horizons
-            if cuts := retry[each] if each in retry else _cuts(each, shares[each.kind], keep, min_cell):
+            if (cuts := retry.get(each)) is None:
+                share = each.points[1] @ weight(each.points[0]) / weights[each.kind]
+                parts = round(share * allowed[each.kind])
+                cuts = choose_cuts(each, parts, weight, () if done else keep, found.min_cell)
+            if cuts:
                 asked[each] = each.divided(cuts), keep
         if not asked:
             break
         divisions = tuple(division for division, _ in asked.values())
-        total = sites.total(count, Divisions(scale=clock.scale, counted_as=counted_as, divisions=divisions))
+        request = Divisions(scale=found.clock.scale, counted_as=found.counted_as, divisions=divisions)
+        total, intervals = sites.total(count, request), list(found.intervals)
         for each, (division, keep) in asked.items():
             if division.name in total:
                 intervals.remove(each)
-                intervals += intervals_of(division, total[division.name][0], clock)
+                intervals += intervals_of(division, total[division.name], found.clock)
             else:
-                retry[each] = without_small_parts(division, total.small[division.name][0], keep)
-    return FollowUp(clock, counted_as, sorted(intervals, key=lambda each: (each.kind, each.low)), blurred)
+                retry[each] = without_small_parts(division, total.small[division.name], keep)
+        found = replace(found, intervals=tuple(intervals))
+    return found
 
 
-def _count_kinds(sites: Sites, clock: Clock) -> tuple[tuple[Kind, Kind, Kind], list[Interval], bool]:
-    """A kind with too few patients would follow from the others by subtraction, so it joins one of them."""
-    kinds: list[Kind] = [EVENT, COMPETING, CENSORED, ENTERED]
-    divisions = tuple(Division(kind=kind, low=START) for kind in kinds[: 3 + sites.delayed_entry])
-    choices: list[tuple[Kind, Kind, Kind]] = [(0, 1, 2), (0, 2, 2), (0, 0, 0), (2, 2, 2)]
-    while choices:
-        counted_as = choices.pop(0)
+def _count_kinds(sites: Sites, clock: Clock) -> FollowUp:
+    divisions, min_cell = whole_kinds(sites), sites.members.min_cell
+    counted_as: CountedAs | None = (EVENT, COMPETING, CENSORED)
+    few: frozenset[int] = frozenset()
+    while counted_as:
         total = sites.total(count, Divisions(scale=clock.scale, counted_as=counted_as, divisions=divisions))
         if total.arrays:
-            found = [intervals_of(division, total[division.name][0], clock)[0] for division in divisions]
-            return counted_as, found, total.blurred
-        if total.small[divisions[EVENT].name].any():
-            choices = choices[-1:]
-        elif counted_as == (0, 1, 2) and not total.small[divisions[COMPETING].name].any():
-            choices.insert(0, (0, 1, 1))
-    return counted_as, [], False
-
-
-def _patients_per_interval(kinds: Sequence[Interval], min_cell: int) -> dict[int, float]:
-    """Shares out the intervals that the study's size can carry."""
-    patients = sum(each.count for each in kinds if each.kind != ENTERED)
-    claims = {each.kind: WEIGHTS[each.kind] * math.sqrt(each.count) for each in kinds if each.count}
-    intervals = min(MOST_INTERVALS, patients / PATIENTS_PER_INTERVAL)
-    shares = dict.fromkeys(range(4), max(EVENTS_PER_INTERVAL, 3.0 * min_cell))
-    for each in kinds:
-        if each.count:
-            own = intervals * claims[each.kind] / sum(claims.values())
-            shares[each.kind] = max(shares[each.kind], each.count / own)
-    return shares
-
-
-def _cuts(interval: Interval, share: float, keep: Sequence[float], min_cell: int) -> tuple[float, ...]:
-    """The times of `keep`, and round times that leave about `share` patients between them."""
-    times, counts = interval.points
-    if len(times) < 2 or interval.count < 2 * min_cell:
-        return ()
-    cuts = {time for time in keep if interval.low < time < interval.high}
-    if interval.kind not in (EVENT, ENTERED) and interval.count < 1.5 * share:
-        cuts.clear()
-    running = np.cumsum(counts)
-    parts = round(interval.count / share)
-    # The spread within a long interval is a rough guess, so it is divided in stages.
-    parts = parts if parts <= 3 else math.ceil(math.sqrt(parts))
-    if not cuts:
-        for aim in np.arange(1, parts) / parts:
-            levels = interval.count * (aim + np.array([-0.15, 0, 0.15]) / parts)
-            cuts.add(_roundest(*times[np.searchsorted(running[:-1], levels)]))
-        if cuts and min(cuts) >= times[-1]:
-            cuts = {times[-2]}
-        cuts = {cut for cut in cuts if interval.low < cut < min(interval.high, times[-1])}
-    return tuple(sorted(map(float, cuts)))
-
-
-def _roundest(low: float, aim: float, high: float) -> float:
-    rounded = (float(f"{aim:.{digits}g}") for digits in range(1, 6))
-    return next((time for time in rounded if low <= time <= high), float(f"{aim:.6g}"))
+            intervals = tuple(intervals_of(each, total[each.name], clock)[0] for each in divisions)
+            return FollowUp(clock, min_cell, counted_as, few, intervals, total.blurred)
+        small = frozenset(each.kind for each in divisions if total.small[each.name].any())
+        counted_as, few = without_small_kind(counted_as, small, sites.competing), few or small
+    return FollowUp(clock, min_cell, (CENSORED, CENSORED, CENSORED), frozenset([EVENT]), (), False)

@@ -7,9 +7,10 @@ and a division that the gate locks leaves its interval whole.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Annotated, Self
 
 import numpy as np
@@ -21,11 +22,13 @@ from federation.protocol.releases import Cells, ExactSum, Public, Statement
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.protocol.steps import step
-from federation.stats.moments import positions, spread
+from federation.stats.moments import candidates, matching_shares, positions
 
 EVENT, COMPETING, CENSORED, ENTERED = range(4)
 Kind = Annotated[int, Field(ge=EVENT, le=ENTERED)]
-UNITS = (365.25, 365, 30.4375, 30, 12, 7, 6, 3, 1, 0.5, 0.25)
+CountedAs = tuple[Kind, Kind, Kind]
+"""For events, competing events and censorings. A kind with too few patients counts as another."""
+UNITS = (365.25, 365, 30.4375, 30, 12, 7, 6, 3, 1, 0.5, 0.25, 1 / 12)
 """Follow-up is often recorded in multiples of one of these."""
 START = -1.0
 """The lower end of the first interval, which includes time zero."""
@@ -38,19 +41,24 @@ class Recording(Message):
     """The power of two nearest to its median."""
     units: Annotated[tuple[float, ...], Public] = UNITS
     """Those of which nearly all its distinct times are multiples."""
+    entry_units: Annotated[tuple[float, ...], Public] = UNITS
 
 
 @step("follow_up.recording", stage="describe")
 def recording(site: Site, request: Nothing) -> Statement[Recording]:
     """What leaves the site: its median follow-up to a factor of two, and whether times are whole numbers."""
-    followed = site.cohort.time > 0
-    if not followed.any():
+    cohort = site.cohort
+    if not len(time := cohort.time[cohort.time > 0]):
         return Statement(Recording())
-    time = site.cohort.time[followed]
-    distinct = np.unique(time[:: 1 + len(time) // 2000])
-    units = tuple(unit for unit in UNITS if np.mean(distinct % unit == 0) >= 0.8)
-    said = Recording(magnitude=round(math.log2(np.median(time))), units=units)
-    return Statement(said, behind=[np.ones(len(followed), dtype=bool)], otherwise=Recording())
+    magnitude = round(math.log2(time[len(time) // 2]))
+    said = Recording(magnitude=magnitude, units=_units(time), entry_units=_units(cohort.entry))
+    return Statement(said, behind=[np.ones(len(cohort), dtype=bool)], otherwise=Recording())
+
+
+def _units(times: np.ndarray) -> tuple[float, ...]:
+    distinct = np.unique(times[:: 1 + len(times) // 1000])
+    multiples = distinct[:, None] / UNITS
+    return tuple(compress(UNITS, np.mean(np.abs(multiples - np.rint(multiples)) < 1e-9, axis=0) >= 0.8))
 
 
 class Division(Message):
@@ -78,43 +86,44 @@ class Division(Message):
 
 class Divisions(Message):
     scale: PositiveFloat
-    counted_as: tuple[Kind, Kind, Kind]
-    """For events, competing events and censorings. A kind with too few patients counts as another."""
+    counted_as: CountedAs
     divisions: tuple[Division, ...] = Field(max_length=1000)
 
-    def tables(self, cohort: Cohort, group: np.ndarray, groups: int) -> dict[str, Cells]:
-        """For each division, the (groups, parts) table of the patients whose `group` is not -1."""
-        ending = np.where(cohort.event, EVENT, np.where(cohort.competing_event, COMPETING, CENSORED))
-        ending, counted = np.array(self.counted_as)[ending], group >= 0
-        tables, sorted_rows = {}, {}
-        for division in self.divisions:
-            kind, edges = division.kind, division.edges
-            if kind not in sorted_rows:
-                time = cohort.entry if kind == ENTERED else cohort.time
-                rows = np.flatnonzero(counted if kind == ENTERED else counted & (ending == kind))
-                rows = rows[np.argsort(time[rows], kind="stable")]
-                sorted_rows[kind] = time[rows], rows
-            within = slice(*np.searchsorted(sorted_rows[kind][0], edges[[0, -1]], side="right"))
-            time, rows = (values[within] for values in sorted_rows[kind])
-            part = np.searchsorted(edges, time) - 1
-            position = positions(time, edges[part], edges[part + 1], self.scale)
-            # Adding one keeps a time at the very start from counting as no contribution.
-            values = 1 + np.column_stack([position, position**2])
-            shape = groups, len(edges) - 1
-            tables[division.name] = Cells(group[rows] * shape[1] + part, shape, values, rows)
-        return tables
 
-    @property
-    def apart(self) -> bool:
-        """Whole kinds add up to the known number of patients, so they are read together or not at all."""
-        return all(division.cuts for division in self.divisions)
+def endings(cohort: Cohort) -> np.ndarray:
+    """The kind of each patient's last time."""
+    return np.where(cohort.event, EVENT, np.where(cohort.competing_event, COMPETING, CENSORED))
+
+
+def locate(division: Division, cohort: Cohort, kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The patients who fall in a division, and the part of each. `kinds` is how each one's end counts."""
+    edges = division.edges
+    if division.kind == ENTERED:
+        rows = np.flatnonzero((cohort.entry > edges[0]) & (cohort.entry <= edges[-1]))
+        return rows, np.searchsorted(edges[1:], cohort.entry[rows])
+    starts = np.searchsorted(cohort.time, edges, side="right")
+    rows = starts[0] + np.flatnonzero(kinds[starts[0] : starts[-1]] == division.kind)
+    return rows, np.repeat(np.arange(len(edges) - 1), np.diff(np.searchsorted(rows, starts)))
+
+
+def time_table(division: Division, cohort: Cohort, rows: np.ndarray, part: np.ndarray, scale: float) -> Cells:
+    """For each part, the count, and the sums of one plus `positions` and of one plus their squares."""
+    time = (cohort.entry if division.kind == ENTERED else cohort.time)[rows]
+    position = positions(time, division.edges, part, scale)
+    # Adding one keeps a time at the very start from counting as no contribution.
+    return Cells(part, (len(division.cuts) + 1,), (1 + np.stack([position, position**2])).T, patients=rows)
 
 
 @step("follow_up.count", stage="describe")
 def count(site: Site, request: Divisions) -> ExactSum:
     """What leaves the site: its share of the number, mean and variance of the times in some intervals."""
-    everybody = np.zeros(len(site.cohort), dtype=np.int64)
-    return ExactSum(request.tables(site.cohort, everybody, 1), apart=request.apart)
+    kinds = np.array(request.counted_as, dtype=np.int8)[endings(site.cohort)]
+    parts = {
+        each.name: time_table(each, site.cohort, *locate(each, site.cohort, kinds), request.scale)
+        for each in request.divisions
+    }
+    # Whole kinds add up to the known number of patients, so they are read together or not at all.
+    return ExactSum(parts, apart=all(division.cuts for division in request.divisions))
 
 
 @dataclass(frozen=True)
@@ -123,19 +132,21 @@ class Clock:
     """A typical time."""
     unit: float
     """Times are multiples of this, unless it is zero."""
+    entry_unit: float
 
 
 def agree_on_clock(sites: Sites) -> Clock:
-    said = [each for each in sites.ask(recording, Nothing()).values() if each.magnitude is not None]
-    if not said:
-        return Clock(max(sites.study.horizons, default=100.0), 0.0)
-    scale = 2.0 ** float(np.median([each.magnitude for each in said if each.magnitude is not None]))
-    return Clock(scale, max((unit for unit in UNITS if all(unit in each.units for each in said)), default=0))
+    said = sites.ask(recording, Nothing()).values()
+    if not (magnitudes := [each.magnitude for each in said if each.magnitude is not None]):
+        return Clock(max(sites.study.horizons, default=100.0), 0.0, 0.0)
+    unit = max(set(UNITS).intersection(*(each.units for each in said)), default=0.0)
+    entry_unit = max(set(UNITS).intersection(*(each.entry_units for each in said)), default=0.0)
+    return Clock(2.0 ** float(np.median(magnitudes)), unit, entry_unit)
 
 
 @dataclass(frozen=True, eq=False)
 class Interval:
-    """The times of one kind in (low, high], for one group of patients."""
+    """The times of one kind in (low, high]."""
 
     kind: Kind
     low: float
@@ -153,27 +164,37 @@ class Interval:
         """Ascending times, and the estimated number of patients at each."""
         if self.count <= 0:
             return np.empty(0), np.empty(0)
+        unit = self.clock.entry_unit if self.kind == ENTERED else self.clock.unit
+        times, weight = candidates(self.low, self.high, self._moments, self.clock.scale, unit)
+        counts = self.spread_over(times, weight)
+        kept = counts > 1e-6 * self.count
+        return times[kept], self.count * counts[kept] / counts[kept].sum()
+
+    def spread_over(self, times: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """The patients at each of some times in the interval, as like `weight` as the sums allow."""
+        position = positions(times, np.array([self.low, self.high]), 0, self.clock.scale)
+        return self.count * matching_shares(position, weight, self._moments)
+
+    @property
+    def _moments(self) -> tuple[float, float]:
         mean, square = self.sums[1:] / self.count - 1
-        times, shares = spread(self.low, self.high, mean, square, self.clock.scale, self.clock.unit)
-        kept = shares > 1e-6
-        return times[kept], self.count * shares[kept] / shares[kept].sum()
+        return float(np.clip(mean, 0, 1)), float(square - mean**2)
 
     def divided(self, cuts: Iterable[float]) -> Division:
         high = None if self.high == math.inf else self.high
         return Division(kind=self.kind, low=self.low, cuts=tuple(cuts), high=high)
 
 
-def intervals_of(division: Division, table: np.ndarray, clock: Clock) -> list[Interval]:
-    """From one group's (parts, 3) total."""
+def intervals_of(division: Division, total: np.ndarray, clock: Clock) -> list[Interval]:
     edges = division.edges.tolist()
-    return [Interval(division.kind, *edges[part : part + 2], sums, clock) for part, sums in enumerate(table)]
+    return [Interval(division.kind, edges[at], edges[at + 1], sums, clock) for at, sums in enumerate(total)]
 
 
-def without_small_parts(division: Division, small: np.ndarray, keep: Sequence[float]) -> tuple[float, ...]:
-    """The cuts left once each small part has joined a neighbour, if it can across no time in `keep`."""
-    dropped: set[int] = set()
-    for part in np.flatnonzero(small).tolist():
-        sides = [cut for cut in (part, part - 1) if 0 <= cut < len(division.cuts)]
-        if not dropped.intersection(sides):
-            dropped.update(sorted(sides, key=lambda cut: division.cuts[cut] in keep)[:1])
-    return tuple(cut for position, cut in enumerate(division.cuts) if position not in dropped)
+def entered_before(counts: np.ndarray) -> np.ndarray:
+    """From (kinds, times) counts, a weight for where follow-up can end: nobody's ends before it begins."""
+    return np.append(counts[ENTERED, 0], np.cumsum(counts[ENTERED])[:-1]) + 1e-9
+
+
+def whole_kinds(sites: Sites) -> tuple[Division, ...]:
+    """One undivided interval for each kind of time that the study has."""
+    return tuple(Division(kind=kind, low=START) for kind in range(ENTERED + sites.delayed_entry))

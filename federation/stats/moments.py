@@ -17,37 +17,40 @@ def time_at(places: np.ndarray | float, scale: float) -> np.ndarray:
     return np.asarray(scale * (np.maximum(1 - places**2, 1e-15) ** -0.5 - 1))
 
 
-def positions(
-    time: np.ndarray, low: np.ndarray | float, high: np.ndarray | float, scale: float
-) -> np.ndarray:
-    """How far each time lies from `low` toward `high`, between zero and one. `high` may be infinite."""
-    start = place(low, scale)
-    return np.asarray((place(time, scale) - start) / np.maximum(place(high, scale) - start, 1e-300))
+def positions(time: np.ndarray, edges: np.ndarray, part: np.ndarray | int, scale: float) -> np.ndarray:
+    """How far each time lies through its `part` of `edges`, from zero to one. The last may be infinite."""
+    places = place(edges, scale)
+    return np.asarray((place(time, scale) - places[part]) / np.maximum(np.diff(places), 1e-300)[part])
 
 
-def spread(
-    low: float, high: float, mean: float, square: float, scale: float, unit: float
+def candidates(
+    low: float, high: float, moments: tuple[float, float], scale: float, unit: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Times in (low, high] and their shares, whose `positions` have this mean and mean square.
+    """Times in (low, high] that can hold `positions` of this mean and variance, and the width of each.
 
-    Of all such distributions it is the one of greatest entropy. With a `unit`, times are its multiples.
+    With a `unit`, they are its multiples.
     """
-    start, length = place(low, scale), place(high, scale) - place(low, scale)
-    mean, variance = float(np.clip(mean, 0, 1)), square - mean**2
+    edges, (mean, variance) = np.array([low, high]), moments
+    start, stop = place(edges, scale)
     if variance < TIED:
-        tie = float(f"{time_at(start + mean * length, scale):.6g}")
+        tie = float(f"{time_at(start + mean * (stop - start), scale):.6g}")
         return np.array([min(tie, high)]), np.ones(1)
     near = mean + np.sqrt(variance) * np.linspace(-4, 4, POINTS)
     borders = np.union1d(np.linspace(0, 1, POINTS // 2), near.clip(0, 1))
-    times, weight = time_at(start + length * (borders[1:] + borders[:-1]) / 2, scale), np.diff(borders)
+    times = time_at(start + (stop - start) * (borders[1:] + borders[:-1]) / 2, scale)
     if unit:
         multiples = np.round(np.union1d(np.floor(times / unit), np.ceil(times / unit)) * unit, 9)
-        multiples = multiples[(multiples > low) & (multiples <= high)]
-        if len(multiples):
-            middles = positions((multiples[1:] + multiples[:-1]) / 2, low, high, scale)
-            times, weight = multiples, np.diff(middles, prepend=0, append=1)
-    standard = (positions(times, low, high, scale) - mean) / np.sqrt(variance)
-    return times, _tilted(weight, np.column_stack([standard, standard**2 - 1]))
+        if len(multiples := multiples[(multiples > low) & (multiples <= high)]):
+            middles = positions((multiples[1:] + multiples[:-1]) / 2, edges, 0, scale)
+            return multiples, np.diff(middles, prepend=0, append=1)
+    times, first = np.unique(times, return_index=True)
+    return times, np.diff(borders)[first]
+
+
+def matching_shares(position: np.ndarray, weight: np.ndarray, moments: tuple[float, float]) -> np.ndarray:
+    """The distribution over `position` with this mean and variance that is nearest `weight` in entropy."""
+    standard = (position - moments[0]) / np.sqrt(max(moments[1], TIED))
+    return _tilted(weight, np.column_stack([standard, standard**2 - 1]))
 
 
 def _tilted(weight: np.ndarray, terms: np.ndarray) -> np.ndarray:

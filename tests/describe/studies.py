@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from sksurv.nonparametric import kaplan_meier_estimator
 
 import fedsurv
 from fedsurv._memory import open_study
@@ -11,6 +12,11 @@ def follow_up(patients, seed=0):
     rng = np.random.default_rng(seed)
     event_time, censoring = rng.exponential(800, patients), rng.uniform(0, 2500, patients)
     return np.minimum(event_time, censoring), (event_time <= censoring).astype(int)
+
+
+def pooled(time, event, at):
+    times, survival = kaplan_meier_estimator(np.asarray(event) == 1, time)
+    return np.append(1, survival)[np.searchsorted(times, at, side="right")]
 
 
 def dealt(time, event, entry=None, X=None, sites=4):

@@ -1,21 +1,15 @@
 import numpy as np
 import pytest
 from sksurv.datasets import load_whas500
-from sksurv.nonparametric import kaplan_meier_estimator
 
 from federation.models.life_table import STEPS, LifeTable, life_table
 from federation.protocol.messages import decode, encode
-from tests.describe.studies import dealt, follow_up, opened
+from tests.describe.studies import dealt, follow_up, opened, pooled
 
 
 def table_of(time, event, entry=None, sites=4, horizons=()):
     table = life_table(opened(dealt(time, event, entry, sites=sites), STEPS, horizons=horizons).sites)
     return decode(LifeTable, encode(table), "The coordinator")
-
-
-def pooled(time, event, at, entry=None):
-    times, survival = kaplan_meier_estimator(event == 1, time, time_enter=entry)
-    return np.append(1, survival)[np.searchsorted(times, at, side="right")]
 
 
 def test_early_events_at_twenty_small_sites():

@@ -178,7 +178,7 @@ def test_the_page_stays_small_for_many_sites_and_features():
     )
     assert len(files["report.html"]) < 400_000
     assert table(files, "features-by-site").shape == (120, 51)
-    assert table(files, "characteristics").site.nunique() == 50
+    assert set(table(files, "characteristics").group) == {"All"}
 
 
 def test_the_main_figure_comes_as_an_image(binary):
@@ -186,7 +186,7 @@ def test_the_main_figure_comes_as_an_image(binary):
     assert accuracy_image(run(simulated({"a": 30}))) is None
 
 
-def test_a_count_that_has_absorbed_many_rare_levels_is_shown_as_a_bound():
-    codes = ["common"] * 40 + ["usual"] * 30 + [f"rare{index // 3}" for index in range(30)]
-    page = page_of(run({"a": (pd.DataFrame({"code": codes}), np.arange(100) % 2)}))
-    assert "≤70 (70%)" in page and ">30 (30%)" in page
+def test_a_count_that_has_absorbed_a_rare_level_is_shown_as_a_bound():
+    codes = ["common"] * 138 + ["usual"] * 60 + ["rare"] * 2
+    page = page_of(run({"a": (pd.DataFrame({"code": codes}), np.arange(200) % 2)}))
+    assert "≤140 (70%)" in page and ">60 (30%)" in page and "&lt;5" in page

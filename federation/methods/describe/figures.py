@@ -5,38 +5,19 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from federation.methods.describe.results import SiteDescription, SurvivalCurve
+from federation.methods.describe.steps import Exclusions
 from federation.report.blocks import Figure, Sheet
-from federation.report.canvas import (
-    AXIS,
-    GREY,
-    INK,
-    MUTED,
-    PALETTE,
-    WIDTH,
-    Canvas,
-    Fill,
-    Panel,
-    Pen,
-    text_width,
-    ticks,
-)
+from federation.report.canvas import AXIS, MUTED, WIDTH, Canvas, Fill, Pen, text_width
 from federation.report.results import Results
-from federation.report.wording import listed, percent
+from federation.report.wording import listed
 from federation.study.problems import counted
 
 MAX_MAP_ROWS, MAX_MAP_LABELS, MAX_REASONS = 40, 45, 6
 
-_SHADES = {
-    "complete or nearly": Fill("#2f7bb5"),
-    "< 20% missing": Fill("#7db3d9"),
-    "≥ 20% missing": Fill("#c0daed"),
-    "held, not described": Fill(GREY),
-    "not collected": Fill("#f1f2f4"),
-}
+_SHADES = {"held": Fill("#2f7bb5"), "too sparse to use": Fill("#c0daed"), "not collected": Fill("#f1f2f4")}
 
 
-def flow_diagram(results: Results, sites: Mapping[str, SiteDescription]) -> Figure:
+def flow_diagram(results: Results, sites: Mapping[str, Exclusions]) -> Figure:
     reasons = defaultdict(list)
     for site in sites.values():
         for reason, count in site.excluded.items():
@@ -44,17 +25,17 @@ def flow_diagram(results: Results, sites: Mapping[str, SiteDescription]) -> Figu
     excluded = [count for counts in reasons.values() for count in counts]
     patients = [profile.patients for profile in results.profiles.values()]
     events = [profile.events for profile in results.profiles.values()]
-    lines = [f"{reason}: {_about(counts)}" for reason, counts in reasons.items()]
+    lines = [f"{reason}: {_total(counts)}" for reason, counts in reasons.items()]
     if len(lines) > MAX_REASONS:
         lines[MAX_REASONS - 1 :] = [f"and {len(lines) - MAX_REASONS + 1} other reasons"]
     analysed, left_out = (sum(filter(None, counts)) for counts in (patients, excluded))
     over = "over " if None in patients else ""
-    read = "about " if left_out else "over " if excluded else over
+    read = "over " if None in excluded else over
     released = [count for count in events if count is not None]
     where = f" at {counted(len(released), 'site')}" if None in events else ""
     boxes = [
         [f"{counted(len(sites), 'site')} took part", f"{read}{analysed + left_out:,} rows read"],
-        [f"Excluded: {_about(excluded) if excluded else 'none'}", *lines],
+        [f"Excluded: {_total(excluded) if excluded else 'none'}", *lines],
         [
             f"{over}{analysed:,} patients analysed".capitalize(),
             *([f"{sum(released):,} with the event{where}"] if released else []),
@@ -79,23 +60,23 @@ def flow_diagram(results: Results, sites: Mapping[str, SiteDescription]) -> Figu
     return Figure("participant-flow", "Flow of participants", canvas)
 
 
-def _about(counts: list[int | None]) -> str:
-    """The total of rounded counts, of which None is a small one."""
+def _total(counts: list[int | None]) -> str:
+    """The total of counts, of which None is a small one."""
     total = sum(filter(None, counts))
-    return f"about {total:,}" if total else "a few"
+    return f"{'over ' * (None in counts)}{total:,}" if total else "a few"
 
 
-def feature_map(results: Results, sites: Mapping[str, SiteDescription]) -> Figure:
+def feature_map(results: Results, sites: Mapping[str, Exclusions]) -> Figure:
     features = list(results.study.features)
     position = {feature: row for row, feature in enumerate(features)}
-    held, missing = np.zeros((len(features), len(sites)), dtype=bool), np.zeros((len(features), len(sites)))
+    shades = np.full((len(features), len(sites)), 2)
     for column, (name, site) in enumerate(sites.items()):
-        rows = [position[feature] for feature in results.profiles[name].features]
-        held[rows, column] = True
-        missing[rows, column] = list(site.missing_shares(results.profiles[name]).values()) or np.nan
+        shades[[position[feature] for feature in site.sparse if feature in position], column] = 1
+        shades[[position[feature] for feature in results.profiles[name].features], column] = 0
+    held = shades == 0
 
     groups = [[row] for row in range(len(features))]
-    note = "A feature that is recorded for almost nobody counts as not collected."
+    note = "A feature that a site records for almost nobody is too sparse to use."
     if len(groups) > MAX_MAP_ROWS:
         alike = defaultdict(list)
         for row, holders in enumerate(held):
@@ -105,10 +86,7 @@ def feature_map(results: Results, sites: Mapping[str, SiteDescription]) -> Figur
         if len(groups) < len(alike):
             note += f" Shown are the {len(groups)} largest of {len(alike):,} such groups."
     labels = [features[rows[0]] + (f" and {len(rows) - 1:,} more" if rows[1:] else "") for rows in groups]
-    shares = np.array([missing[rows].mean(axis=0) for rows in groups])
-    shade = np.select(
-        [~held[[rows[0] for rows in groups]], shares >= 0.2, shares > 0, shares == 0], [4, 2, 1, 0], 3
-    )
+    shade = shades[[rows[0] for rows in groups]]
     if len(sites) > MAX_MAP_LABELS:
         note += " Sites are in the order of the tables, and only some are named."
     sheet = Sheet(
@@ -140,45 +118,4 @@ def _map(features: list[str], sites: list[str], shade: np.ndarray) -> Canvas:
     canvas.legend(
         0, canvas.height - 8, (item for index, item in enumerate(_SHADES.items()) if index in shade)
     )
-    return canvas
-
-
-def time_ticks(curve: SurvivalCurve) -> list[float]:
-    return [time for time in ticks(curve.times, 8) if time <= curve.times[-1]]
-
-
-def survival_figure(overall: SurvivalCurve, sites: Mapping[str, SurvivalCurve], time_unit: str) -> Canvas:
-    """Up to a palette's worth of sites are told apart, each with its numbers at risk."""
-    named = [("All sites", overall, Pen(INK, 1.8))]
-    if len(sites) <= len(PALETTE):
-        named += [(name, sites[name], Pen(colour, 1.1)) for name, colour in zip(sites, PALETTE, strict=False)]
-    canvas = Canvas(252 + 11 * len(named))
-    lowest = min(
-        min(curve.lower if curve is overall else curve.survival) for curve in (overall, *sites.values())
-    )
-    # A rare event would otherwise be a flat line along the top.
-    levels = ticks([0 if lowest < 0.7 else min(lowest, 0.99), 1])
-    panel = Panel(canvas, 110, 8, WIDTH - 130, 195, (0, overall.times[-1]), (levels[0], 1))
-    times = time_ticks(overall)
-    panel.y_axis("Free of the event", levels, lambda level: percent(level, int(levels[0] > 0.96)))
-    panel.x_axis(f"Time ({time_unit})", times)
-    panel.band(overall.times, overall.lower, overall.upper, Fill(INK, 0.13))
-    if len(sites) > len(PALETTE):
-        for curve in sites.values():
-            panel.line(curve.times, curve.survival, Pen(GREY, 0.6))
-        canvas.legend(panel.left + 6, panel.bottom - 10, [("One site", Pen(GREY, 0.6))])
-    canvas.text(0, 236, "Number at risk", bold=True)
-    for row, (name, curve, pen) in enumerate(named):
-        y = 249 + 11 * row
-        panel.line(curve.times, curve.survival, pen)
-        canvas.legend(0, y, [(name, pen)], room=72)
-        for time in times:
-            if point := curve.at(time):
-                canvas.text(
-                    float(panel.x(time)),
-                    y,
-                    f"{point[1]:,}" if point[1] else "few",
-                    "center",
-                    colour=pen.colour,
-                )
     return canvas

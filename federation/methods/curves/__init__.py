@@ -1,0 +1,1 @@
+"""Curves by group, with the log-rank test."""

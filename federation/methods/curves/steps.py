@@ -1,0 +1,83 @@
+"""A site's shares of the groups' life tables and of the log-rank test."""
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveFloat
+
+from federation.errors import ProtocolError
+from federation.intake.subgroups import members
+from federation.models.feature_counts import Grouping
+from federation.models.time_counts import CountedAs, Division, endings, locate, time_table
+from federation.protocol.messages import Message
+from federation.protocol.releases import Cells, ExactSum, Products
+from federation.protocol.site import Site
+from federation.protocol.steps import step
+from federation.stats.log_rank import log_rank_rows
+
+
+class Population(Message):
+    by: Grouping | None = None
+    subgroup: str | None = None
+
+    def groups(self, site: Site) -> np.ndarray:
+        return self.by.of(site) if self.by else np.zeros(len(site.cohort), dtype=np.int64)
+
+    def among(self, site: Site) -> tuple[str, np.ndarray] | None:
+        if self.subgroup is not None and self.subgroup not in site.study.subgroups:
+            raise ProtocolError(f"Site {site.name} was asked about a subgroup that is not in the study.")
+        return None if self.subgroup is None else members(site.study, site.cohort, self.subgroup)
+
+
+class GroupDivision(Message):
+    group: NonNegativeInt
+    counted_as: CountedAs
+    division: Division
+
+    @property
+    def name(self) -> str:
+        return f"{self.group} {self.division.name}"
+
+
+class GroupDivisions(Population):
+    scale: PositiveFloat
+    remainder: NonNegativeInt | None
+    """The group that the coordinator gets by subtraction. In a subgroup, each group's other patients are."""
+    asked: tuple[GroupDivision, ...] = Field(max_length=200)
+
+
+@step("curves.count", stage="describe")
+def count_groups(site: Site, request: GroupDivisions) -> ExactSum:
+    """What leaves the site: its share of the number, mean and variance of each group's times, by interval."""
+    cohort, group, among = site.cohort, request.groups(site), request.among(site)
+    ending, parts = endings(cohort), dict[str, Cells | Products]()
+    for each in request.asked:
+        rows, part = locate(each.division, cohort, np.array(each.counted_as, dtype=np.int8)[ending])
+        own = group[rows] == each.group
+        remainder = own & ~among[1][rows] if among else group[rows] == request.remainder
+        own = own & among[1][rows] if among else own
+        parts[each.name] = time_table(each.division, cohort, rows[own], part[own], request.scale)
+        # Subtracting the group from all patients must leave no small cell either.
+        size = len(each.division.cuts) + 1
+        counts = np.concatenate([np.bincount(part[left], minlength=size) for left in (~own, remainder)])
+        parts[f"{each.name} left"] = _lock(counts, site.members.min_cell)
+    return ExactSum(parts, terms=0, among=among)
+
+
+def _lock(counts: np.ndarray, min_cell: int) -> Products:
+    """A product of no figures, whose columns have so many contributors, as far as the gate cares."""
+    return Products(np.arange(min_cell)[:, None] < counts, np.empty((min_cell, 0)))
+
+
+class Compared(Population):
+    tested: tuple[NonNegativeInt, ...] = Field(min_length=2, max_length=300)
+
+
+@step("curves.log_rank", stage="describe")
+def log_rank(site: Site, request: Compared) -> ExactSum:
+    """What leaves the site: its share of each group's observed less expected events, and their covariance."""
+    cohort, among = site.cohort, request.among(site)
+    indicators = request.groups(site)[:, None] == np.array(request.tested)
+    rows = np.flatnonzero(indicators.any(axis=1) & (among[1] if among else True))
+    indicators = indicators[rows].astype(np.float64)
+    excess, covariance = log_rank_rows(cohort.time[rows], cohort.event[rows], cohort.entry[rows], indicators)
+    parts = {"excess": Products(excess, patients=rows), "covariance": Products(indicators, covariance, rows)}
+    return ExactSum(parts, terms=len(request.tested) - 1, among=among)

@@ -1,0 +1,117 @@
+"""Curves of survival or cumulative incidence, as figures and tables."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from federation.models.curve_estimates import SampledCurve
+from federation.report.blocks import Figure, Sheet, Table
+from federation.report.canvas import GREY, INK, NARROW, PALETTE, WIDTH, Canvas, Fill, Panel, Pen, ticks
+from federation.report.results import Results
+from federation.report.wording import NO_FIGURE, percent, short
+
+PENS = [Pen(colour, 1.3, dashed) for dashed in (False, True) for colour in PALETTE]
+MOST_BANDS = 4
+
+SMOOTHED = (
+    "No patient's time is released, so curves are reconstructed from totals over intervals. They are smooth, "
+    "the numbers at risk are estimates, and each curve stops when few patients remain."
+)
+BLURRED = (
+    "The study has released totals for nearly the same patients before, so these are blurred by about a few "
+    "patients' worth: otherwise the difference would describe those few."
+)
+
+
+def estimator_name(incidence: bool) -> str:
+    return "Aalen-Johansen cumulative incidence" if incidence else "Kaplan-Meier survival"
+
+
+def _time_axis(
+    results: Results, curves: Sequence[SampledCurve], count: int
+) -> tuple[list[float], float, str]:
+    """Round times, what to divide them by, and the axis's title."""
+    first, last = min(curve.times[0] for curve in curves), max(curve.times[-1] for curve in curves)
+    divisor, title = results.time_axis(last)
+    times = [mark * divisor for mark in ticks([first / divisor, last / divisor], count)]
+    return [time for time in times if time <= last], divisor, title
+
+
+def curves_sheet(name: str, header: tuple[str, str], curves: Sequence[SampledCurve]) -> Sheet:
+    """`header` names the column that tells the curves apart, and that of the estimates."""
+    rows = (
+        (curve.name, *point)
+        for curve in curves
+        for point in zip(curve.times, curve.estimate, curve.lower, curve.upper, curve.at_risk, strict=True)
+    )
+    return Sheet(name, [header[0], "time", header[1], "lower", "upper", "at_risk"], rows)
+
+
+def curves_table(results: Results, name: str, curves: Sequence[SampledCurve]) -> Table:
+    """At the study's horizons, or at round times if it has none."""
+
+    def written(curve: SampledCurve, time: float) -> str:
+        if (point := curve.at(time)) is None:
+            return NO_FIGURE
+        (estimate, at_risk), digits = point, int(min(curve.estimate) > 0.9 or max(curve.estimate) < 0.1)
+        value, lower, upper = (percent(each, digits) for _, each in estimate)
+        return f"{value} ({lower[:-1]} to {upper[:-1]}); {at_risk:,}"
+
+    times = results.study.horizons or _time_axis(results, curves, 5)[0][1:]
+    return Table(
+        name,
+        f"{'Cumulative incidence' if results.competing else 'Survival'} (95% interval); number at risk",
+        ["Curve", *map(results.duration, times)],
+        [[curve.name, *(written(curve, time) for time in times)] for curve in curves],
+    )
+
+
+def curves_figure(
+    results: Results, sheet: Sheet, caption: str, curves: Sequence[SampledCurve], *, overall: bool
+) -> Figure:
+    """With `overall`, the first curve stands out. Curves that the pens cannot tell apart are grey."""
+    wide, narrow = (_draw(results, curves, overall, width) for width in (WIDTH, NARROW))
+    note = "Bands are pointwise 95% intervals." + ("" if results.is_format_1 else f" {SMOOTHED}")
+    return Figure(sheet.name, caption, wide, note, sheet, narrow)
+
+
+def _draw(results: Results, curves: Sequence[SampledCurve], overall: bool, width: float) -> Canvas:
+    pens = [Pen(INK, 1.8)] * overall + (PENS if len(curves) - overall <= len(PENS) else [])
+    named = list(zip(curves, pens, strict=False))
+    banded = named if len(curves) <= MOST_BANDS else named[:overall]
+    left, height, marks = (110, 195, 8) if width == WIDTH else (70, 140, 4)
+    canvas = Canvas(height + 57 + 11 * len(named), width)
+    times, divisor, title = _time_axis(results, curves, marks)
+    drawn = [value for curve in curves for value in curve.estimate]
+    drawn += [value for curve, _ in banded for value in (*curve.lower, *curve.upper)]
+    # A rare event would otherwise be a flat line along the edge.
+    lowest = 0 if min(drawn) < 0.7 else min(*drawn, 0.99)
+    levels = ticks([0, max(*drawn, 0.01)] if results.competing else [lowest, 1])
+    span = times[0], max(curve.times[-1] for curve in curves)
+    panel = Panel(canvas, left, 8, width - left - 16, height, span, (levels[0], levels[-1]))
+    digits, shown = (
+        int(levels[-1] - levels[0] < 0.04),
+        "Cumulative incidence" if results.competing else "Free of the event",
+    )
+    panel.y_axis(shown, levels, lambda level: percent(level, digits))
+    panel.x_axis(title, times, lambda time: short(time / divisor))
+    for curve, pen in banded:
+        x, lower, upper = _path(curve, curve.lower, curve.upper)
+        panel.band(x, lower, upper, Fill(pen.colour, 0.13))
+    for curve, pen in zip(curves, [*pens, *[Pen(GREY, 0.6)] * len(curves)], strict=False):
+        x, y = _path(curve, curve.estimate)
+        panel.line(x, y, pen)
+    canvas.text(0, height + 41, "Number at risk" * bool(named), bold=True)
+    for row, (curve, pen) in enumerate(named):
+        top = height + 54 + 11 * row
+        canvas.legend(0, top, [(curve.name, pen)], room=left - 32)
+        for time in times:
+            if point := curve.at(time):
+                canvas.text(float(panel.x(time)), top, f"{point[1]:,}", "center", colour=pen.colour)
+    return canvas
+
+
+def _path(curve: SampledCurve, *values: list[float]) -> list[list[float]]:
+    if not curve.stepped:
+        return [curve.times, *values]
+    return [np.repeat(curve.times, 2)[1:].tolist(), *(np.repeat(each, 2)[:-1].tolist() for each in values)]
