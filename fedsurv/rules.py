@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from federation.errors import InputError
-from federation.methods.rules.analysis import ANALYSIS, federate
+from federation.methods.rules import analysis
 from federation.methods.rules.model import FILE_NAME, RuleClassifier, RuleSurvivalModel
 from federation.methods.rules.settings import RulesSettings
 from federation.study.dictionary import Feature
@@ -44,7 +44,7 @@ def fit_rules(
     chosen = RulesSettings.from_keywords(**settings)
     study = open_study(
         sites,
-        ANALYSIS.steps,
+        analysis.ANALYSIS.steps,
         random_state=random_state,
         policy=policy,
         features=features,
@@ -53,9 +53,10 @@ def fit_rules(
     )
     if all(each.events == 0 for each in study.profiles.values()):
         raise InputError("No patient at any site has the event, so there is nothing to learn; check `y`.")
-    results, accuracy = federate(study.sites, study.profiles, chosen, evaluate)
-    if not results.fitted_on:
+    if all(each.patients is None for each in study.profiles.values()):
         raise InputError("The sites have too few patients for `min_cell`; add patients, or merge sites.")
+    fitted = analysis.fit(study.sites, study.profiles, chosen, assess=evaluate)
+    results, accuracy = fitted.overall, analysis.evaluate(study.sites, fitted)
     for note in results.notes:
         warnings.warn(note, stacklevel=2)
     models = study.models(FILE_NAME)

@@ -1,6 +1,7 @@
 """Predictions from a saved model."""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -79,13 +80,14 @@ def predict(
 
 
 def read_patients(inputs: "Inputs", file: Path, also: list[str]) -> tuple["pd.DataFrame", list[str]]:
-    """The file with every column that the model reads, and a note if it lacks some that are optional."""
+    """The file, and a note, in place of later warnings, if it lacks columns that are optional."""
     from federation.study.problems import listed
 
     patients = inputs.read(file, also)
     lacking = inputs.lacking(inputs.table(patients))
     notes = [f"{file.name} lacks {listed(lacking)}, taken as missing for all."] if lacking else []
-    return patients.assign(**dict.fromkeys(lacking, float("nan"))), notes
+    warnings.filterwarnings("ignore", "The table lacks")
+    return patients, notes
 
 
 def _read_entry(inputs: "Inputs", patients: "pd.DataFrame", name: str) -> "np.ndarray":

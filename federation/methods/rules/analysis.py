@@ -1,135 +1,100 @@
-"""The rule ensemble, from the coordinator's side."""
+"""The rule ensemble, from the coordinator's side: `fit`, then `evaluate`, then `summarise`."""
 
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import replace
 
+import numpy as np
+
+from federation.intake.inputs import Inputs
 from federation.methods.analysis import Analysis, Findings
-from federation.methods.rules.assessment import Fitted, Loan, assess, lend
-from federation.methods.rules.candidates import count, propose
-from federation.methods.rules.cutoffs import (
-    Cutoffs,
-    Spend,
-    choose_cutoffs,
-    histogram_size,
-    histograms,
-    pool_histograms,
-)
-from federation.methods.rules.derivatives import average_duals, derive
-from federation.methods.rules.ensemble import Ensemble
-from federation.methods.rules.fedda import dual_averaging
-from federation.methods.rules.newton import Solution
-from federation.methods.rules.outcome import FOLDS, FULL
-from federation.methods.rules.results import RulesAtSite, RulesOverall
+from federation.methods.rules import fedda
+from federation.methods.rules.assessment import CauseFit, Completion, complete
+from federation.methods.rules.copula import correlations
+from federation.methods.rules.gradients import gradient
+from federation.methods.rules.model import FILE_NAME, SavedRules
+from federation.methods.rules.naming import as_ensemble
+from federation.methods.rules.population import describe_population, outcomes
+from federation.methods.rules.results import RulesAtSite, RulesOverall, upgrade
 from federation.methods.rules.section import section
 from federation.methods.rules.settings import RulesSettings
-from federation.methods.rules.training import CrossValidated, cross_validate
-from federation.protocol.messages import Nothing
+from federation.methods.rules.terms import Score
+from federation.methods.rules.training import train
+from federation.models import life_table, marginals
+from federation.models.baseline import Baseline
+from federation.protocol.messages import Message
 from federation.protocol.participants import Profiles
 from federation.protocol.sites import Sites
 
 
-def federate(
-    sites: Sites, profiles: Profiles, settings: RulesSettings, evaluate: bool = True
-) -> tuple[RulesOverall, dict[str, RulesAtSite]]:
+class Fitted(Message):
+    overall: RulesOverall
+    completion: Completion
+
+
+def fit(sites: Sites, profiles: Profiles, settings: RulesSettings, assess: bool = True) -> Fitted:
+    """All the sums. Without `assess`, the sites will receive their models and judge nothing."""
     study, trips_before = sites.study, sites.round_trips
-    members = _members(profiles)
-    cutoffs, epsilons, notes = share_cutoffs(sites, members, settings)
+    table = life_table.life_table(sites) if study.outcome == "survival" else None
+    synthetic = describe_population(sites, profiles, settings, table).draw()
+    causes, scores, exact = [], [], []
+    for cause in range(synthetic.population.causes):
+        synthetic, chosen = replace(synthetic, cause=cause), settings.for_cause(cause)
+        if settings.solver == "fedda":
+            synthetic, solution = fedda.train(sites, synthetic, chosen, assess)
+            exact.append(solution)
+            coefficients, rest = solution.fits[0], {"folds": tuple(map(Score.of, solution.fits[1:]))}
+        else:
+            synthetic, coefficients, gradients = train(sites, synthetic, chosen)
+            rest = {"gradients": gradients}
+        causes.append(CauseFit(ensemble=as_ensemble(coefficients, synthetic, study.features), **rest))
+        scores.append(synthetic.rows.score(coefficients))
 
-    validated = solution = None
-    ensemble, folds = Ensemble(), (Ensemble(),) * FOLDS
-    if members:
-        validated = cross_validate(sites, members, cutoffs, settings)
-        solution = _solve(sites, members, validated, settings)
-        ensemble, folds = validated.ensemble(FULL, solution.beta), validated.fold_ensembles()
-    fitted = Fitted(
-        ensemble=ensemble,
-        folds=folds if evaluate else None,
-        members=tuple(members),
-        loans=_loans(sites, profiles),
-        settings=settings,
-    )
-    accuracy = sites.ask(assess, fitted)
-
-    if not validated:
-        notes.append("The study has too few patients for any model to be fitted.")
-    elif withheld := validated.withheld:
-        named = ", ".join(withheld[:10]) + (f" and {len(withheld) - 10} more" if len(withheld) > 10 else "")
-        notes.append(f"Left out, because the sites that hold them have too few events: {named}.")
-    if solution and not solution.converged:
-        notes.append("The final fit stopped before it converged; raise `max_iterations`.")
+    ensemble, converged = causes[0].ensemble, all(solution.converged for solution in exact)
+    notes = [] if converged else ["The fit stopped before it converged; raise `max_iterations`."]
+    if settings.epsilon:
+        notes.append("`epsilon` has no effect, so remove it: `noise` in each site's policy sets the noise.")
     overall = RulesOverall(
         ratio="odds ratio" if study.outcome == "binary" else "hazard ratio",
         rules=ensemble.table(study.features),
         importance=ensemble.importance(),
-        cutoffs="histogram" if any(epsilons.values()) else "grid",
-        proposed=validated.proposed if validated else 0,
-        candidates=len(validated.newton.basis.rules[FULL]) if validated else 0,
-        penalty=validated.penalty if validated else None,
-        path=tuple(validated.path) if validated else (),
+        ensembles=[cause.ensemble for cause in causes],
+        baseline=table and Baseline.from_life_table(table, np.column_stack(scores), horizons=study.horizons),
+        cutoffs=settings.cutoffs,
         solver=settings.solver,
-        objective=solution.objective if solution else None,
-        converged=solution is None or solution.converged,
+        exact=bool(exact),
+        proposed=exact[0].proposed if exact else 0,
+        penalty=exact[0].penalty if exact else settings.penalty,
+        converged=converged,
         round_trips=sites.round_trips - trips_before,
-        fitted_on=tuple(members),
-        notes=tuple(notes),
+        notes=notes,
     )
-    by_site = {
-        name: RulesAtSite(**dict(found), epsilon=epsilons.get(name, 0.0)) for name, found in accuracy.items()
-    }
-    return overall, by_site
+    completion = Completion(
+        settings=settings, population=synthetic.population, causes=causes, life_table=table, assess=assess
+    )
+    return Fitted(overall=overall, completion=completion)
 
 
-def _members(profiles: Profiles) -> Profiles:
-    """The sites whose patients enter the totals. The others still receive the model.
-
-    They are those large enough to give their size, provided that together they can spare a fold.
-    """
-    members = {name: profile for name, profile in profiles.items() if profile.patients}
-    patients = sum(profile.patients or 0 for profile in members.values())
-    return members if all(patients >= 2 * profile.min_cell for profile in members.values()) else {}
+def evaluate(sites: Sites, fitted: Fitted) -> dict[str, RulesAtSite]:
+    """Each site keeps its own rules.json, and says how well the ensemble does on held-out patients."""
+    return sites.ask(complete, fitted.completion)
 
 
-def _loans(sites: Sites, profiles: Profiles) -> tuple[Loan, ...]:
-    """Hazards are asked for only when some site may need to borrow one."""
-    lenders = [name for name, profile in profiles.items() if profile.events]
-    if sites.study.outcome == "binary" or len(lenders) in (0, len(profiles)):
-        return ()
-    return tuple(sites.ask(lend, Nothing(), only=lenders).values())
+def summarise(sites: Sites, fitted: Fitted, by_site: Mapping[str, RulesAtSite]) -> Findings:
+    inputs = Inputs(site="consortium", features=sites.study.features, optional=True)
+    model = SavedRules.of(inputs, fitted.overall.ensembles, fitted.overall.baseline)
+    return Findings(fitted.overall, by_site, {FILE_NAME: model.as_file()})
 
 
-def share_cutoffs(
-    sites: Sites, members: Profiles, settings: RulesSettings
-) -> tuple[Cutoffs, dict[str, float], list[str]]:
-    """The cut-offs, the epsilon of each site's histograms, and notes on sites that could spend less."""
-    held = {name for profile in members.values() for name in profile.features}
-    features = {name: feature for name, feature in sorted(sites.study.features.items()) if name in held}
-    counted = {name for name, feature in features.items() if histogram_size(feature)}
-    asked = [name for name, profile in members.items() if counted.intersection(profile.features)]
-    if settings.cutoffs == "grid" or not asked:
-        return choose_cutoffs(features, {}), {}, []
-    replies = sites.ask(histograms, Spend(epsilon=settings.epsilon), only=asked)
-    notes = [
-        f"Site {name}'s policy allowed epsilon {reply.epsilon:g}, not {settings.epsilon:g}."
-        if reply.epsilon
-        else f"Site {name} sent no histograms: its `epsilon_budget` is spent."
-        for name, reply in replies.items()
-        if reply.epsilon < settings.epsilon - 0.001 or not reply.epsilon
-    ]
-    cutoffs = choose_cutoffs(features, pool_histograms(features, replies))
-    return cutoffs, {name: reply.epsilon for name, reply in replies.items()}, notes
-
-
-def _solve(sites: Sites, members: Profiles, validated: CrossValidated, settings: RulesSettings) -> Solution:
-    fit, penalty, newton = validated.fits[FULL], validated.penalty, validated.newton
-    if settings.solver == "newton":
-        return newton.refine(fit, penalty, settings.iterations)
-    drift = partial(sites.total, average_duals, only=members)
-    return dual_averaging(drift, fit, penalty, newton.patients, settings.local_steps, settings.iterations)
+def run(sites: Sites, profiles: Profiles, settings: RulesSettings) -> Findings:
+    fitted = fit(sites, profiles, settings)
+    return summarise(sites, fitted, evaluate(sites, fitted))
 
 
 ANALYSIS = Analysis(
     name="rules",
     settings=RulesSettings,
-    steps=(histograms, propose, count, derive, average_duals, lend, assess),
-    run=lambda sites, profiles, settings: Findings(*federate(sites, profiles, settings)),
+    steps=(*marginals.STEPS, *life_table.STEPS, outcomes, correlations, gradient, *fedda.STEPS, complete),
+    run=run,
     section=section,
+    upgrade=upgrade,
 )

@@ -1,143 +1,131 @@
 """The last step: a site completes the ensemble as its own model, and compares it with going alone."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Annotated
+from functools import cached_property
+from typing import Self
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, model_validator
 
 from federation.evaluation import held_out
-from federation.evaluation.results import Accuracy
-from federation.methods.rules.candidates import MEMORY
-from federation.methods.rules.cutoffs import choose_cutoffs, count_bins, histogram_size
+from federation.evaluation.results import Accuracy, Candidate
 from federation.methods.rules.ensemble import Ensemble
-from federation.methods.rules.model import FILE_NAME, Baseline, SavedRules, as_model
-from federation.methods.rules.outcome import FOLDS, Outcome
-from federation.methods.rules.results import SiteAccuracy
+from federation.methods.rules.gradients import Gradient
+from federation.methods.rules.model import FILE_NAME, SavedRules, as_model
+from federation.methods.rules.outcome import Outcome
+from federation.methods.rules.refits import Refits
+from federation.methods.rules.results import RulesAtSite
 from federation.methods.rules.settings import RulesSettings
-from federation.methods.rules.training import cross_validate
-from federation.models.lending import CoarseHazard, borrowed_baseline, pooled_hazard
-from federation.protocol.messages import Message, Nothing
-from federation.protocol.participants import Profile
+from federation.methods.rules.synthetic import Population, level
+from federation.methods.rules.terms import Coefficients, Rows, Score
+from federation.models.baseline import Baseline
+from federation.models.life_table import LifeTable
+from federation.protocol.messages import Message
+from federation.protocol.releases import Statement
 from federation.protocol.site import Site
-from federation.protocol.steps import Q, R, Release, Step, step
-from federation.stats.baseline import smooth_baseline, time_grid
+from federation.protocol.steps import step
 from federation.stats.likelihoods import expit
 
 
-class Loan(Message):
-    hazard: CoarseHazard
-    events: PositiveInt
+class CauseFit(Message):
+    """The ensemble of the event or of the competing one, and what a site needs to hold patients out of it."""
 
-
-@step("rules.lend", stage="evaluate", reusable=True)
-def lend(site: Site, request: Nothing) -> Release[Loan]:
-    """What leaves the site: its hazard in a few round intervals, and its number of events, rounded."""
-    cohort, cell = site.cohort, site.policy.min_cell
-    events = int(cohort.event.sum())
-    hazard = CoarseHazard.of(cohort.time, cohort.event, cell)
-    return Release(Loan(hazard=hazard, events=max(events // cell, 1) * cell), smallest_cell=events)
-
-
-class Fitted(Message):
     ensemble: Ensemble
-    folds: Annotated[tuple[Ensemble, ...], Field(min_length=FOLDS, max_length=FOLDS)] | None
-    """Each grown and fitted without the patients of that fold. None asks for no evaluation."""
-    members: tuple[str, ...]
-    """The sites that made the ensemble. If there is just one, this is its local ensemble too."""
-    loans: tuple[Loan, ...]
-    """For the sites that have too few events for a baseline of their own."""
+    gradients: tuple[Gradient, ...] = ()
+    folds: tuple[Score, ...] = ()
+    """From the paper's path, which has no noisy gradients: the fits that each left out a fold."""
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if len(self.folds) not in (0, held_out.FOLDS):
+            raise ValueError("each fold needs a fit")
+        return self
+
+
+class Completion(Message):
     settings: RulesSettings
+    population: Population
+    causes: tuple[CauseFit, ...] = Field(min_length=1, max_length=2)
+    life_table: LifeTable | None
+    assess: bool
+
+    @model_validator(mode="after")
+    def _aligned(self) -> Self:
+        if len(self.causes) != self.population.causes:
+            raise ValueError("each cause needs an ensemble")
+        return self
 
 
-@step("rules.assess", stage="evaluate")
-def assess(site: Site, request: Fitted) -> Release[SiteAccuracy]:
-    """What leaves the site: rounded accuracy of held-out predictions, local and federated."""
-    site.memory.pop(MEMORY, None)
-    accuracy = Release(Accuracy(), None)
-    if request.folds:
-        local = request.folds if request.members == (site.name,) else None
-        accuracy = _compare(site, request.folds, local, request.settings)
-    saved = _complete(site, request.ensemble, request.loans)
-    message = SiteAccuracy(**dict(accuracy.message), terms=len(saved.ensemble.terms))
-    return Release(message, accuracy.smallest_cell, models={FILE_NAME: as_model(saved)})
+@step("rules.evaluate", stage="evaluate")
+def complete(site: Site, request: Completion) -> Statement[RulesAtSite]:
+    """What leaves the site: the rounded accuracy of held-out predictions."""
+    accuracy = Statement(Accuracy())
+    if request.assess:
+        accuracy = held_out.assess(site, _Candidates(site, request), request.life_table)
+    saved = _site_model(site, request)
+    message = RulesAtSite(**dict(accuracy.message), terms=len(saved.ensemble.terms))
+    return Statement(message, behind=accuracy.behind, models={FILE_NAME: as_model(saved)})
 
 
-def _complete(site: Site, shared: Ensemble, loans: Sequence[Loan]) -> SavedRules:
+def _site_model(site: Site, request: Completion) -> SavedRules:
     """The terms that the site has the features for, with its own offset or baseline."""
     cohort, baseline = site.cohort, None
-    ensemble = shared.within(cohort.features)
-    score = ensemble.score(cohort.X, cohort.features)
+    ensembles = [cause.ensemble.within(cohort.features) for cause in request.causes]
+    scores = np.column_stack([ensemble.score(cohort.X, cohort.features) for ensemble in ensembles])
     if site.study.outcome == "survival":
-        baseline = _baseline(site, score, loans)
+        baseline = Baseline.fit(
+            cohort, scores, request.life_table, horizons=site.study.horizons, min_cell=site.policy.min_cell
+        )
     elif not site.policy.is_small(len(cohort)):
-        ensemble = Ensemble(intercept=ensemble.intercept + Outcome(site).offset(score), terms=ensemble.terms)
-    return SavedRules(inputs=site.inputs.only(ensemble.features), ensemble=ensemble, baseline=baseline)
+        ensembles[0] = ensembles[0].rescaled(1.0, Outcome(site).offset(scores[:, 0]))
+    return SavedRules.of(site.inputs, ensembles, baseline)
 
 
-def _baseline(site: Site, score: np.ndarray, loans: Sequence[Loan]) -> Baseline:
-    """The site's own or, where that would promise everybody survival, the other sites'."""
-    cohort, events = site.cohort, int(site.cohort.event.sum())
-    if loans and events < site.policy.min_cell:
-        times = time_grid(max(loan.hazard.follow_up for loan in loans), site.study.horizons)
-        pooled = pooled_hazard(times, [loan.hazard for loan in loans], [loan.events for loan in loans])
-        hazard = borrowed_baseline(times, pooled, cohort.time, events, np.exp(score))
-    else:
-        times = time_grid(cohort.time.max(), site.study.horizons)
-        hazard = smooth_baseline(times, cohort.time, cohort.event, score, min_events=site.policy.min_cell)
-    return Baseline(grid=times, hazard=hazard[None, None], period_share=np.ones(1))
+class _Candidates:
+    """Called with each fold's training patients in turn, it scores everybody by each candidate model."""
 
+    def __init__(self, site: Site, request: Completion) -> None:
+        self.site, self.request, self.fold = site, request, -1
 
-def _compare(
-    site: Site, federated: Sequence[Ensemble], local: Sequence[Ensemble] | None, settings: RulesSettings
-) -> Release[Accuracy]:
-    cohort, folds = site.cohort, site.folds(FOLDS)
-    alone = cache(lambda: local or _fit_alone(site, settings))
+    def __call__(self, training: np.ndarray) -> dict[Candidate, np.ndarray]:
+        self.fold += 1
+        federated = [
+            cause.folds[self.fold].coefficients if cause.folds else refits.federated(training)
+            for cause, refits in zip(self.request.causes, self._refits, strict=True)
+        ]
+        local = [refits.local(training) for refits in self._refits]
+        found = {"local": self._scored(local, training), "federated": self._scored(federated, training, True)}
+        return found | self._external
 
-    def predicted(ensemble: Ensemble, training: np.ndarray) -> np.ndarray:
-        score = ensemble.within(cohort.features).score(cohort.X, cohort.features)
-        binary = site.study.outcome == "binary"
-        return expit(score + Outcome(site, training).offset(score)) if binary else score
+    @cached_property
+    def _refits(self) -> list[Refits]:
+        population, settings = self.request.population, self.request.settings
+        rows, synthetic = Rows.at_site(self.site.cohort, population.cutoffs), population.draw()
+        return [
+            Refits(self.site, rows, replace(synthetic, cause=cause), fit.gradients, settings.for_cause(cause))
+            for cause, fit in enumerate(self.request.causes)
+        ]
 
-    def fit(training: np.ndarray) -> dict:
-        fold = folds[~training][0]
-        return {
-            "local": predicted(alone()[fold], training),
-            "federated": predicted(federated[fold], training),
-        }
+    @cached_property
+    def _external(self) -> dict[Candidate, np.ndarray]:
+        if len(self.request.population.sites) == 1 or self.request.causes[0].folds:
+            return {}
+        nobody = np.zeros(len(self.site.cohort), dtype=bool)
+        return {"external": self._scored([refits.federated(nobody) for refits in self._refits], nobody, True)}
 
-    return Release(held_out.assess(site, fit).message, None)
-
-
-class _Alone:
-    """A federation of one site, whose steps are plain calls: nothing is encoded, and nothing leaves."""
-
-    def __init__(self, site: Site) -> None:
-        self.study = site.study
-        self._site = replace(site, memory={})
-
-    def ask(self, step: Step[Q, R], request: Q, only: Iterable[str] | None = None) -> dict[str, R]:
-        return {self._site.name: self.total(step, request)}
-
-    def total(self, step: Step[Q, R], request: Q, only: Iterable[str] | None = None) -> R:
-        return step.run(self._site, request).message
-
-
-def _fit_alone(site: Site, settings: RulesSettings) -> tuple[Ensemble, ...]:
-    """The fold fits of the site's own ensemble. Its histograms stay here, so they need no noise."""
-    cohort = site.cohort
-    counts = {
-        name: count_bins(feature, cohort.column(name))
-        for name, feature in cohort.features.items()
-        if histogram_size(feature)
-    }
-    profile = Profile(
-        patients=len(cohort),
-        events=int(cohort.event.sum()),
-        features=tuple(cohort.features),
-        min_cell=site.policy.min_cell,
-    )
-    cutoffs = choose_cutoffs(cohort.features, counts)
-    return cross_validate(_Alone(site), {site.name: profile}, cutoffs, settings).fold_ensembles()
+    def _scored(self, causes: list[Coefficients], training: np.ndarray, shared: bool = False) -> np.ndarray:
+        """Log hazard ratios, or probabilities whose level owes nothing to the held-out outcomes either."""
+        site, population = self.site, self.request.population
+        rows, synthetic = self._refits[0].rows, self._refits[0].synthetic.rows
+        scores = np.column_stack([rows.score(coefficients, centred_on=synthetic) for coefficients in causes])
+        if not population.binary:
+            return scores
+        log_odds, outcome = scores[:, 0], Outcome(site, patients=training)
+        if not shared:
+            return expit(log_odds + outcome.offset(log_odds[training], ridge=0.01))
+        own = population.sites[site.name]
+        patients = max(population.patients - own.patients, 0) + training.sum()
+        events = population.events() - site.cohort.event[~training].sum()
+        rate = (np.clip(events, 0, patients) + 0.5) / (patients + 1)
+        log_odds = log_odds + level(synthetic.score(causes[0]), np.ones(len(synthetic)), rate)
+        return expit(log_odds + outcome.offset(log_odds[training]))

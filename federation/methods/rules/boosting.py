@@ -1,18 +1,25 @@
-"""Candidate rules: every node but the root of small boosted trees, grown on the shared cut-offs."""
+"""The paper's candidate rules: every node but the root of small trees that each site boosts."""
+
+from collections.abc import Iterator
 
 import numpy as np
+from pydantic import Field, PositiveFloat
 
-from federation.methods.rules.conditions import UNUSED, Rules
-from federation.methods.rules.settings import MAX_CONDITIONS
-from federation.models.bins import Bins
+from federation.evaluation.held_out import FOLDS
+from federation.methods.rules.cutoffs import Cutoffs
+from federation.methods.rules.outcome import Outcome
+from federation.methods.rules.settings import MAX_CONDITIONS, RulesSettings
+from federation.methods.rules.terms import EVERY_BIN, NOT_COLLECTED, RECORDED, Rows, Term, conjunction
+from federation.protocol.messages import Message
+from federation.protocol.releases import Statement
+from federation.protocol.site import Site
+from federation.protocol.steps import step
 from federation.stats.binning import MISSING
 from federation.stats.kernels import kernel
-from federation.stats.likelihoods import Likelihood
 from federation.stats.splitting import (
     ANY_CUT,
     COUNT,
     EXPECTED,
-    MISSING_BIT,
     ONE,
     RESIDUAL,
     best_split,
@@ -27,13 +34,76 @@ MEAN_EXTRA_LEAVES = 2.5
 MAX_UPDATES = 50
 """With more trees than this, several are grown on the same residuals, which spares the likelihood."""
 FEATURES_PER_TREE = 200
+MIN_TREES = 60
+"""A small site proposes noisy rules, so it proposes more than its share, and the lasso chooses."""
+MIN_LEAF = 5
+UNUSED = -1
+
+
+class Plan(Message):
+    cutoffs: Cutoffs
+    cause: int = Field(ge=0, le=1)
+    patients: PositiveFloat
+    """At all the sites."""
+    settings: RulesSettings
+    fits: int = Field(ge=1, le=1 + FOLDS)
+
+
+class Proposal(Message):
+    fits: tuple[tuple[Term, ...], ...]
+    """For the full fit, and then for each that leaves out a fold."""
+
+
+def training_rows(site: Site, fit: int) -> np.ndarray:
+    """Fit 0 has all the site's patients, and each later one leaves out a fold."""
+    return np.flatnonzero(site.folds(FOLDS) != fit - 1)
+
+
+@step("rules.propose", needs="allow_exact_rules")
+def propose(site: Site, request: Plan) -> Statement[Proposal]:
+    """What leaves the site: conditions on shared cut-offs, with no size, gain or leaf value."""
+    rows, fits, behind = Rows.at_site(site.cohort, request.cutoffs), [], []
+    for fit in range(request.fits):
+        chosen = training_rows(site, fit)
+        training, rules = rows.take(chosen), []
+        for rule in dict.fromkeys(_boosted_rules(site, request, training, chosen, fit)):
+            applies = training.design([rule])[0] > 0
+            if min(applies.sum(), (~applies).sum()) >= site.policy.min_cell:
+                rules.append(rule)
+                behind += [applies, ~applies]
+        fits.append(rules)
+    return Statement(Proposal(fits=fits), behind=behind)
+
+
+def _boosted_rules(site: Site, plan: Plan, rows: Rows, chosen: np.ndarray, fit: int) -> Iterator[Term]:
+    outcome, trees = Outcome(site, plan.cause, chosen), plan.settings.trees
+    held = np.flatnonzero((rows.X_binned < NOT_COLLECTED).any(axis=1))
+    # Trees grown on a few events would be drawn around those patients.
+    if not len(held) or outcome.event.sum() < site.policy.min_cell:
+        return
+    features, admitted = boost(
+        rows.X_binned[held],
+        plan.cutoffs.bins.is_category[held],
+        outcome,
+        trees=max(min(MIN_TREES, trees), round(trees * min(1, len(site.cohort) / plan.patients))),
+        depth=plan.settings.max_conditions,
+        min_leaf=max(MIN_LEAF, site.policy.min_cell),
+        rng=site.rng("rules.boost", str(fit)),
+    )
+    # A condition speaks of missing values only if they are common enough to have shaped it.
+    common = np.count_nonzero(rows.X_binned == MISSING, axis=1) >= site.policy.min_cell
+    possible = [EVERY_BIN if each else RECORDED for each in common]
+    for places, bins in zip(features.tolist(), admitted.tolist(), strict=True):
+        conditions = [(int(held[at]), each) for at, each in zip(places, bins, strict=True) if at != UNUSED]
+        rule = conjunction((feature, each & possible[feature]) for feature, each in conditions)
+        if all(each for _, each in rule):
+            yield rule
 
 
 def boost(
     X_binned: np.ndarray,
     is_category: np.ndarray,
-    likelihood: Likelihood,
-    start: float,
+    outcome: Outcome,
     *,
     trees: int,
     depth: int,
@@ -49,13 +119,13 @@ def boost(
     leaves = np.minimum(MAX_LEAVES, 2 + rng.exponential(MEAN_EXTRA_LEAVES, trees).astype(np.int64))
     features = np.full((trees, MAX_NODES, MAX_CONDITIONS), UNUSED, dtype=np.int32)
     admitted = np.full(features.shape, ~np.uint64(0))
-    f, rows, stats = np.full(patients, start), np.arange(patients, dtype=np.uint32), np.zeros((patients, 4))
+    f, rows, stats = np.zeros(patients), np.arange(patients, dtype=np.uint32), np.zeros((patients, 4))
     stats[:, COUNT] = 1.0
     histogram, order = workspace()
     together = max(1, -(-trees // MAX_UPDATES))
     for first in range(0, trees, together):
         batch = slice(first, first + together)
-        stats[:, RESIDUAL], stats[:, EXPECTED] = likelihood.residuals(f)
+        stats[:, RESIDUAL], stats[:, EXPECTED] = outcome.residuals(f)
         offered = rng.permutation(count)[:FEATURES_PER_TREE]
         draws = rng.random((len(leaves[batch]), sampled))
         _grow_trees(
@@ -151,29 +221,3 @@ def _grow_trees(
                 side = (goes_right[node] >> np.uint64(X_binned[split_on[node], patient])) & ONE
                 node = child[node] + np.int64(side)
             f[patient] += value[node]
-
-
-def as_rules(
-    features: np.ndarray,
-    admitted: np.ndarray,
-    bins: Bins,
-    X_binned: np.ndarray,
-    held: np.ndarray,
-    min_cell: int,
-) -> Rules:
-    """The distinct rules among `boost`'s nodes, and a rule for each level of each category.
-
-    A condition admits missing values only of a feature that `min_cell` of these patients lack.
-    """
-    positions = np.flatnonzero(held)
-    sizes = bins.counts[held].astype(np.int64) + ~bins.is_category[held]
-    possible = (ONE << sizes.astype(np.uint64)) - ONE
-    possible[np.count_nonzero(X_binned == MISSING, axis=1) >= min_cell] |= MISSING_BIT
-
-    # A 0/1 number is a rule in all but name, and must be among them to be screened against them.
-    owners = np.repeat(np.arange(len(sizes)), np.where(bins.is_category[held] | (sizes <= 3), sizes, 0))
-    levels = ONE << (np.arange(len(owners)) - np.searchsorted(owners, owners)).astype(np.uint64)
-    features = np.vstack([features, np.repeat(owners[:, None], MAX_CONDITIONS, axis=1)])
-    admitted = np.vstack([admitted, np.repeat(levels[:, None], MAX_CONDITIONS, axis=1)])
-    rules = Rules.canonical(np.append(positions, UNUSED)[features], admitted & possible[features])
-    return Rules.union([rules])[0]

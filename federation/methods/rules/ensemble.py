@@ -1,23 +1,39 @@
 """A fitted ensemble in the dictionary's names and units: what is sent to the sites, saved and read."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import reduce
 from operator import and_
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from federation.methods.rules.results import TermRow
 from federation.methods.rules.settings import MAX_CONDITIONS
 from federation.protocol.messages import Message
-from federation.stats.baseline import round_step
+from federation.stats.time_grid import round_step
 from federation.study.dictionary import Feature
 
 ROWS_AT_ONCE = 2**14
 """So many stay in the processor's cache from one term to the next."""
 
 Columns = Mapping[str, np.ndarray]
+
+
+class TermRow(Message):
+    """One row of the rule table."""
+
+    rule: str
+    """As people read it: "GCS <= 5 and age > 55 years", or "age, per 10 years" for a linear term."""
+    kind: Literal["rule", "linear"]
+    features: tuple[str, ...]
+    coefficient: float
+    """The log of `ratio`."""
+    ratio: float
+    """The odds or hazard ratio, with the other terms held fixed. The lasso shrinks it toward one."""
+    support: float | None
+    """The share of patients whom the rule covers, at the sites that hold its features. None if linear."""
+    importance: float
+    """The standard deviation of the term's contribution, as a share of the sum over terms."""
 
 
 class Condition(Message):
@@ -31,24 +47,6 @@ class Condition(Message):
     """False when no recorded value meets the condition."""
     missing: bool = False
     """Whether a missing value meets it."""
-
-    @classmethod
-    def of(cls, name: str, feature: Feature, cuts: np.ndarray, admitted: int) -> Self:
-        """From a set of bins, which for a number is one run of them."""
-        # Imported here, so that predicting from a saved model loads no numba.
-        from federation.stats.binning import MISSING
-
-        missing = bool(admitted >> MISSING)
-        if feature.is_category:
-            bins = dict(zip(cuts.astype(int).tolist(), range(len(cuts)), strict=True))
-            levels = [
-                level for code, level in enumerate(feature.levels) if admitted >> bins.get(code, MISSING) & 1
-            ]
-            return cls(feature=name, levels=tuple(levels), recorded=bool(levels), missing=missing)
-        run = [position for position in range(len(cuts) + 1) if admitted >> position & 1]
-        above = cuts[run[0] - 1] if run and run[0] else None
-        at_most = cuts[run[-1]] if run and run[-1] < len(cuts) else None
-        return cls(feature=name, above=above, at_most=at_most, recorded=bool(run), missing=missing)
 
     def met(self, values: np.ndarray, feature: Feature) -> np.ndarray:
         """For a column coded like `Cohort.X`."""
@@ -173,10 +171,17 @@ class Ensemble(Message):
     def features(self) -> list[str]:
         return sorted({name for term in self.terms for name in term.features})
 
-    def within(self, features: Mapping[str, Feature]) -> Self:
+    def within(self, features: Collection[str]) -> Self:
         """Without the terms that need other features. Terms are centred, so the mean score stays."""
         terms = tuple(term for term in self.terms if all(name in features for name in term.features))
         return self.model_copy(update={"terms": terms})
+
+    def rescaled(self, slope: float, added: float = 0.0) -> Self:
+        """The ensemble whose score is `added + slope * score`."""
+        terms = tuple(
+            term.model_copy(update={"coefficient": slope * term.coefficient}) for term in self.terms
+        )
+        return type(self)(intercept=added + slope * self.intercept, terms=terms)
 
     def score(self, X: np.ndarray, features: Mapping[str, Feature]) -> np.ndarray:
         """`X` is coded like `Cohort.X`, with a column for each of `features`."""

@@ -5,6 +5,9 @@ import numpy as np
 from federation.stats.kernels import kernel
 
 MAX_SWEEPS = 1000
+REPEATS = 3.0
+"""The variance inflation factor of a rule that nearly repeats others."""
+NEEDED = 6.0
 
 
 def soft_threshold(values: np.ndarray, threshold: np.ndarray) -> np.ndarray:
@@ -31,19 +34,27 @@ def quadratic_lasso(
     return beta
 
 
-def least_needed(hessian: np.ndarray, beta: np.ndarray, fixed: np.ndarray, count: int) -> list[int]:
-    """The `count` terms, none of them `fixed`, that backward elimination drops from an optimum `beta`."""
-    inverse, beta, fixed, dropped = np.linalg.inv(hessian), beta.copy(), fixed.copy(), []
-    for _ in range(count):
-        free = np.flatnonzero(~fixed)
-        # What the objective loses without a term, once the others have made up for it.
-        term = int(free[np.argmin(beta[free] ** 2 / inverse.diagonal()[free])])
+def eliminate(hessian: np.ndarray, beta: np.ndarray, most: int, rules: np.ndarray) -> np.ndarray:
+    """Backward elimination from an optimum `beta`, whose terms are all active, until at most `most` remain.
+
+    It also drops those of the `rules` that nearly repeat other terms and that the loss hardly needs, since
+    the lasso shares an uncertain cut-off out among its neighbours.
+    """
+    inverse, beta, kept = np.linalg.inv(hessian), beta.copy(), np.ones(len(beta), dtype=bool)
+    while kept.any():
+        # What the objective loses without a term, twice over, once the others have made up for it.
+        needed = np.divide(beta**2, inverse.diagonal(), out=np.full(len(beta), np.inf), where=kept)
+        if kept.sum() <= most:
+            repeats = rules & (inverse.diagonal() * hessian.diagonal() > REPEATS) & (needed < NEEDED)
+            if not repeats.any():
+                break
+            needed[~repeats] = np.inf
+        term = int(needed.argmin())
         column = inverse[term] / inverse[term, term]
         beta -= column * beta[term]
         inverse -= np.outer(column, inverse[term])
-        fixed[term] = True
-        dropped.append(term)
-    return dropped
+        kept[term] = False
+    return np.asarray(beta * kept)
 
 
 @kernel

@@ -1,6 +1,7 @@
 """A site's rule ensemble, as it is saved in rules.json and as users call it."""
 
 import json
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -9,16 +10,18 @@ import pandas as pd
 from pydantic import ValidationError, model_validator
 
 from federation.errors import InputError
+from federation.files import write_file
 from federation.intake.inputs import Inputs
-from federation.methods.rules.ensemble import Ensemble, Rule
-from federation.methods.rules.results import RulesAtSite, RulesOverall, TermRow
+from federation.methods.rules.ensemble import Ensemble, Rule, TermRow
+from federation.methods.rules.results import RulesAtSite, RulesOverall
 from federation.models.baseline import Baseline
 from federation.models.survival import SurvivalModel
 from federation.protocol.messages import Message
 from federation.stats.likelihoods import expit
 
 FILE_NAME = "rules.json"
-FORMAT = 1
+FORMAT = 2
+"""Format 1 had no competing event, and other names for the baseline."""
 
 
 class SavedRules(Message):
@@ -28,12 +31,27 @@ class SavedRules(Message):
     ensemble: Ensemble
     baseline: Baseline | None
     """None for a binary outcome."""
+    competing: Ensemble | None = None
+    """Scores the hazard of the competing event."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if not set(self.ensemble.features) <= set(self.inputs.features):
+        if not all(set(each.features) <= set(self.inputs.features) for each in self.ensembles):
             raise ValueError("a term uses a feature that is not among the inputs")
         return self
+
+    @classmethod
+    def of(cls, inputs: Inputs, ensembles: Sequence[Ensemble], baseline: Baseline | None) -> Self:
+        """From the ensemble of each cause."""
+        used = inputs.only(sorted({name for ensemble in ensembles for name in ensemble.features}))
+        return cls(inputs=used, ensemble=ensembles[0], competing=[*ensembles, None][1], baseline=baseline)
+
+    @property
+    def ensembles(self) -> list[Ensemble]:
+        return [self.ensemble] if self.competing is None else [self.ensemble, self.competing]
+
+    def as_file(self) -> bytes:
+        return (self.model_copy(update={"format": FORMAT}).model_dump_json(indent=1) + "\n").encode()
 
 
 class RuleModel:
@@ -54,7 +72,18 @@ class RuleModel:
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Each row's log odds, or log hazard ratio against the study's average patient."""
-        return self.ensemble.score(self.inputs.matrix(X), self.inputs.features)
+        return self._scores(X, [self.ensemble])[:, 0]
+
+    def _scores(self, X: Any, ensembles: Sequence[Ensemble]) -> np.ndarray:
+        matrix, held = self.inputs.matrix(X), self._held(X)
+        return np.column_stack([each.within(held).score(matrix, self.inputs.features) for each in ensembles])
+
+    def _held(self, X: Any) -> Collection[str]:
+        """The consortium's model leaves out the terms that need a column which the table lacks."""
+        inputs = self.inputs
+        if not (lacking := inputs.optional and set(inputs.lacking(inputs.table(X)))):
+            return inputs.features
+        return {name for name in inputs.features if lacking.isdisjoint(inputs.only([name]).columns)}
 
     @property
     def rules_(self) -> pd.DataFrame:
@@ -79,7 +108,7 @@ class RuleModel:
             raise InputError(
                 f"`explain` takes one patient, not {len(table)}; pass a row such as X.iloc[[0]]."
             )
-        features = self.inputs.features
+        features, usable = self.inputs.features, self.ensemble.within(self._held(table)).terms
         columns = dict(zip(features, self.inputs.matrix(table).T, strict=True))
         contributions = [
             term.coefficient * term.applies(columns, features)[0]
@@ -87,12 +116,16 @@ class RuleModel:
             else term.contribution(columns, features)[0]
             for term in self.ensemble.terms
         ]
-        terms = self.rules_.assign(contribution=np.array(contributions, dtype=float))
+        terms = self.rules_.assign(
+            contribution=np.multiply(
+                contributions, [term in usable for term in self.ensemble.terms], dtype=float
+            )
+        )
         fired = terms.loc[terms["contribution"] != 0, ["rule", "kind", self._RATIO, "contribution"]]
         return fired.sort_values("contribution", key=np.abs, ascending=False)
 
     def save(self, path: str | Path) -> None:
-        Path(path).write_text(self._saved.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        write_file(Path(path), self._saved.as_file())
 
     @classmethod
     def load(cls, path: str | Path) -> "RuleClassifier | RuleSurvivalModel":
@@ -121,6 +154,10 @@ class RuleClassifier(RuleModel):
             raise InputError("`y` must hold a 0 or a 1 for each row of `X`.")
         return float(np.mean(predicted == np.asarray(y)))
 
+    def recalibrated(self, slope: float, intercept: float) -> Self:
+        """A copy whose log odds are `intercept + slope * decision_function(X)`."""
+        return type(self)(SavedRules.of(self.inputs, [self.ensemble.rescaled(slope, intercept)], None))
+
 
 class RuleSurvivalModel(RuleModel, SurvivalModel):
     """Proportional hazards, with the shared score and the site's own baseline."""
@@ -133,7 +170,12 @@ class RuleSurvivalModel(RuleModel, SurvivalModel):
         self.baseline = saved.baseline
 
     def log_ratios(self, X: Any) -> np.ndarray:
-        return self.decision_function(X)
+        return self._scores(X, self._saved.ensembles)
+
+    def recalibrated(self, slope: float, baseline: Baseline) -> Self:
+        """A copy whose log hazard ratios are `slope` times these, against another baseline."""
+        ensembles = [ensemble.rescaled(slope) for ensemble in self._saved.ensembles]
+        return type(self)(SavedRules.of(self.inputs, ensembles, baseline))
 
 
 def as_model(saved: SavedRules) -> RuleClassifier | RuleSurvivalModel:
@@ -147,8 +189,10 @@ def load_rules(path: str | Path) -> RuleClassifier | RuleSurvivalModel:
         kind, version = document["model"], document["format"]
     except (ValueError, KeyError, TypeError, RecursionError):
         raise damaged from None
-    if kind == "rules" and version != FORMAT:
-        raise InputError(f"{path} has format {version}, and this fedsurv reads {FORMAT}; upgrade fedsurv.")
+    if kind == "rules" and version not in (1, FORMAT):
+        raise InputError(
+            f"{path} has format {version}, and this fedsurv reads up to {FORMAT}; upgrade fedsurv."
+        )
     try:
         return as_model(SavedRules.model_validate(document))
     except ValidationError:

@@ -1,44 +1,39 @@
-"""A site's outcome as the rule ensemble sees it: its folds, its likelihood and its own level of risk."""
+"""A site's outcome as the rule ensemble sees it: residuals, with the site's own level of risk taken out."""
 
 import numpy as np
 
+from federation.methods.rules.synthetic import level
 from federation.protocol.site import Site
-from federation.stats.likelihoods import CoxLikelihood, Likelihood, LogisticLikelihood
+from federation.stats.likelihoods import LogisticLikelihood, expit, fit_ridge
+from federation.stats.ties import TiedLikelihood
 
-FOLDS = 5
-FULL = FOLDS
-"""Fit k leaves out fold k, and this last one leaves out nobody."""
-FITS = range(FOLDS + 1)
-
+LIMIT = 1.0
 OFFSET_RIDGE = 4.0
-"""A site's log odds differ from the study's by an offset with a normal prior of SD 0.5. A free intercept
-would be infinite at a site without events, and with none the rules would learn to recognise sites."""
+"""In a site's model, its log odds differ from the study's by an offset with a normal prior of SD 0.5."""
 
 
 class Outcome:
-    """The logistic likelihood with the site's offset, or the site's stratum of the Cox likelihood."""
+    """Of some patients: a logistic likelihood with a free intercept, or a stratum of the Cox likelihood."""
 
-    def __init__(
-        self, site: Site, weight: np.ndarray | None = None, rows: np.ndarray | slice = slice(None)
-    ) -> None:
-        event, time = site.cohort.event[rows], site.cohort.time[rows]
-        self.binary = site.study.outcome == "binary"
-        self.likelihood: Likelihood = (
-            LogisticLikelihood(event, weight) if self.binary else CoxLikelihood(time, event, weight)
-        )
-        # A stratum's baseline is an offset that costs nothing.
-        self.ridge = OFFSET_RIDGE if self.binary else 0.0
+    def __init__(self, site: Site, cause: int = 0, patients: np.ndarray | slice = slice(None)) -> None:
+        cohort = site.cohort
+        self.event = (cohort.competing_event if cause else cohort.event)[patients]
+        self._cox = None
+        if site.study.outcome == "survival":
+            self._cox = TiedLikelihood(cohort.time[patients], self.event, None, cohort.entry[patients])
 
-    def offset(self, f: np.ndarray) -> float:
-        """The offset that minimises the penalised loss, by Newton's method inside a shrinking bracket."""
-        offset, low, high = 0.0, -np.inf, np.inf
-        for _ in range(100 if self.binary else 0):
-            residuals, curvature = self.likelihood.residuals(f + offset)
-            step = (residuals.sum() - self.ridge * offset) / (curvature.sum() + self.ridge)
-            if abs(step) < 1e-3:
-                return float(offset + step)
-            low, high = (offset, high) if step > 0 else (low, offset)
-            offset += min(max(step, -2.0), 2.0)
-            if not low < offset < high:
-                offset = (low + high) / 2
-        return float(offset)
+    def residuals(self, score: np.ndarray, bounded: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """For each patient: observed less expected, and the curvature."""
+        if self._cox:
+            residuals, expected = self._cox.residuals(score)
+            if bounded:
+                return np.where(expected > LIMIT, -LIMIT, residuals), np.minimum(expected, LIMIT)
+            return residuals, expected
+        rate, ones = self.event.sum() / max(len(score), 1), np.ones(len(score))
+        risk = expit(score + level(score, ones, rate)) if 0 < rate < 1 else rate * ones
+        return self.event - risk, risk * (1 - risk)
+
+    def offset(self, log_odds: np.ndarray, ridge: float = OFFSET_RIDGE) -> float:
+        """What the site adds to the study's log odds."""
+        ones = np.ones((len(log_odds), 1))
+        return float(fit_ridge(LogisticLikelihood(self.event), ones, ridge, offset=log_odds)[0])

@@ -8,7 +8,7 @@ from federation.report.accuracy import Assessment
 from federation.report.blocks import Block, Heading, Section, Sheet, Table, Text
 from federation.report.importance import importance_figure
 from federation.report.results import Results
-from federation.report.wording import fixed, listed, percent, short
+from federation.report.wording import fixed, listed, percent
 from federation.study.problems import counted
 
 MODEL = "rule ensemble"
@@ -20,13 +20,14 @@ def section(results: Results) -> Section:
     caveats = [f"Rule ensemble: {note}" for note in found.notes]
     if not found.rules:
         caveats.append("The rule ensemble is empty, and predicts the same risk for everybody at a site.")
-    histograms = "; differentially private histograms" if found.cutoffs == "histogram" else ""
+    sums = (
+        "conditions of candidate rules; exact sums of gradients" if found.exact else "noisy sums of gradients"
+    )
     return Section(
         "Rule ensemble",
         [*_rules(found, sites), Heading("Accuracy"), *assessment.blocks()],
-        methods={"Rule ensemble": _methods(results, found, sites), **assessment.methods()},
-        released=f"Conditions of candidate rules{histograms}; masked sums for the fit; accuracy summaries"
-        + ("." if results.is_binary else "; a coarse hazard, if another site has too few events."),
+        methods={"Rule ensemble": _methods(results, found), **assessment.methods()},
+        released=f"Noisy histograms; {sums}; accuracy summaries.",
         answer=assessment.answer(),
         caveats=caveats,
     )
@@ -68,30 +69,26 @@ def _rules(found: RulesOverall, sites: Mapping[str, RulesAtSite]) -> Iterator[Bl
     yield importance_figure("rules", MODEL, found.importance, "Share of importance", note, percent)
 
 
-def _methods(results: Results, found: RulesOverall, sites: Mapping[str, RulesAtSite]) -> str:
+def _methods(results: Results, found: RulesOverall) -> str:
     settings = results.settings("rules", RulesSettings)
-    spent = max((site.epsilon for site in sites.values()), default=0)
-    cutoffs = (
-        f"quantiles of differentially private histograms (epsilon at most {short(spent)} per site), the only "
-        "part of this analysis with that guarantee"
-        if found.cutoffs == "histogram"
-        else "a public grid"
-    )
+    cutoffs = "quantiles of noisy histograms" if found.cutoffs == "histogram" else "a public grid"
+    loss = "logistic regression" if results.is_binary else "Cox regression"
     text = (
-        f"We fitted a federated RuleFit model (Wan, Tanioka and Shimokawa). Cut-offs were {cutoffs}. "
-        f"The sites grew {counted(settings.trees, 'boosted tree')} in all, which gave "
-        f"{counted(found.proposed, 'rule')} of up to {counted(settings.max_conditions, 'condition')}; "
-        f"{found.candidates:,} were left after merging and the disclosure screen."
+        f"We fitted a federated RuleFit model (Wan, Tanioka and Shimokawa): a lasso {loss}, stratified by "
+        f"site, on linear terms and rules of up to {counted(settings.max_conditions, 'condition')}. "
+        f"Cut-offs were {cutoffs}, and at most {counted(settings.max_rules, 'term')} could be kept."
     )
-    if found.penalty is None:
-        return f"{text} No site could take part in the fit."
-    loss = "logistic regression" if results.is_binary else "Cox regression, stratified by site,"
-    solver = "proximal Newton" if found.solver == "newton" else "Federated Dual Averaging"
-    chosen = "fixed in advance" if settings.penalty else "chosen by federated cross-validation"
-    return (
-        f"{text} These rules and linear terms entered a lasso {loss} solved by {solver} on masked sums from "
-        f"{counted(len(found.fitted_on), 'site')}. The penalty, {found.penalty:.3g}, was {chosen}, "
-        f"and at most {counted(settings.max_rules, 'term')} could be kept. The fit "
-        f"{'converged' if found.converged else 'did not converge'}; the analysis took "
-        f"{counted(found.round_trips, 'round trip')}."
-    )
+    if found.exact:
+        solver = "proximal Newton" if found.solver == "newton" else "Federated Dual Averaging"
+        text += (
+            f" The sites proposed {counted(found.proposed, 'rule')} by boosting, and the lasso was solved by "
+            f"{solver} on exact, masked sums. It {'converged' if found.converged else 'did not converge'}."
+        )
+    else:
+        text += (
+            " The sites added up gradients with noise, and the coordinator chose the rules and took Newton "
+            "steps on synthetic patients drawn from noisy histograms and correlations."
+        )
+    if found.penalty:
+        return f"{text} The penalty was {found.penalty:.3g}."
+    return text if found.exact else f"{text} Each term's penalty was a multiple of its standard error."

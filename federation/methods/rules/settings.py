@@ -1,6 +1,6 @@
 """What `analyses: {rules: ...}` may hold."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -10,24 +10,24 @@ MAX_CONDITIONS = 3
 
 
 class RulesSettings(Settings):
-    cutoffs: Literal["histogram", "grid"] = "histogram"
-    """Quantiles of differentially private histograms, or a public grid that needs no histogram."""
-    epsilon: float = Field(default=1.0, ge=0.001, le=1000)
-    """What each site's histograms spend together, unless its policy allows less."""
-    trees: int = Field(default=300, ge=0, le=5000)
-    """Boosted trees, shared out among the sites by size. Zero leaves linear terms and levels."""
-    max_conditions: int = Field(default=MAX_CONDITIONS, ge=1, le=MAX_CONDITIONS)
     max_rules: int = Field(default=100, ge=1, le=300)
     """The most rows that the model's table may have, linear terms included."""
+    max_conditions: int = Field(default=MAX_CONDITIONS, ge=1, le=MAX_CONDITIONS)
+    cutoffs: Literal["histogram", "grid"] = "histogram"
+    """Quantiles of the study's noisy histograms, or round numbers across each declared range."""
     penalty: float | None = Field(default=None, gt=0)
-    """The lasso's lambda, on the mean loss. By default cross-validation chooses it."""
+    """The lasso's lambda, on the mean loss. By default it follows the noise in each term's gradient."""
     solver: Literal["newton", "fedda"] = "newton"
-    """Which of proximal Newton and Federated Dual Averaging makes the final fit."""
+    """Newton steps on noisy sums, or the paper's boosting at each site and exact dual averaging."""
+    trees: int = Field(default=300, ge=0, le=5000)
+    """For `fedda`, the boosted trees of all sites. With either solver, zero leaves main effects alone."""
     local_steps: int = Field(default=1, ge=1, le=100)
     """Dual averaging's steps at a site per round trip. More than one drifts when sites differ."""
     max_iterations: int | None = Field(default=None, ge=1)
-    """The most round trips that the final fit may take: by default 100 for Newton and 10,000 for FedDA."""
+    """The most gradients that the fit may ask for."""
+    epsilon: float | None = Field(default=None, gt=0)
+    """Stored study files may give it. It has no effect, since each site's policy sets the noise."""
 
-    @property
-    def iterations(self) -> int:
-        return self.max_iterations or (100 if self.solver == "newton" else 10_000)
+    def for_cause(self, cause: int) -> Self:
+        """A competing event gets a simple ensemble, since it only sets how long patients stay at risk."""
+        return self.model_copy(update={"max_conditions": 1}) if cause else self

@@ -1,156 +1,152 @@
-"""One fit's design matrix at a site. Rules are held as bits, so a million patients stay affordable."""
+"""The terms of an ensemble, and their values for some patients, real or synthetic."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Annotated, Self
 
 import numpy as np
+from pydantic import Field, NonNegativeInt
 
+from federation.errors import ProtocolError
+from federation.intake.cohort import Cohort
+from federation.methods.rules.cutoffs import Cutoffs
+from federation.methods.rules.settings import MAX_CONDITIONS
+from federation.protocol.messages import Message
+from federation.stats.binning import MISSING
 from federation.stats.kernels import kernel
 
+LINEAR = 0
+"""In place of a set of bins: the term is the feature's standardised value."""
+RECORDED = 2**MISSING - 1
+EVERY_BIN = 2 ** (MISSING + 1) - 1
+NOT_COLLECTED = MISSING + 1
+"""The bin of every patient at a site that lacks the feature."""
+ROWS_AT_ONCE = 2**13
 
-@dataclass(frozen=True)
-class Sketch:
-    """A secret random matrix S with E[S'S] = I, which adds each patient to a few rows with random signs."""
+Term = Annotated[
+    tuple[tuple[NonNegativeInt, Annotated[int, Field(ge=0, le=EVERY_BIN)]], ...],
+    Field(min_length=1, max_length=MAX_CONDITIONS),
+]
+"""Conditions in ascending order of feature: its position in the cut-offs, and a bit for each admitted bin."""
+Coefficients = dict[Term, float]
 
-    rows: int
-    targets: np.ndarray
-    """(patients, copies) uint32."""
-    signs: np.ndarray
-    """(patients, copies) float32."""
+
+class Score(Message):
+    """Coefficients as they travel."""
+
+    terms: tuple[tuple[Term, float], ...] = ()
 
     @classmethod
-    def draw(cls, patients: int, rows: int, rng: np.random.Generator) -> "Sketch":
-        copies = int(np.clip(2 * rows // patients, 1, 4))
-        band = -(-rows // copies)
-        targets = rng.integers(band, size=(patients, copies)) + band * np.arange(copies)
-        signs = rng.choice([-1.0, 1.0], size=(patients, copies)) / np.sqrt(copies)
-        return cls(band * copies, targets.astype(np.uint32), signs.astype(np.float32))
+    def of(cls, coefficients: Coefficients) -> Self:
+        return cls(terms=tuple(coefficients.items()))
+
+    @property
+    def coefficients(self) -> Coefficients:
+        return dict(self.terms)
+
+
+def is_linear(term: Term) -> bool:
+    return term[0][1] == LINEAR
+
+
+def conjunction(conditions: Iterable[tuple[int, int]]) -> Term:
+    """The rule that all the conditions hold, with those on one feature joined."""
+    joined: dict[int, int] = {}
+    for feature, admitted in conditions:
+        joined[feature] = joined.get(feature, EVERY_BIN) & admitted
+    return tuple(sorted(joined.items()))
 
 
 @dataclass(frozen=True)
-class Terms:
-    """Z = [1, linear terms, rules], centred on the study's means. A term that the site lacks is zero."""
+class Rows:
+    """Patients on the shared cut-offs. Both arrays are (features, patients)."""
 
-    linear: np.ndarray
-    """(patients, linear terms) float64, standardised."""
-    covered: np.ndarray
-    """As `Rules.cover` gives it."""
-    shares: np.ndarray
-    """Each rule's mean, or zero where the site lacks its features."""
+    X_binned: np.ndarray
+    standardised: np.ndarray
+    """float32: each number, winsorised, in standard deviations from the study's mean. Zero if missing."""
+
+    @classmethod
+    def of(cls, X: np.ndarray, columns: np.ndarray, cutoffs: Cutoffs) -> Self:
+        """`columns` gives each feature's column in `X`, or -1 if it has none."""
+        held = columns >= 0
+        X_binned = np.full((len(columns), len(X)), NOT_COLLECTED, dtype=np.uint8)
+        X_binned[held] = cutoffs.bins.only(held).apply(X, columns[held])
+        standardised = np.zeros(X_binned.shape, dtype=np.float32)
+        _standardise(
+            np.require(X.T, np.float64, ["C", "W"]),
+            columns,
+            np.array([cutoffs.low, cutoffs.high, cutoffs.centre, cutoffs.scale]),
+            standardised,
+        )
+        return cls(X_binned, standardised)
+
+    @classmethod
+    def at_site(cls, cohort: Cohort, cutoffs: Cutoffs) -> Self:
+        columns = [cohort.positions.get(name, -1) for name in cutoffs.bins.features]
+        return cls.of(cohort.X, np.array(columns, dtype=np.int64), cutoffs)
 
     def __len__(self) -> int:
-        return 1 + self.linear.shape[1] + len(self.shares)
+        return int(self.X_binned.shape[1])
 
-    def times(self, beta: np.ndarray) -> np.ndarray:
-        """Z @ beta."""
-        first_rule = len(self) - len(self.shares)
-        on_rules = beta[first_rule:]
-        f = np.full(8 * len(self.covered), beta[0] - self.shares @ on_rules)
-        active = np.flatnonzero(on_rules)
-        _add_rules(self.covered, active, on_rules[active], f)
-        return f[: len(self.linear)] + self.linear @ beta[1:first_rule]
+    def take(self, patients: np.ndarray) -> Self:
+        return type(self)(self.X_binned.take(patients, axis=1), self.standardised.take(patients, axis=1))
 
-    def sums(self, values: np.ndarray) -> np.ndarray:
-        """Z' @ values."""
-        padded, on_rules = np.zeros(8 * (len(self.covered) + 3)), np.zeros(len(self.shares))
-        padded[: len(values)] = values
-        _sum_by_rule(self.covered, padded, on_rules)
-        total = values.sum()
-        return np.concatenate([[total], values @ self.linear, on_rules - self.shares * total])
+    def design(self, terms: Sequence[Term]) -> np.ndarray:
+        """(terms, patients) float32, centred on these patients. A term is zero where a feature is lacking."""
+        return self.design_and_means(terms)[0]
 
-    def sketched_gram(
-        self, working: np.ndarray, weight: np.ndarray, sketch: Sketch, ridge: float
-    ) -> np.ndarray:
-        """About Z' W Z on the `working` terms, with a site offset of that `ridge` penalty profiled out.
+    def design_and_means(self, terms: Sequence[Term]) -> tuple[np.ndarray, np.ndarray]:
+        padded = [term + term[:1] * (MAX_CONDITIONS - len(term)) for term in terms]
+        conditions = np.array(padded, dtype=np.uint64).reshape(len(terms), MAX_CONDITIONS, 2)
+        if len(terms) and conditions[:, :, 0].max() >= len(self.X_binned):
+            raise ProtocolError("A term of the rule ensemble uses a feature that has no cut-offs.")
+        Z, means = np.empty((len(terms), len(self)), dtype=np.float32), np.empty(len(terms))
+        _fill_design(self.X_binned, self.standardised, conditions, Z, means)
+        return Z, means
 
-        An exact cell for two rules would rest on the patients in both, who may be one. This is the Gram
-        matrix of S sqrt(W) Z, in which every cell mixes all of the site's patients. `working` ascends
-        from zero.
-        """
-        first_rule = len(self) - len(self.shares)
-        linear, rules = working[1:][working[1:] < first_rule] - 1, working[working >= first_rule] - first_rule
-        mixed = np.zeros((sketch.rows, len(working)), dtype=np.float32)
-        sums = np.zeros(len(working))
-        covered = self.covered.take(rules, axis=1)
-        _mix(self.linear, linear, covered, np.sqrt(weight), sketch.targets, sketch.signs, mixed, sums)
-        centres = np.append(np.zeros(1 + len(linear)), self.shares[rules])
-        if sums[0] > 0:
-            centres += (1 - np.sqrt(ridge / (sums[0] + ridge))) * (sums / sums[0] - centres)
-        # Centring subtracts multiples of the first column, which is cheaper after the product than before.
-        gram = (mixed.T @ mixed).astype(np.float64)
-        gram -= np.outer(gram[:, 0], centres)
-        gram -= np.outer(centres, gram[0])
-        return gram
+    def score(self, coefficients: Coefficients, centred_on: "Rows | None" = None) -> np.ndarray:
+        """(patients,), with a mean of zero among these or other patients."""
+        terms, values = list(coefficients), np.array(list(coefficients.values()), dtype=np.float32)
+        Z, means = self.design_and_means(terms)
+        if centred_on is not None:
+            Z += np.nan_to_num(means - centred_on.design_and_means(terms)[1])[:, None].astype(np.float32)
+        return (values @ Z).astype(np.float64)
 
 
 @kernel
-def _add_rules(covered: np.ndarray, active: np.ndarray, coefficients: np.ndarray, f: np.ndarray) -> None:
-    # What each half of a byte adds up to is gathered first, and then spread over its four patients.
-    halves = np.empty(32)
-    for block in range(len(covered)):
-        for pattern in range(32):
-            halves[pattern] = 0.0
-        for position in range(len(active)):
-            byte = covered[block, active[position]]
-            halves[byte & 15] += coefficients[position]
-            halves[16 + (byte >> 4)] += coefficients[position]
-        for bit in range(4):
-            low = high = 0.0
-            for pattern in range(16):
-                if pattern >> bit & 1:
-                    low += halves[pattern]
-                    high += halves[16 + pattern]
-            f[8 * block + bit] += low
-            f[8 * block + 4 + bit] += high
+def _standardise(by_feature: np.ndarray, columns: np.ndarray, limits: np.ndarray, out: np.ndarray) -> None:
+    for feature in range(len(columns)):
+        if columns[feature] >= 0:
+            low, high, centre, scale = limits[:, feature]
+            for row, value in enumerate(by_feature[columns[feature]]):
+                out[feature, row] = (min(max(value, low), high) - centre) / scale if value == value else 0.0
 
 
 @kernel
-def _sum_by_rule(covered: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
-    # With the sum of every subset of eight patients at hand, a rule costs one look-up for all eight.
-    # Four blocks go together, which spares reading and writing `sums`; those past the end add zeros.
-    subsets, last = np.zeros((4, 256)), len(covered) - 1
-    for block in range(0, len(covered), 4):
-        for table in range(4):
-            for bit in range(8):
-                value, upper = values[8 * (block + table) + bit], subsets[table, 1 << bit :]
-                for subset in range(1 << bit):
-                    upper[subset] = subsets[table, subset] + value
-        a, b = covered[block], covered[min(block + 1, last)]
-        c, d = covered[min(block + 2, last)], covered[min(block + 3, last)]
-        for rule in range(len(sums)):
-            half = sums[rule] + subsets[0, a[rule]] + subsets[1, b[rule]]
-            sums[rule] = half + subsets[2, c[rule]] + subsets[3, d[rule]]
-
-
-@kernel
-def _mix(
-    linear: np.ndarray,
-    columns: np.ndarray,
-    covered: np.ndarray,
-    root_weight: np.ndarray,
-    targets: np.ndarray,
-    signs: np.ndarray,
-    mixed: np.ndarray,
-    sums: np.ndarray,
+def _fill_design(
+    X_binned: np.ndarray, standardised: np.ndarray, conditions: np.ndarray, Z: np.ndarray, means: np.ndarray
 ) -> None:
-    """Add S sqrt(W) Z to `mixed` and the column sums of W Z to `sums`, with rules not yet centred."""
-    z = np.empty(len(sums), dtype=np.float32)
-    z[0] = 1.0
-    on_rules = z[1 + len(columns) :]
-    for patient in range(len(root_weight)):
-        if root_weight[patient] == 0:
-            continue
-        for position in range(len(columns)):
-            z[1 + position] = linear[patient, columns[position]]
-        block, bit = covered[patient >> 3], np.uint8(1 << (patient & 7))
-        for position in range(len(block)):
-            on_rules[position] = np.float32(1) if block[position] & bit else np.float32(0)
-        weight = root_weight[patient] ** 2
-        for term in range(len(z)):
-            sums[term] += weight * z[term]
-        for copy in range(targets.shape[1]):
-            row, factor = (
-                mixed[targets[patient, copy]],
-                np.float32(signs[patient, copy] * root_weight[patient]),
-            )
-            for term in range(len(z)):
-                row[term] += factor * z[term]
+    for term in range(len(Z)):
+        features, admitted, z = conditions[term, :, 0], conditions[term, :, 1], Z[term]
+        a, b, c = X_binned[features[0]], X_binned[features[1]], X_binned[features[2]]
+        in_a, in_b, in_c = admitted[0], admitted[1], admitted[2]
+        collected = 0
+        for row in range(len(z)):
+            collected += (a[row] | b[row] | c[row]) < NOT_COLLECTED
+        if in_a == LINEAR:
+            values = standardised[features[0]]
+            total = values.sum()
+        else:
+            values, count = z, 0
+            for row in range(len(z)):
+                met = (
+                    (in_a >> (a[row] & MISSING)) & (in_b >> (b[row] & MISSING)) & (in_c >> (c[row] & MISSING))
+                )
+                applies = (met & 1) * ((a[row] | b[row] | c[row]) < NOT_COLLECTED)
+                z[row] = np.float32(applies)
+                count += np.int64(applies)
+            total = np.float32(count)
+        mean = np.float32(total / max(collected, 1))
+        means[term] = mean if collected else np.nan
+        for row in range(len(z)):
+            z[row] = values[row] - mean if (a[row] | b[row] | c[row]) < NOT_COLLECTED else np.float32(0)

@@ -1,0 +1,100 @@
+"""The loss near the present score as a sum of squares, from noisy gradients or from a site's own rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import numpy as np
+from scipy.linalg import lapack
+
+from federation.methods.rules.gradients import Gradient
+from federation.methods.rules.synthetic import Synthetic
+from federation.methods.rules.terms import Rows
+
+FLOOR = 0.1
+STAND_IN_ERROR = 0.08
+"""How far the synthetic rows' correlations are off, apart from the noise in measuring them."""
+
+
+class Quadratic(Protocol):
+    """The loss of a score f is about |target - project(f)|**2 / 2."""
+
+    target: np.ndarray
+    curvature: np.ndarray
+    """(patients,)."""
+
+    def project(self, Z: np.ndarray) -> np.ndarray:
+        """(terms, len(target)), from a design matrix."""
+
+    def residuals(self, unexplained: np.ndarray) -> np.ndarray:
+        """(patients,): summed over a rule's patients, they give its gradient."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A gradient, with its directions and its score worked out on the synthetic rows."""
+
+    values: np.ndarray
+    score: np.ndarray
+    total: np.ndarray
+    sigma: float
+
+    @classmethod
+    def of(cls, gradient: Gradient, rows: Rows) -> Self:
+        values, score = gradient.directions.values(rows), rows.score(gradient.score.coefficients)
+        return cls(values, score, gradient.total, gradient.sigma)
+
+    def only(self, directions: np.ndarray) -> Self:
+        return type(self)(self.values[directions], self.score, self.total[directions], self.sigma)
+
+
+class NoisyQuadratic:
+    """Generalised least squares on all the gradients so far.
+
+    A total differs from what the true score would give on average by the patients' own chance variation,
+    by the gate's noise, and by the synthetic rows' error, which grows with the distance between the score
+    at which it was taken and the present one.
+    """
+
+    def __init__(self, synthetic: Synthetic, evidence: Sequence[Evidence], score: np.ndarray) -> None:
+        risks = synthetic.risks(score)
+        self.curvature = curvature = risks.curvature
+        information = curvature.sum()
+        shares, self._root = (curvature / information).astype("f4"), np.sqrt(curvature).astype("f4")
+        values = np.concatenate([each.values for each in evidence])
+        values -= (values @ shares)[:, None]
+        values *= self._root
+        covariance = (values @ values.T).astype(np.float64)
+        error = STAND_IN_ERROR**2 + min(synthetic.population.correlation_noise, 0.2) ** 2
+        surplus, noise, doubt = [], [], []
+        for each in evidence:
+            surplus.append(each.total - each.values @ risks.residuals(each.score).astype(np.float32))
+            distance = shares @ (score - each.score) ** 2 - (shares @ (score - each.score)) ** 2
+            noise += [each.sigma**2] * len(each.total)
+            doubt += [error * information * distance + FLOOR] * len(each.total)
+        np.fill_diagonal(covariance, covariance.diagonal() * (1 + np.array(doubt)) + noise + 1e-9)
+        whitening = lapack.dtrtri(np.linalg.cholesky(covariance), lower=True)[0]
+        self._values, self._whitening = values, whitening.astype(np.float32)
+        self.target = whitening @ np.concatenate(surplus) + self.project(score[None].astype(np.float32))[0]
+
+    def project(self, Z: np.ndarray) -> np.ndarray:
+        return np.asarray((Z * self._root) @ self._values.T @ self._whitening.T)
+
+    def residuals(self, unexplained: np.ndarray) -> np.ndarray:
+        return np.asarray(unexplained.astype(np.float32) @ self._whitening @ self._values * self._root)
+
+
+class ExactQuadratic:
+    """Iteratively reweighted least squares, for a site's fit on its own."""
+
+    def __init__(self, residuals: np.ndarray, curvature: np.ndarray, score: np.ndarray) -> None:
+        self.curvature = np.maximum(curvature, 1e-6)
+        self._root = np.sqrt(self.curvature).astype(np.float32)
+        self._shares = (self.curvature / self.curvature.sum()).astype(np.float32)
+        self.target = residuals / self._root + self.project(score[None].astype(np.float32))[0]
+
+    def project(self, Z: np.ndarray) -> np.ndarray:
+        return np.asarray((Z - (Z @ self._shares)[:, None]) * self._root)
+
+    def residuals(self, unexplained: np.ndarray) -> np.ndarray:
+        return np.asarray(unexplained * self._root, dtype=np.float32)

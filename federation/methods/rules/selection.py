@@ -1,0 +1,104 @@
+"""One step of the fit: search for rules, and solve the lasso on a quadratic model of the loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from federation.methods.rules.lasso import eliminate, quadratic_lasso
+from federation.methods.rules.quadratic import Quadratic
+from federation.methods.rules.search import Dictionary, best_rules, parents
+from federation.methods.rules.settings import RulesSettings
+from federation.methods.rules.terms import Coefficients, Term
+
+SEARCHES = 2
+RIDGE = 3.0
+THRESHOLDS = (0.5, 2.0, 2.6, 3.2)
+"""The standard errors that a gradient must reach: a main effect's, then a rule's by its conditions."""
+GROWTH = 0.45
+"""Added to them for each factor of e by which there are more than ten features."""
+RELAX = 0.3
+"""A term that lies z standard errors from zero keeps 1 / (1 + RELAX z) of its penalty."""
+REWEIGHTS = 2
+OPTIMISM = 1.5
+"""Degrees of freedom for each term, counting its selection."""
+TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Lasso:
+    dictionary: Dictionary
+    features: Sequence[int]
+    settings: RulesSettings
+    patients: float
+
+    @cached_property
+    def _main_effects(self) -> list[Term]:
+        return [term for feature in self.features for term in self.dictionary.main_effects(feature)]
+
+    def step(
+        self, loss: Quadratic, start: Coefficients, searches: int = SEARCHES, strictness: float = 1.0
+    ) -> Coefficients:
+        """The next coefficients, after so many `searches` for rules, with penalties times `strictness`."""
+        terms = list(dict.fromkeys([*self._main_effects, *start]))
+        if not terms:
+            return {}
+        projected = loss.project(self.dictionary.rows.design(terms))
+        beta = np.array([start.get(term, 0.0) for term in terms])
+        for left in reversed(range(1 + searches * bool(self.settings.trees))):
+            gram, pull = (projected @ projected.T).astype(np.float64), projected @ loss.target
+            hessian = gram + RIDGE * np.eye(len(terms))
+            penalties = strictness * self._penalties(terms, hessian)
+            beta = quadratic_lasso(hessian, hessian @ beta - pull, beta, penalties, TOLERANCE)
+            if left:
+                residuals = loss.residuals(loss.target - beta.astype(np.float32) @ projected)
+                new = self._search(_nonzero(terms, beta), residuals, loss.curvature, set(terms))
+                terms, beta = terms + new, np.append(beta, np.zeros(len(new)))
+                projected = np.vstack([projected, loss.project(self.dictionary.rows.design(new))])
+        for _ in range(0 if self.settings.penalty else REWEIGHTS):
+            relaxed = penalties / (1 + RELAX * np.abs(beta) * np.sqrt(gram.diagonal()))
+            beta = quadratic_lasso(hessian, hessian @ beta - pull, beta, relaxed, TOLERANCE)
+        active = np.flatnonzero(beta)
+        is_rule = active >= len(self._main_effects)
+        beta[active] = eliminate(
+            hessian[np.ix_(active, active)], beta[active], self.settings.max_rules, is_rule
+        )
+        return _nonzero(terms, beta if self.settings.penalty else beta * _slope(hessian, pull, beta))
+
+    def _search(
+        self, coefficients: Coefficients, residuals: np.ndarray, curvature: np.ndarray, known: set[Term]
+    ) -> list[Term]:
+        starts = parents(self.dictionary, self.features, coefficients, self.settings.max_conditions)
+        found = best_rules(self.dictionary, self.features, starts, residuals, curvature)
+        return [term for term in dict.fromkeys(found) if term not in known]
+
+    def _penalties(self, terms: Sequence[Term], hessian: np.ndarray) -> np.ndarray:
+        main, variance = len(self._main_effects), hessian.diagonal().copy()
+        if self.settings.penalty:
+            penalties = np.full(len(terms), self.settings.penalty * self.patients)
+        else:
+            # A rule's gradient varies by chance only in what the main effects leave of it.
+            shared = hessian[:main, main:]
+            variance[main:] -= (np.linalg.solve(hessian[:main, :main], shared) * shared).sum(axis=0)
+            kinds = [0] * main + [min(self.dictionary.bounds(term), 3) for term in terms[main:]]
+            added = GROWTH * np.log(max(len(self.dictionary.is_category) / 10, 1))
+            penalties = (np.take(THRESHOLDS, kinds) + added) * np.sqrt(np.maximum(variance, RIDGE))
+        # Of terms that are the same or each other's complement, the first stays.
+        squares = hessian.diagonal() - RIDGE
+        penalties[np.triu(hessian**2 > 0.9999 * np.outer(squares, squares), 1).any(axis=0)] = np.inf
+        return np.asarray(penalties)
+
+
+def _nonzero(terms: Sequence[Term], beta: np.ndarray) -> Coefficients:
+    return {term: value for term, value in zip(terms, beta.tolist(), strict=True) if value}
+
+
+def _slope(hessian: np.ndarray, pull: np.ndarray, beta: np.ndarray) -> float:
+    """The calibration slope expected on new patients: the apparent one, less its optimism."""
+    explained = beta @ hessian @ beta - RIDGE * beta @ beta
+    if explained <= 0:
+        return 1.0
+    active = np.flatnonzero(beta)
+    freedom = len(active) - RIDGE * np.trace(np.linalg.inv(hessian[np.ix_(active, active)]))
+    return float(np.clip((pull @ beta - OPTIMISM * freedom) / explained, 0.5, 2))
