@@ -21,7 +21,7 @@ from federation.protocol.noise import spectrum
 
 STRIDES = (1.0, 3.0, 1.5)
 """Each step's length, in units of the step that would fit the terms' strongest direction exactly."""
-STEP_VARIANCE = 0.04
+STEP_VARIANCE = 0.065
 """The most that a step may add to the prior variance of the log hazard ratio, at a signal of one. This is
 what limits a fit with few events or much noise."""
 MOST_SIGNAL = 2.0

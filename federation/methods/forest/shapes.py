@@ -17,7 +17,7 @@ from federation.stats.binning import MISSING
 from federation.stats.splitting import workspace
 from federation.stats.ties import CauseSpecific
 
-DEEPER_FROM = (0, 0, 400, 1000, 1500)
+DEEPER_FROM = (0, 150, 400, 1000, 1500)
 """The study's events from which trees have one level, two levels, and so on."""
 SPLITS_PER_ESTIMATOR = 100
 """Every sum is as long as all the shapes, so the pool holds at most this many splits for each tree that a

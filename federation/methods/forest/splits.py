@@ -17,7 +17,7 @@ from federation.models.trees.complete import add_paths, find_leaves, resolve_sha
 from federation.protocol.members import Size
 from federation.stats.binning import MISSING
 
-SETTLED_EVENTS = 50
+SETTLED_EVENTS = 25
 """A split with so many events' worth of information counts half as much as one with plenty."""
 COINS = 64
 """Rows of random bins, which stand in for the features that a site lacks."""
