@@ -20,6 +20,11 @@ def kernel(function: F) -> F:
     return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
 
 
+def inlined_kernel(function: F) -> F:
+    """A kernel that is copied into its callers, for work too short to be worth a call."""
+    return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy", forceinline=True)(function))
+
+
 class _FirstUseNotice(event.Listener):
     """Explains the wait, once, when a kernel is not in the cache yet."""
 

@@ -113,8 +113,11 @@ def test_a_large_site_is_not_misled_by_one_that_differs(leaves):
 def test_shorter_follow_up_elsewhere_does_not_raise_late_survival(leaves):
     sites = rotterdam_gbsg()
     models, (X, y) = fit(sites, leaves=leaves), sites["rotterdam"]
-    observed = kaplan_meier(y["time"], y["event"]).at(5479)
-    assert models["rotterdam"].survival_at(X, 5479).mean() == pytest.approx(observed, abs=0.02)
+    # GBSG's follow-up ends at 7 years. Rotterdam has 172 at risk at 12 years, and 26 at 15.
+    observed, alone = kaplan_meier(y["time"], y["event"]).at(4383), fit({"rotterdam": (X, y)}, leaves=leaves)
+    at_12, at_15 = models["rotterdam"].survival_at(X, [4383, 5479]).mean(axis=0)
+    assert at_12 == pytest.approx(observed, abs=0.015)
+    assert at_15 == pytest.approx(alone["rotterdam"].survival_at(X, 5479).mean(), abs=0.01)
     assert models["gbsg"].trees_["rotterdam"] == 100
 
 

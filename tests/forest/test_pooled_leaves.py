@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import fedsurv
 from benchmarks import forest_small_sites as small_sites
 from benchmarks.cohorts import cohort, outcome, scatter, simulate, simulate_crossing, take
 from benchmarks.forest_disclosure import Population
@@ -21,6 +22,7 @@ from federation.models.trees import complete
 from federation.models.trees.settings import Growth
 from federation.protocol.messages import decode, encode
 from federation.protocol.records import Records
+from federation.stats.curves import kaplan_meier
 from fedsurv import Policy, fit_forest
 from fedsurv._memory import open_study
 from tests.forest.slow_forest import mixed_rows, slow_bins, slow_predict, unpack
@@ -86,6 +88,35 @@ def test_chance_at_a_lacking_feature_averages_to_following_both_branches():
 
 def test_a_rare_factor_is_seen_though_no_site_could_see_it():
     assert 2.3 < np.median([small_sites.rare_factor(seed, whole_round=True) for seed in range(50, 55)]) < 4
+
+
+def test_a_missing_value_that_was_never_seen_counts_as_the_average():
+    rng = np.random.default_rng(0)
+    X, y = rows = small_sites.with_rare_factor(2000, rng)
+    for model in (
+        small_sites.fit(scatter(rows, 4, 0, rng), 0)["s00"],
+        fedsurv.SurvivalForest(random_state=0).fit(X, y),
+    ):
+        without, missing, has = (model.predict(X.assign(factor=value)).mean() for value in (0, np.nan, 1))
+        assert 0 <= (missing - without) / (has - without) < 0.3
+
+
+def test_the_consortiums_forest_serves_a_hospital_that_took_no_part(tmp_path):
+    (X, y), rng = cohort("whas500"), np.random.default_rng(0)
+    sites = scatter((X, y), 4, 0, rng)
+    new_X, new_y = sites.pop("s03")
+    (tmp_path / "forest.npz").write_bytes(findings(sites, horizons=(365,)).models["forest.npz"])
+    model = fedsurv.load(tmp_path / "forest.npz")
+    inside = X.drop(index=new_X.index), np.delete(y, new_X.index)
+    observed = kaplan_meier(inside[1]["time"], inside[1]["event"]).at(np.array([30, 365, 1000]))
+    np.testing.assert_allclose(
+        model.survival_at(inside[0], [30, 365, 1000]).mean(axis=0), observed, atol=0.025
+    )
+    assert model.score(new_X, new_y) > 0.7
+    with pytest.warns(UserWarning, match="chf"):
+        lacking = model.predict(new_X.drop(columns="chf"))
+    either = [model.predict(new_X.assign(chf=level)) for level in "01"]
+    np.testing.assert_allclose(lacking, np.average(either, axis=0, weights=[0.7, 0.3]), atol=0.08)
 
 
 def test_unfavourable_histology_has_its_risk():
@@ -202,7 +233,7 @@ def test_shapes_do_not_tell_who_had_a_rare_event():
     [
         ("feature", lambda feature: feature + 8),
         ("feature", lambda feature: feature - 1),
-        ("feature", lambda feature: feature[:, :2]),
+        ("feature", lambda feature: np.hstack([feature, feature])),
         ("level", lambda level: level * 0),
         ("level", lambda level: level + 31),
         ("subset", lambda subset: subset[1:]),

@@ -11,12 +11,13 @@ from federation.methods.forest.members import Ensemble, Member
 from federation.models.trees import growing
 from federation.models.trees.arrays import LEAF, RATIO_STEPS, Trees
 from federation.models.trees.growing import grow_forest
-from federation.models.trees.kernel import CACHED_ROWS, SPLIT_RIDGE
+from federation.models.trees.kernel import CACHED_ROWS, ROWS_TO_SEARCH, SPLIT_RIDGE
 from federation.models.trees.routing import Router
 from federation.models.trees.settings import Growth
 from federation.protocol.messages import decode, encode
 from federation.stats.binning import MISSING
 from federation.stats.ties import CauseSpecific
+from federation.study.dictionary import Feature
 from tests.forest.slow_forest import NUMBER, mixed_rows, slow_bins, slow_expected, slow_predict, unpack
 
 
@@ -31,9 +32,9 @@ def test_without_ties_the_slow_hazard_is_scikit_survivals():
 
 
 @pytest.mark.parametrize(("seed", "tied", "periods"), [(0, True, ()), (1, False, ()), (2, True, (0.2, 0.6))])
-def test_every_split_is_the_best_log_rank_split_and_every_leaf_its_ratio(seed, tied, periods, monkeypatch):
+def test_large_nodes_get_the_best_log_rank_split_and_leaves_their_ratios(seed, tied, periods, monkeypatch):
     monkeypatch.setattr(CauseSpecific, "counts_to_split", lambda self, counts: counts[[len(periods) // 2]])
-    X, features, time, event = data = mixed_rows(200, seed, tied)
+    X, features, time, event = data = mixed_rows(1600, seed, tied)
     grown = grow(data, seed, n_estimators=1, max_features=None, periods=periods)
     binned, drawn = slow_bins(grown.trees.bins, X, features), np.flatnonzero(np.isnan(grown.out_of_bag[:, 0]))
     bounds = [-1, *periods, np.inf]
@@ -50,19 +51,31 @@ def test_every_split_is_the_best_log_rank_split_and_every_leaf_its_ratio(seed, t
         sides = [
             np.where(binned[name][rows] == MISSING, way, binned[name][rows] > cut)
             for name in "abd"
-            for cut in np.unique(binned[name][rows])
+            for cut in np.unique(binned[name][rows])[: 64 * (len(rows) >= ROWS_TO_SEARCH)]
             for way in (False, True)
         ]
         best = max((gain(side) for side in sides if 5 <= side.sum() <= len(rows) - 5), default=0)
         if node.feature:
             right = np.isin(binned[node.feature][rows], node.right_bins)
-            assert gain(right) > best - 1e-4
+            assert gain(right) > (best - 1e-4 if len(rows) >= ROWS_TO_SEARCH else 0)
+            assert 5 <= right.sum() <= len(rows) - 5
             assert node.share == pytest.approx(np.clip(1 - right.mean(), 0.05, 0.95), abs=0.0251)
         else:
-            assert len(rows) >= 5 and best < 1e-4
             observed = np.histogram(time[rows][event[rows]] - 1e-9, bounds)[0]
             ratio = (observed + 1) / (accrued[:, rows].sum(axis=1) + 1)
             np.testing.assert_allclose(node.value, np.log(ratio), atol=0.501 / RATIO_STEPS)
+
+
+def test_a_small_node_takes_the_feature_that_matters_however_it_is_coded():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=(300, 3)), rng.random(300) < 0.15])
+    time = rng.exponential(np.exp(-2.5 * X[:, 3]))
+    for feature, flip in ((NUMBER, 0), (NUMBER, 1), (Feature(type="category", levels=("no", "yes")), 0)):
+        features = dict.fromkeys("abc", NUMBER) | {"d": feature}
+        trees = grow(
+            (np.abs(X - [-9, -9, -9, flip]), features, time, time > 0), max_depth=1, max_features=None
+        ).trees
+        assert np.mean([root.feature == "d" for root in unpack(trees)]) > 0.5
 
 
 def test_out_of_bag_predictions_come_from_the_trees_that_left_the_row_out():

@@ -9,6 +9,7 @@ import numpy as np
 from federation.errors import ProtocolError
 from federation.methods.analysis import Analysis, Findings
 from federation.methods.forest import steps
+from federation.methods.forest.consortium import consortium_forest
 from federation.methods.forest.descent import STRIDES, Context, PooledShapes, Total
 from federation.methods.forest.grid import Grid
 from federation.methods.forest.local_leaves import PooledTrees
@@ -126,7 +127,10 @@ def summarise(
         importance=_mean_importance(assessments, profiles),
         depth=fitted.pool.shapes.depth if fitted.pool.shapes else None,
     )
-    return Findings(overall, by_site)
+    if isinstance(fitted.trees, PooledTrees):
+        return Findings(overall, by_site)
+    model = consortium_forest(fitted.study, fitted.trees, fitted.totals)
+    return Findings(overall, by_site, {steps.MODEL_FILE: model.to_bytes()})
 
 
 def run(sites: Sites, profiles: Profiles, settings: ForestSettings) -> Findings:

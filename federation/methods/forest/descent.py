@@ -13,7 +13,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from federation.methods.forest.grid import Grid
 from federation.methods.forest.settings import ForestSettings
 from federation.methods.forest.shapes import Shapes
-from federation.methods.forest.splits import Splits, along_paths
+from federation.methods.forest.splits import Splits
 from federation.models.life_table import LifeTable
 from federation.protocol.members import Size
 from federation.protocol.messages import Float32s, Message
@@ -94,14 +94,17 @@ class PooledShapes(Message):
     def clip(self) -> float:
         return CLIP * float(np.sqrt(self.splits.variance)) or 1.0
 
+    def synthetic_leaves(self, rows: int) -> np.ndarray:
+        return self.splits.leaves(self.grid.draw(rows, np.random.default_rng(0)))
+
     @cached_property
-    def synthetic_leaves(self) -> np.ndarray:
-        return self.splits.leaves(self.grid.draw(SYNTHETIC_ROWS, np.random.default_rng(0)))
+    def sample(self) -> np.ndarray:
+        return self.synthetic_leaves(SYNTHETIC_ROWS)
 
     @cached_property
     def eigenvalues(self) -> np.ndarray:
         """The terms' largest, as shares of them all."""
-        return spectrum(self.splits.matrix(self.synthetic_leaves)).astype(np.float64)
+        return spectrum(self.splits.matrix(self.sample)).astype(np.float64)
 
     @property
     def spectrum(self) -> np.ndarray:
@@ -128,18 +131,17 @@ class PooledShapes(Message):
             coefficients += size[:, None, None] * total.values.reshape(self.shape)
         return coefficients
 
-    def synthetic_ratios(self, coefficients: np.ndarray) -> np.ndarray:
-        """(outputs, rows)."""
-        return along_paths(self.synthetic_leaves, coefficients[..., None] * self.splits.steps)
-
     def spread(self, coefficients: np.ndarray) -> np.ndarray:
         """(outputs,): roughly the standard deviation of the log ratios, the unit of the slope's sum."""
-        return np.asarray(np.maximum(self.synthetic_ratios(coefficients).std(axis=1), 1e-6))
+        return np.asarray(np.maximum(self.splits.log_ratios(coefficients, self.sample).std(axis=1), 1e-6))
+
+    def information(self, sums: np.ndarray) -> np.ndarray:
+        """(outputs,): the slope's, from its total. Noise must not bring it near zero."""
+        return np.asarray(np.maximum(2 * sums[len(sums) // 2 :], self.context.events / 4))
 
     def slopes(self, sums: np.ndarray, sigma: float, spread: np.ndarray) -> np.ndarray:
         """(outputs,): one step of Newton's method from a slope of one, under a normal prior."""
-        score, half_information = sums.reshape(2, -1)
-        information = np.maximum(2 * half_information, self.context.events / 4)
+        score, information = sums[: len(spread)], self.information(sums)
         precision = (information * spread) ** 2 / (information + sigma**2)
         shift = score / (information * spread) * precision / (precision + SLOPE_SD**-2)
         return np.asarray(np.clip(1 + shift, LEAST_SLOPE, MOST_SLOPE))

@@ -52,7 +52,7 @@ def reweighted(members: Iterable[Member], scale: np.ndarray | float) -> list[Mem
 class Ensemble:
     """The weighted sum of some members, or of none, folded for the `features` of a site."""
 
-    def __init__(self, members: Sequence[Member], features: Sequence[str], outputs: int) -> None:
+    def __init__(self, members: Sequence[Member], features: Sequence[str | None], outputs: int) -> None:
         self._outputs, self._width = outputs, len(features)
         routers = [Router.of(member.trees, features) for member in members]
         weights = np.array([np.broadcast_to(member.weight, outputs) for member in members])

@@ -1,5 +1,6 @@
 """A site's forest: trees from itself and others, on its own baseline."""
 
+import io
 import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
@@ -45,7 +46,7 @@ class ForestModel(SurvivalModel):
         self.inputs = inputs
         self.members = tuple(members)
         self.baseline = baseline
-        self._ensemble: Ensemble | None = None
+        self._ensembles: dict[tuple[str, ...], Ensemble] = {}
 
     def __repr__(self) -> str:
         return f"ForestModel(site={self.inputs.site!r}, trees={self.trees_})"
@@ -57,12 +58,13 @@ class ForestModel(SurvivalModel):
 
     def log_ratios(self, X: Any, threads: int = 1) -> np.ndarray:
         """(rows, causes, periods): the log hazard ratio against the site's baseline."""
-        causes = self.baseline.causes
-        if self._ensemble is None:
-            self._ensemble = Ensemble(
-                self.members, tuple(self.inputs.features), causes * self.baseline.periods
-            )
-        return by_cause(self._ensemble.log_ratios(self.inputs.matrix(X), threads), causes)
+        inputs, causes = self.inputs, self.baseline.causes
+        # A column that a hospital lacks is averaged over, whatever a missing value has been found to mean.
+        lacking = tuple(inputs.lacking(inputs.table(X))) if inputs.optional else ()
+        if lacking not in self._ensembles:
+            held = [None if name in lacking else name for name in inputs.features]
+            self._ensembles[lacking] = Ensemble(self.members, held, causes * self.baseline.periods)
+        return by_cause(self._ensembles[lacking].log_ratios(inputs.matrix(X), threads), causes)
 
     def only(self, sites: Iterable[str]) -> Self:
         """A new model from these sites' trees alone.
@@ -86,6 +88,9 @@ class ForestModel(SurvivalModel):
 
     def save(self, path: str | Path) -> None:
         """Write an .npz file of plain arrays. Its `json` array describes the others."""
+        Path(path).write_bytes(self.to_bytes())
+
+    def to_bytes(self) -> bytes:
         contents = _Contents(inputs=self.inputs, members=self.members, baseline=self.baseline)
         if len(data := encode(contents)) > MAX_BYTES:
             raise InputError(
@@ -93,8 +98,8 @@ class ForestModel(SurvivalModel):
                 "raise `min_samples_leaf` or lower `n_estimators`."
             )
         arrays: dict[str, Any] = dict(sorted(safetensors.numpy.load(data).items()))
-        with Path(path).open("wb") as file:
-            np.savez_compressed(file, format=MODEL_FORMAT, **arrays)
+        np.savez_compressed(file := io.BytesIO(), format=MODEL_FORMAT, **arrays)
+        return file.getvalue()
 
     @classmethod
     def load(cls, path: str | Path) -> Self:

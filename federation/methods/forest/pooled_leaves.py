@@ -78,10 +78,15 @@ class PooledLeaves:
         """The site's model, and each patient's log ratios from outside the sample."""
         slopes = self.pool.slopes(self.totals[-1].values, self.totals[-1].sigma, self.spread)
         fit = self._adapted(site, self.outputs, _scaled(self.whole, slopes))
+        log_ratios = by_cause(fit.log_ratios.T, self.context.causes)
+        if not self.kept.any():
+            return [], log_ratios
         used = {name: trees.used for name, trees in self.receipt.received.items()}
-        sources = {name: used.get(name, self.receipt.own_trees) for name in self.pool.sources}
-        members = pooled_members(self.pool, fit.coefficients * self.tree_weights, self.kept, sources)
-        return members, by_cause(fit.log_ratios.T, self.context.causes)
+        sites = {
+            name: count for name in self.pool.sources if (count := used.get(name, self.receipt.own_trees))
+        }
+        trees, weight = self.pool.splits.trees(fit.coefficients * self.tree_weights, self.kept)
+        return [Member(sites=sites, trees=trees, weight=weight)], log_ratios
 
     def cross_validate(
         self, site: Site, training: np.ndarray
@@ -199,17 +204,6 @@ class PooledLeaves:
         slopes = fit_slopes(outputs, scores, np.array([share, 1 - share]), 1.0, SITE_SLOPE_SD * (1 + share))
         own, pooled = _scaled(own, slopes[0]), _scaled(pooled, slopes[1])
         return _Fit(own.coefficients + pooled.coefficients, own.log_ratios + pooled.log_ratios)
-
-
-def pooled_members(
-    pool: PooledShapes, coefficients: np.ndarray, kept: np.ndarray, sources: dict[str, int]
-) -> list[Member]:
-    if not kept.any():
-        return []
-    trees, weight = pool.splits.trees(coefficients, kept)
-    return [
-        Member(sites={name: count for name, count in sources.items() if count}, trees=trees, weight=weight)
-    ]
 
 
 def _scaled(fit: _Fit, slopes: np.ndarray) -> _Fit:

@@ -35,7 +35,7 @@ class Shapes(Message):
     level: UInt8s
     """A number's quantile, in 1/LEVELS of the values that reach the split."""
     subset: UInt64s
-    """Bit k is set when a category's bin k goes right. The last bit is for missing values."""
+    """Bit k is set when a category's bin k goes right. It also seeds the direction of missing values."""
 
     @model_validator(mode="after")
     def _well_formed(self) -> Self:

@@ -65,13 +65,19 @@ class Splits:
         """
         feature, goes_right = self.feature, self.goes_right
         if held is not None:
-            coin = len(X_binned) - 1 - np.arange(held.size).reshape(held.shape) % COINS
+            turn, coin = np.divmod(np.arange(held.size, dtype=np.uint64).reshape(held.shape), COINS)
             by_chance = ~np.uint64(0) << np.rint(self.left_share * (MISSING + 1)).astype(np.uint64)
-            feature = np.where(held, feature, coin).astype(np.int32)
+            turn = 1 + 23 * turn % MISSING
+            by_chance = (by_chance << turn) | (by_chance >> (MISSING + 1 - turn))
+            feature = np.where(held, feature, len(X_binned) - 1 - coin).astype(np.int32)
             goes_right = np.where(held, goes_right, by_chance)
         leaf = np.empty((len(feature), X_binned.shape[1]), dtype=np.uint8)
         find_leaves(X_binned, feature, goes_right, leaf)
         return leaf
+
+    def log_ratios(self, coefficients: np.ndarray, leaf: np.ndarray) -> np.ndarray:
+        """(outputs, rows) from (outputs, trees, splits), for rows that hold every feature."""
+        return along_paths(leaf, coefficients[..., None] * self.steps)
 
     def matrix(self, leaf: np.ndarray) -> np.ndarray:
         """(rows, terms), for a few rows. A feature's terms shrink with the share of sites that lack it."""

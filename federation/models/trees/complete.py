@@ -78,11 +78,10 @@ def grow_shapes(
             # Levels and missing values go where chance sends them: few patients may stand behind either.
             for _ in range(8):
                 state, _uniform = next_uniform(state)
-                word = scrambled(state)
+                subset[tree, node] = word = scrambled(state)
                 if _share(shares[chosen], values & word) and _share(shares[chosen], values & ~word):
                     break
             feature[tree, node] = chosen
-            subset[tree, node] = word if is_category[chosen] else word & MISSING_BIT
             right_bins[node] = resolve_split(
                 shares[chosen], is_category[chosen], reaching, level[tree, node], subset[tree, node]
             )
@@ -96,9 +95,10 @@ def grow_shapes(
 def resolve_split(
     shares: np.ndarray, is_category: bool, reaching: np.uint64, level: int, subset: np.uint64
 ) -> np.uint64:
-    """The bins that go right. A number is cut as near its level as leaves some values on either side."""
-    if is_category:
-        return subset
+    """The bins that go right. A number is cut as near its level as leaves some values on either side.
+
+    Missing values go right as often as others do, so over many trees they fare like the average patient.
+    """
     total = _share(shares, reaching & ~MISSING_BIT)
     below, least, last = 0.0, np.inf, MISSING - 1
     for held in range(MISSING):
@@ -107,7 +107,9 @@ def resolve_split(
             distance = abs(below - total * level / LEVELS)
             if below < total * (1 - 1e-9) and distance < least:
                 least, last = distance, held
-    return (MISSING_BIT - (ONE << np.uint64(last + 1))) | (subset & MISSING_BIT)
+    right = (subset if is_category else ~ONE << np.uint64(last)) & ~MISSING_BIT
+    _, chance = next_uniform(subset)
+    return right | MISSING_BIT if chance * total < _share(shares, reaching & right) else right
 
 
 @kernel

@@ -9,7 +9,8 @@ import numpy as np
 
 from federation.models.trees.arrays import LEAF, MAX_LOG_RATIO, RATIO_STEPS, SHARE_STEPS
 from federation.stats.kernels import kernel
-from federation.stats.random import next_uniform
+from federation.stats.random import next_uniform, scrambled
+from federation.stats.random_splits import random_split
 from federation.stats.splitting import ANY_CUT, best_split, draw_features, fill_stats, partition
 
 OBSERVED, EXPECTED, DRAWN = range(3)
@@ -19,6 +20,8 @@ of each row's weight that it drew."""
 PRIOR_EVENTS = 1.0
 """Added to a leaf's observed and expected events, which shrinks its hazard ratio toward one."""
 SPLIT_RIDGE = 1e-6
+ROWS_TO_SEARCH = 400
+"""A smaller node tries one random split for each feature, in place of all."""
 MAX_DRAWS = 16
 """A weight counts patients, each drawn or not by themselves. A larger one is drawn in this many parts."""
 
@@ -80,15 +83,19 @@ def grow_trees(
                 _copy_rows(X_binned, records, origin, left_out[first:last], filled + len(node))
                 stretch, filled = size, filled + size
             may_split = len(node) >= 2 * min_leaf and depth < max_depth
-            if may_split and fill_stats(records, node, stats):
-                # Where the features tried cannot split the node, others are.
-                for begin in range(0, len(candidates), tried):
-                    stop = min(begin + tried, len(candidates))
-                    state = draw_features(state, candidates, begin, stop)
+            searches = len(node) >= ROWS_TO_SEARCH
+            events = (fill_stats(records, node, stats) if searches else 1.0) if may_split else 0.0
+            # Where the features tried cannot split the node, others are.
+            begin = 0
+            while events and chosen == LEAF and begin < len(candidates):
+                stop = min(begin + tried, len(candidates))
+                state = draw_features(state, candidates, begin, stop)
+                among, begin = candidates[begin:stop], stop
+                if searches:
                     _, chosen, right_bins = best_split(
                         X_binned,
                         is_category,
-                        candidates[begin:stop],
+                        among,
                         node,
                         stats,
                         float(min_leaf),
@@ -97,8 +104,10 @@ def grow_trees(
                         histogram,
                         order,
                     )
-                    if chosen != LEAF:
-                        break
+                else:
+                    events, chosen, right_bins = random_split(
+                        X_binned, is_category, among, node, records, min_leaf, scrambled(~state)
+                    )
             feature[splits + leaves] = chosen
 
             if chosen == LEAF:

@@ -39,8 +39,8 @@ class Router:
     """One for each output."""
 
     @classmethod
-    def of(cls, trees: Trees, features: Sequence[str], max_detour: float = MAX_DETOUR) -> Self:
-        """Fold `trees`, at least one, for matrices whose columns are `features`."""
+    def of(cls, trees: Trees, features: Sequence[str | None], max_detour: float = MAX_DETOUR) -> Self:
+        """Fold `trees`, at least one, for matrices whose columns are `features`. None is not read."""
         positions = {name: position for position, name in enumerate(features)}
         columns = np.array([positions.get(name, -1) for name in trees.bins.features], dtype=np.int64)
         held = columns >= 0
