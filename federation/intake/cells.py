@@ -15,7 +15,7 @@ import pandas as pd
 MISSING_SPELLINGS = (
     *("", "NA", "N/A", "n.a.", "NaN", "NaT", "<NA>", "#N/A", "null", r"\N", ".", "-", "--", "?"),
     *("missing", "unknown", "not available", "[Not Available]", "[Not Applicable]", "[Not Evaluated]"),
-    *("[Unknown]", "'--"),
+    *("[Unknown]", "'--", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"),
 )
 MISSING = frozenset(spelling.casefold() for spelling in MISSING_SPELLINGS)
 """A declared level or code comes first, so `-` can mean negative and `NA` North America."""

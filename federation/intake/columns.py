@@ -19,6 +19,7 @@ from federation.study.problems import EXAMPLES, Problems, counted, listed, sugge
 FEW_ROWS = 16
 """Up to this length, pandas' cost per call outweighs its speed per cell."""
 MAX_SUGGESTIONS = 20
+TOTALS = "If the last row holds totals, remove it"
 
 _PLAIN = (float, int, np.floating, np.int64, np.int32)
 
@@ -56,10 +57,14 @@ class Column:
             for position in positions[:EXAMPLES]
         ]
         more = f", and {len(positions) - EXAMPLES:,} more" if len(positions) > EXAMPLES else ""
+        answer = answer or (TOTALS if self.only_in_last_row(wrong) else "")
         self.table.problems.add(
             f"column `{self.name}` {what.format(counted(len(positions), 'row'))}; {remedy}.",
             private=f"column `{self.name}`: {', '.join(shown)}{more}{answer and f'. {answer}.'}",
         )
+
+    def only_in_last_row(self, rows: np.ndarray) -> bool:
+        return len(rows) > FEW_ROWS and bool(rows[-1]) and not rows[:-1].any()
 
     def option(self, option: str, values: Iterable[str]) -> str:
         """An option of `init` that names this column's values, ready to paste."""

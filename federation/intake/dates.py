@@ -12,17 +12,15 @@ from federation.intake import cells
 from federation.intake.columns import Column
 from federation.intake.unknown_codes import answer_missing
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_NAME = f"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}"
-_BETWEEN = r"(?:[-/., ]+|(?<=\d)(?=[a-z])|(?<=[a-z])(?=\d))"
-_CLOCK = r"\.?(?:[t:, ]+(\d{1,2}:\d\d.*))?"
-_DATE = re.compile(rf"(\d{{1,4}}|{_NAME}){_BETWEEN}(\d{{1,2}}|{_NAME}){_BETWEEN}(\d{{1,4}}){_CLOCK}")
-_COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)()")
-_MONTH_OF_YEAR = re.compile(
-    rf"(19|20)\d\d[-/](0?[1-9]|1[0-2]|q[1-4])|(0?[1-9]|1[0-2])[-/](19|20)\d\d|{_NAME}[-/., ]*(19|20)?\d\d"
-)
-_PLACES = {"day-first": (2, 1, 0), "month-first": (2, 0, 1), "year-first": (0, 1, 2)}
-"""Where the year, the month and the day stand."""
+_ANY_ORDER = ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%b %d %y")
+_FORMATS = {
+    "day-first": (*_ANY_ORDER, "%d %m %Y", "%d %m %y"),
+    "month-first": (*_ANY_ORDER, "%m %d %Y", "%m %d %y"),
+    "year-first": (*_ANY_ORDER, "%y %m %d"),
+}
+_MONTH_OF_YEAR = ("%Y %m", "%m %Y", "%b %Y", "%B %Y", "%b %y")
+_CLOCK = r"^(.*?)(?:[T:, ]+(\d{1,2}:\d\d.*))?$"
+_BETWEEN = r"[-/., ]+|(?<=\d)(?=[A-Z])|(?<=[A-Z])(?=\d)"
 
 _EARLIEST, _LATEST = (float(np.datetime64(day).astype(int)) for day in ("1801-01-01", "2090-01-01"))
 _ZEROS = np.array(["1899-12-30", "1899-12-31", "1900-01-01", "1901-01-01", "1904-01-01", "1960-01-01",
@@ -30,11 +28,16 @@ _ZEROS = np.array(["1899-12-30", "1899-12-31", "1900-01-01", "1901-01-01", "1904
 """What programs show for an empty date."""
 
 
-def looks_like_date(cell: Any) -> bool:
-    """Also a month of a year."""
-    text = cells.spelling(cell).casefold()
-    is_dated = not text.isdigit() and any(_iso(text, order) for order in _PLACES)
-    return isinstance(cell, date) or is_dated or _MONTH_OF_YEAR.fullmatch(text) is not None
+def holds_dates(found: Sequence[Any]) -> bool:
+    """Whether any of these cells is a date, or a month of a year."""
+    texts = [
+        cell
+        for cell in found
+        if re.search(r"^(?=.{6}).*\d\d", cells.spelling(cell)) and not cells.number(cell)
+    ]
+    formats = (*_FORMATS["day-first"], *_FORMATS["month-first"][-2:], *_MONTH_OF_YEAR)
+    days = _parse(texts, formats)
+    return bool(((days > _EARLIEST) & (days < _LATEST)).any())
 
 
 def read_dates(columns: Sequence[Column]) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -53,7 +56,7 @@ def read_dates(columns: Sequence[Column]) -> tuple[list[np.ndarray], list[np.nda
     found, absent = [], []
     for column in columns:
         days = _days(column, order)
-        missing = column.is_missing() | np.isin(days, _parse(list(column.missing_codes), order))
+        missing = column.is_missing() | np.isin(days, _parse(list(column.missing_codes), _FORMATS[order]))
         column.refuse(
             np.isnan(days) & ~missing,
             "has no valid date in {}",
@@ -83,7 +86,9 @@ def _placeholders(days: np.ndarray) -> np.ndarray:
 
 def _evident_order(columns: Sequence[Column]) -> str | None:
     """The one order in which most dates exist. Any will do if no date depends on it."""
-    readings = {order: np.array([_days(column, order) for column in columns]) for order in _PLACES}
+    if all(isinstance(cell, date | None) for column in columns for cell in column.distinct[1]):
+        return "year-first"
+    readings = {order: np.array([_days(column, order) for column in columns]) for order in _FORMATS}
     valid = {order: np.isfinite(days).sum() for order, days in readings.items()}
     best = {order: days for order, days in readings.items() if valid[order] == max(valid.values())}
     if len(best) > 1 and "year-first" in best:
@@ -97,31 +102,30 @@ def _evident_order(columns: Sequence[Column]) -> str | None:
 
 def _days(column: Column, order: str) -> np.ndarray:
     positions, found = column.distinct
-    return _parse(found, order)[positions]
+    return _parse(found, _FORMATS[order])[positions]
 
 
-def _parse(found: Sequence[Any], order: str) -> np.ndarray:
-    texts = [_iso(cells.spelling(cell).casefold(), order) for cell in found]
-    stamps = pd.to_datetime(pd.Index(texts, dtype=object), format="mixed", errors="coerce", utc=True)
-    return (stamps.tz_convert(None).as_unit("ms").to_numpy() - np.datetime64(0, "ms")) / np.timedelta64(
-        1, "D"
+def _parse(found: Sequence[Any], formats: Sequence[str]) -> np.ndarray:
+    """Days since 1970, by the first format that fits."""
+    days = np.full(len(found), np.nan)
+    if not len(found):
+        return days
+    day, clock = pd.Series(map(cells.spelling, found), dtype=object).str.upper().str.extract(_CLOCK).T.values
+    day = pd.Series(day).str.replace(_BETWEEN, " ", regex=True).str.strip()
+    for form in formats:
+        rows = np.isnan(days) & (day.str.len() >= 8 - 3 * (" " in form)).to_numpy()
+        stamps = pd.to_datetime(day[rows], format=form, errors="coerce")
+        if "%y" in form:  # No date of a patient's lies further ahead than next year.
+            stamps = stamps.mask(stamps.dt.year > date.today().year + 1, stamps - pd.DateOffset(years=100))
+        days[rows] = _since_1970(stamps)
+    timed = pd.notna(clock)
+    days[timed] += _since_1970(
+        pd.to_datetime(
+            "1970-01-01 " + pd.Series(clock[timed]), format="mixed", errors="coerce", utc=True
+        ).dt.tz_convert(None)
     )
+    return days
 
 
-def _iso(text: str, order: str) -> str | None:
-    if not (match := _DATE.fullmatch(text) or _COMPACT.fullmatch(text)):
-        return None
-    *parts, clock = match.groups("")
-    if parts[0].isalpha() or len(parts[0]) == 4:
-        order = "month-first" if parts[0].isalpha() else "year-first"
-    elif parts[1].isalpha():
-        order = "day-first"
-    elif order == "year-first" and len(parts[2]) == 4:
-        return None
-    year, month, day = (parts[place] for place in _PLACES[order])
-    if len(year) == 2:  # No date of a patient's lies further ahead than next year.
-        year = str((latest := date.today().year + 1) - (latest - int(year)) % 100)
-    number = _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
-    if len(year) != 4 or not (day.isdigit() and 0 < int(day) <= 31 and 0 < number <= 12):
-        return None
-    return f"{year}-{number:02}-{int(day):02} {clock.upper()}".strip()
+def _since_1970(stamps: pd.Series) -> np.ndarray:
+    return (stamps.to_numpy("datetime64[ms]") - np.datetime64(0, "ms")) / np.timedelta64(1, "D")

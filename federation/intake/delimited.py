@@ -60,7 +60,7 @@ class _Body:
         broken: list[int] = []
 
         def set_aside(row: Any) -> str:
-            is_padding = row.text.strip(f'{self.delimiter} \t"\x1a')[:1] in ("", "#")
+            is_padding = row.text.strip(f'{self.delimiter} \t"`\x1a')[:1] in ("", "#")
             (skipped if is_padding else broken).append(row.number)
             return "skip" if len(broken) < MAX_LINES else "error"
 

@@ -23,11 +23,12 @@ from federation.intake.levels import (
 )
 from federation.intake.outcome_arrays import unpack_outcome
 from federation.intake.ranges import LARGEST, number_feature
+from federation.intake.unknown_codes import PANEL, suspect_numbers
 from federation.study.dictionary import Feature
 from federation.study.limits import MAX_FEATURES, MAX_LEVELS, MAX_ROWS
 from federation.study.mapping import Reading
 from federation.study.names import names_patient
-from federation.study.problems import Problems, counted
+from federation.study.problems import Problems, counted, listed
 from federation.study.units import DAYS
 
 _UNIT_RATIOS = np.array([one / other for one in DAYS.values() for other in DAYS.values()])
@@ -82,7 +83,14 @@ def _infer(name: str, columns: Mapping[str, Column]) -> Feature | None:
     if names_patient(name) and all(len(np.unique(values)) > len(values) / 2 for values in numbers.values()):
         warnings.warn(f"Column `{name}` is a patient identifier, so it is left out.", stacklevel=2)
         return None
-    return number_feature(np.concatenate(list(numbers.values())), strict=False)
+    pooled = np.concatenate(list(numbers.values()))
+    if codes := suspect_numbers(pooled, in_panel=len(column.table.headers) > PANEL):
+        warnings.warn(
+            f"Column `{name}` holds {listed(list(map(cells.spelling, codes)))}, which is used as a "
+            "measurement. If it is a code for unknown, replace it with NaN.",
+            stacklevel=2,
+        )
+    return number_feature(pooled, strict=False)
 
 
 def _category(name: str, texts: Mapping[str, Column], numeric: Mapping[str, Column]) -> Feature | None:

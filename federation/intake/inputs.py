@@ -218,14 +218,14 @@ class Inputs(Settings):
 
     def _code_columns(self, table: Table) -> np.ndarray:
         coders = self._coders
-        X = np.full((len(table), len(coders)), np.nan, order="F")
+        X = np.empty((len(table), len(coders)), order="F")
         lacking = set(self.lacking(table))
         pending = np.ones(len(coders), dtype=bool)
         pending[table.copy_numbers(self._plain, X)] = False
         for position in np.flatnonzero(pending):
             name = coders[position].source.column
-            if name not in lacking and (column := table.column(name)):
-                X[:, position] = coders[position].code(column)
+            column = None if name in lacking else table.column(name)
+            X[:, position] = coders[position].code(column) if column else np.nan
         low, high = np.array(self._bounds, dtype=float)
         for position in np.flatnonzero(((low > X) | (high < X)).any(axis=0)):
             if column := table.column(coders[position].source.column):

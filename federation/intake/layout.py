@@ -81,7 +81,8 @@ def check_cells(frame: pd.DataFrame) -> None:
     for position in np.flatnonzero([dtype.kind == "O" for dtype in frame.dtypes]):
         column = frame.iloc[:, position]
         found = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
-        if found.astype(str).str.len().max() > MAX_CELL_CHARACTERS:
+        is_text = pd.api.types.infer_dtype(found).startswith(("string", "mixed", "bytes"))
+        if is_text and found.astype(str).str.len().max() > MAX_CELL_CHARACTERS:
             raise InputError(LONG_CELL)
 
 

@@ -18,6 +18,7 @@ CENSORED, EVENT, COMPETING = 0.0, 1.0, 2.0
 SELF_EVIDENT = {"1": EVENT, "true": EVENT, "0": CENSORED, "false": CENSORED}
 SELECTIVE = 0.1
 """Gaps go with the outcome if their share differs by this much between the events and the censored."""
+LONGEST = 1e12
 OLDEST = 125
 """In years. An age beyond it is in another unit, or is a code."""
 
@@ -226,6 +227,8 @@ def _read_follow_up(
 
 def _read_times(column: Column, endpoint: Endpoint, unit: str) -> np.ndarray:
     times = column.numbers(column.missing_codes)
+    column.refuse(times > LONGEST, "is too large for a time in {}", "correct it, or convert it to days")
+    times = times.clip(-LONGEST, LONGEST)
     # A negative code is refused as a negative time.
     refuse_suspects(
         column, suspects_in(column, np.where(times < 0, np.nan, times), endpoint.real), in_outcome=True
@@ -242,7 +245,7 @@ def _read_age(column: Column, unit: str, gaps: Gaps) -> np.ndarray:
         "convert it, or declare its `missing` code",
     )
     gaps[column] = column.is_missing()
-    return rescale(years, DAYS["years"] / DAYS[unit])
+    return rescale(years.clip(0, OLDEST), DAYS["years"] / DAYS[unit])
 
 
 def find_entry(

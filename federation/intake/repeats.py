@@ -11,7 +11,7 @@ import pandas as pd
 
 from federation.intake import cells
 from federation.intake.columns import Column, Table
-from federation.intake.dates import looks_like_date
+from federation.intake.dates import holds_dates
 from federation.intake.levels import count_levels
 from federation.study.names import names_patient, words
 from federation.study.problems import listed
@@ -155,10 +155,10 @@ def _groups_rows(column: Column, constants: Collection[Column]) -> bool:
     """Whether codes repeat, and the follow-up or the age, which they do not measure, repeats with them."""
     found = [cell for cell in column.distinct[1][:50] if cells.key(cell) not in cells.MISSING]
     is_code = all(re.fullmatch(r"[^\s.]+|\D\S+", cells.spelling(cell)) for cell in found)
-    if len(found) < 3 or not is_code or any(map(looks_like_date, found)):
+    if len(found) < 3 or not is_code:
         return False
     rows = PatientRows.of(column.table, column)
-    if (column.codes() < 0).mean() > 0.1 or rows.repeated.sum() < 6:
+    if (column.codes() < 0).mean() > 0.1 or rows.repeated.sum() < 6 or holds_dates(found):
         return False
     for constant in constants:
         shared = pd.DataFrame({"patient": rows.patients, "value": constant.codes()}).query("value >= 0")

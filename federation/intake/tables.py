@@ -10,7 +10,7 @@ from federation.intake import typed_files
 from federation.intake.cells import spelling
 from federation.intake.columns import Table, fold
 from federation.intake.delimited import read_delimited
-from federation.intake.layout import check_cells, check_size, is_blank
+from federation.intake.layout import EMPTY_FILE, check_cells, check_size, is_blank
 from federation.study.mapping import Reading
 
 
@@ -25,7 +25,9 @@ def read_table(
     where = describe_file(path.name, site)
     suffix, names = path.suffix.lower(), set(map(fold, expected))
     try:
-        check_size(0, 0, path.stat().st_size)
+        if not (size := path.stat().st_size):
+            raise InputError(EMPTY_FILE)
+        check_size(0, 0, size)
         if suffix in typed_files.WORKBOOKS:
             frame = typed_files.read_workbook(path, reading, names)
         elif suffix in typed_files.PARQUET:

@@ -65,7 +65,8 @@ def _sheets(path: Path, only: str | None) -> dict[str, Any]:
             if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
                 raise InputError(_LARGE_WORKBOOK)
     try:
-        with CalamineWorkbook.from_path(path) as workbook:
+        # From the open file, its kind is told by its content, since many an .xls file is none.
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
             if only and only not in workbook.sheet_names:
                 raise InputError(
                     f"it has no sheet `{only}`; correct `sheet` under `reading`.",

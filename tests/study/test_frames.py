@@ -92,6 +92,11 @@ def test_a_numeric_identifier_is_left_out_with_a_warning():
         assert "pid" not in infer_features({"a": X.assign(pid=np.arange(80))})
 
 
+def test_a_code_for_unknown_is_pointed_out():
+    with pytest.warns(UserWarning, match="`age` holds 999"):
+        infer_features({"a": X.assign(age=X.age.mask(X.smoker == 1, 999))})
+
+
 def test_a_small_site_may_show_many_of_a_large_site_s_levels():
     table = X.assign(ward=np.resize(list("abcdefghijklmnop"), 80))
     assert len(infer_features({"a": table, "b": table[:20]})["ward"].levels) == 16

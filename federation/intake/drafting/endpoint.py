@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from federation.intake import cells
-from federation.intake.columns import Column, Table, fold
+from federation.intake.columns import TOTALS, Column, Table, fold
 from federation.intake.drafting.request import Request
 from federation.intake.levels import count_levels
 from federation.intake.outcomes import SELF_EVIDENT, is_doubtful_flag
@@ -140,6 +140,8 @@ def _ask_for_codes(column: Column, present: list[str], has_code: bool, is_flag: 
             f"event's with `--event {name}=CODE`."
         )
     shown = [f"{cells.spelling(cell.code)} ({cell.label})" for cell in column.labelled] or present
+    if column.only_in_last_row(column.is_in([cells.spelling(column.values[-1])])):
+        question += f" {TOTALS}."
     column.table.problems.add(question, private=f"column `{name}` holds {listed(shown, 12)}")
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from federation.intake import cells, screening, unknown_codes
 from federation.intake.cohort import is_available
 from federation.intake.columns import Column, fold
-from federation.intake.dates import looks_like_date
+from federation.intake.dates import holds_dates
 from federation.intake.drafting.description import Sketch
 from federation.intake.levels import SHORT_SCALE, count_levels, holds_numbers, is_mostly_labelled, too_varied
 from federation.intake.ranges import number_feature
@@ -96,7 +96,7 @@ class Sketcher:
 
     def _unusable_text(self, column: Column) -> str | None:
         found = [cell for cell in column.distinct[1][:1000] if cells.key(cell) not in cells.MISSING]
-        if any(map(looks_like_date, found)):
+        if holds_dates(found):
             return screening.DATES
         distinct = len(set(map(cells.key, found)))
         if not too_varied(distinct, len(column.values)):
