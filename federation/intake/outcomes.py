@@ -253,8 +253,9 @@ def find_entry(
 ) -> str | None:
     """An unused column whose name and values say that observation began after time zero."""
     quiet = Table(table.frame, table.reading, Problems(), table.missing_in)
-    for name in table.headers if endpoint.has_time else ():
-        if names_entry(name, endpoint.time or "") and fold(name) not in map(fold, taken):
+    used = {position for name in taken for position in table.matches(name)}
+    for position, name in enumerate(table.headers) if endpoint.has_time else ():
+        if position not in used and names_entry(name, endpoint.time or ""):
             columns = {each: column for each in (*endpoint.columns, name) if (column := quiet.column(each))}
             if name in columns and not columns[name].is_in(["0", "1", *cells.MISSING]).all():
                 trial = endpoint.model_copy(update={"entry": name})

@@ -10,7 +10,7 @@ from federation.intake.columns import Column
 
 _LONG = [10.0**digits - less for digits in range(2, 9) for less in (1, 2)]
 _LONG += [88, 888, 8888, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
-CODES = np.array([*_LONG, 9, 9.9, 9.99, *(-code for code in (*_LONG, *range(1, 10), 9.9, 77))])
+_CODES = np.sort([*_LONG, 9, 9.9, 9.99, *(-code for code in (*_LONG, *range(1, 10), 9.9, 77))])
 _BESIDE_CODES = np.array([7, 8, 77, 777, 7777, *range(95, 98), *range(988, 998), *range(9990, 9998)])
 """Registries number their other reasons for a gap next to a code, as SEER does with 990 to 999."""
 
@@ -31,6 +31,10 @@ def says_unknown(level: object) -> bool:
     return _UNKNOWN.fullmatch(" ".join(re.findall(r"\w+", cells.key(level)))) is not None
 
 
+def are_codes(values: np.ndarray) -> np.ndarray:
+    return _CODES.take(np.searchsorted(_CODES, values), mode="clip") == values
+
+
 def sample_rows(values: np.ndarray) -> np.ndarray:
     """Enough rows to show a heap, and the extremes of each column."""
     if len(values) <= MAX_TESTED:
@@ -43,7 +47,7 @@ def suspect_numbers(values: np.ndarray, in_panel: bool = False) -> list[float]:
     """Numbers like 99 or -9 that lie apart from the others, or are far commoner than their neighbours."""
     values = sample_rows(values)
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    is_code = np.isin(distinct, CODES)
+    is_code = are_codes(distinct)
     if not is_code.any():
         return []
     found = {*_apart(distinct, counts, is_code), *-_apart(-distinct[::-1], counts[::-1], is_code[::-1])}
