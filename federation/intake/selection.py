@@ -33,7 +33,8 @@ def select_patients(
     excluded[NOT_ELIGIBLE] = rows.count - eligible.count
     if ids is None or not eligible.repeated.any():
         return eligible.table, excluded
-    return _merge(eligible, ids.name, site_file, features), excluded
+    allowed = site_file.merge_rows and bool(site_file.id)
+    return merge_rows(eligible, ids.name, site_file.outcome, features, allowed), excluded
 
 
 def patient_column(table: Table, endpoints: Sequence[Endpoint], others: Iterable[str]) -> str | None:
@@ -64,15 +65,18 @@ def _meets(column: Column, criterion: Criterion) -> np.ndarray:
     return (low <= values) & (values <= high)
 
 
-def _merge(rows: PatientRows, name: str, site_file: SiteFile, features: Sequence[str]) -> Table:
+def merge_rows(
+    rows: PatientRows, name: str, endpoints: Sequence[Endpoint], features: Sequence[str], allowed: bool
+) -> Table:
+    """A row for each patient of the column `name`. Rows that disagree, or are not `allowed`, are refused."""
     table = rows.table
     ids = table.at(table.matches(name)[0])
-    outcome = [found for each in site_file.outcome for found in map(table.column, each.columns) if found]
-    columns = [column for column in map(table.column, features) if column]
+    outcome = [found for each in endpoints for found in map(table.column, each.columns) if found]
+    columns = [column for column in map(table.column, filter(table.matches, features)) if column]
     disputed = np.any([rows.conflicts(column) for column in outcome], axis=0)
     if disputed.any():
         rows.refuse_outcomes(ids, disputed, [column.name for column in outcome])
-    elif not (site_file.merge_rows and site_file.id):
+    elif not allowed:
         ids.refuse(
             rows.repeated,
             "has a duplicate patient id in {}",

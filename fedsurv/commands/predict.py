@@ -93,7 +93,7 @@ def read_patients(inputs: "Inputs", file: Path, also: list[str]) -> tuple["pd.Da
 def _read_entry(inputs: "Inputs", patients: "pd.DataFrame", name: str) -> "np.ndarray":
     table = inputs.table(patients)
     if column := table.column(name):
-        entry = column.numbers(table.missing_codes)
+        entry = column.numbers(column.missing_codes)
         column.refuse(~(entry >= 0), "is missing or negative in {}", "give a time of zero or more")
     table.problems.stop_if_any()
     return entry

@@ -47,6 +47,9 @@ def validate(
     entry: Annotated[
         str | None, typer.Option(metavar="COL", help="When observation began, like --time.")
     ] = None,
+    id: Annotated[
+        str | None, typer.Option(metavar="COL", help="The patient's column, or none. By default it is found.")
+    ] = None,
     recalibrate: Annotated[
         bool,
         typer.Option("--recalibrate", help="Also save the model, recalibrated to these patients, in DIR."),
@@ -81,7 +84,7 @@ def validate(
         entry=entry,
         exclude_incomplete=True,
     )
-    X, patients, notes = _read(fitted.inputs, file, endpoint)
+    X, patients, notes = _read(fitted.inputs, file, endpoint, id)
     found = Validation(fitted, X, patients, times, notes)
     recalibrated = found.recalibrated() if recalibrate else None
     found.save(out, f"{model.name} on {file.name}")
@@ -91,14 +94,22 @@ def validate(
         print(f"Recalibrated model: {out / model.name}")
 
 
-def _read(inputs: "Inputs", file: Path, endpoint: "Endpoint") -> tuple["pd.DataFrame", "Patients", list[str]]:
+def _read(
+    inputs: "Inputs", file: Path, endpoint: "Endpoint", id: str | None
+) -> tuple["pd.DataFrame", "Patients", list[str]]:
     """The rows that have an outcome, their outcomes, and what a reader must know of the others."""
     from federation.evaluation.validation import Patients
     from federation.intake.outcomes import COMPETING, EVENT, read_outcome
+    from federation.intake.repeats import PatientRows
+    from federation.intake.selection import merge_rows, patient_column
     from federation.study.problems import counted
 
     frame, notes = read_patients(inputs, file, endpoint.columns)
     table = inputs.table(frame)
+    id = id or patient_column(table, [endpoint], inputs.columns)
+    if id and id != "none" and (visits := PatientRows.of(table, table.column(id))).repeated.any():
+        notes.append(f"The {len(table):,} rows are read as {counted(visits.count, 'patient')}, by `{id}`.")
+        table = merge_rows(visits, id, [endpoint], inputs.columns, allowed=True)
     outcome = read_outcome(table, [endpoint], "days", table)
     if outcome is None or table.problems.messages:
         error, options = table.problems.error(), "--event COL=VALUE, --censored and --competing"
@@ -112,4 +123,4 @@ def _read(inputs: "Inputs", file: Path, endpoint: "Endpoint") -> tuple["pd.DataF
     patients = Patients(
         outcome.time[kept], status == EVENT, status == COMPETING, outcome.entry[kept], declared
     )
-    return frame[kept], patients, notes
+    return table.frame[kept], patients, notes + table.problems.notes

@@ -65,6 +65,15 @@ def test_the_figures_are_scikit_survivals(models, tmp_path, name):
     assert printed.splitlines()[0] in (tmp_path / "out" / "report.html").read_text()
 
 
+def test_a_patient_s_rows_count_once(models, tmp_path):
+    X, y, arguments = hospital(tmp_path)
+    table = pd.read_csv(arguments[0]).rename_axis("patient_id")
+    pd.concat([table, table[table.state == "dead"]]).to_csv(arguments[0])
+    command("validate", models / "rules.json", *arguments, "--time", "days", "--at", "60")
+    model = fedsurv.load(models / "rules.json")
+    assert_equals_scikit_survival(figures(tmp_path / "out"), model, X, y, 60, 1e-6)
+
+
 @pytest.mark.skipif(not (DATA / "eortc_bladder.csv").exists(), reason="FEDSURV_DATA lacks the trial")
 def test_a_model_validates_at_a_centre_that_took_no_part(tmp_path):
     trial = pd.read_csv(DATA / "eortc_bladder.csv")

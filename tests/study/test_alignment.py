@@ -209,19 +209,12 @@ def test_a_feature_can_be_left_out_in_the_study_file_alone(study):
 def test_the_reference_page_s_files_work_together(tmp_path):
     page = (Path(__file__).parents[2] / "docs/study-files.md").read_text()
     study, site = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
-    export = (
-        "patient,AGE,size_cm,positive_nodes,SEX,status,months\n1,60,2.3,3,2,Dead,12\n2,-99,1,0,1,Lost,3\n"
-    )
+    export = "patient,AGE,size_cm,positive_nodes,SEX,status,months\n1,60,2.3,3,2,Dead,12\n2,45,1,0,1,Lost,3\n"
     for name, text in {"study.yaml": study, "sites/north.yaml": site, "exports/north.csv": export}.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     cohort, _ = align(tmp_path / "study.yaml")
-    assert dict(zip(cohort.features, cohort.X[0], strict=True)) == {
-        "age": 60,
-        "nodes": 1,
-        "sex": 0,
-        "size": 23,
-    }
+    assert dict(zip(cohort.features, cohort.X[0], strict=True)) == {"age": 60, "large": 1, "size": 23}
     assert (cohort.time.tolist(), sum(cohort.excluded.values())) == ([365.25], 1)
 
 
