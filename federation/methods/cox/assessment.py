@@ -10,7 +10,7 @@ from federation.evaluation.held_out import assess
 from federation.evaluation.results import Candidate
 from federation.methods.cox.likelihoods import intercept_for
 from federation.methods.cox.model import FILE_NAME, Equation, SavedCox, as_model
-from federation.methods.cox.newton import Newton, NoEstimate
+from federation.methods.cox.newton import Newton, NoEstimate, reduced
 from federation.methods.cox.prediction import CAUSES, SharedModel, subdistribution
 from federation.methods.cox.results import CoxAtSite
 from federation.methods.cox.sample import Sample, sample_for
@@ -163,9 +163,7 @@ class _AtSite:
             return coefficients
         kept = np.zeros(coefficients.shape)
         for cause, information in enumerate(self.shared.information):
-            kept[cause, columns] = np.linalg.solve(
-                information[np.ix_(columns, columns)], information[columns] @ coefficients[cause]
-            )
+            kept[cause, columns] = reduced(coefficients[cause], information, columns)
         return kept
 
     def _baseline(self, log_ratios: np.ndarray, training: np.ndarray, name: Candidate) -> Baseline:

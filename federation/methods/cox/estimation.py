@@ -41,11 +41,7 @@ def estimate(sites: Sites, profiles: Profiles, settings: CoxSettings) -> tuple[C
         first.add_competing()
     if settings.imputations and incomplete >= first.opening.needed:
         first.finish()
-        causes = first.estimates(COMPETING) is not None or specification.model == "fine_gray"
-        imputation = fit_imputation(
-            sites, first.specification, first.counts.patients, settings.imputations, competing=causes
-        )
-        if imputation:
+        if imputation := fit_imputation(sites, first, settings.imputations):
             main = Run(sites, specification.but(missing=imputation))
             _stop_if_failed(main)
             if competing:

@@ -9,10 +9,11 @@ from pydantic import NonNegativeInt
 
 from federation.errors import ProtocolError
 from federation.methods.cox.fits import Fit, maximise, parts_of
-from federation.methods.cox.imputing import other_columns, outcome_columns, predictors, responses
+from federation.methods.cox.imputing import other_columns, responses
 from federation.methods.cox.likelihoods import Linear, Logistic
 from federation.methods.cox.messages import Imputation, Regression, Specification
-from federation.methods.cox.newton import Newton
+from federation.methods.cox.newton import Newton, reduced
+from federation.methods.cox.run import ADJUSTED, COMPETING, Run
 from federation.methods.cox.sample import medians, sample_for
 from federation.methods.cox.sums import newton_sums
 from federation.protocol.messages import Float64s, Message
@@ -20,6 +21,7 @@ from federation.protocol.releases import Cells, ExactSum, ExactTotal, Products
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.protocol.steps import step
+from federation.study.dictionary import Study
 
 
 class RegressionTrial(Message):
@@ -31,7 +33,7 @@ class RegressionTrial(Message):
 
 class RegressionTrials(Message):
     specification: Specification
-    competing: bool
+    hazards: dict[str, Float64s]
     trials: dict[str, RegressionTrial]
 
 
@@ -48,13 +50,14 @@ def missing(site: Site, request: Specification) -> ExactSum:
 def imputation_sums(site: Site, request: RegressionTrials) -> ExactSum:
     """What leaves the site: its share of the totals of regressions that predict the incomplete features."""
     sample, design = sample_for(site, request.specification), request.specification.design
-    outcomes = outcome_columns(site.cohort, competing=request.competing)
+    predictors = sample.predictors(design, request.hazards)
     parts: dict[str, Cells | Products] = {}
     for name, trial in request.trials.items():
         try:
             response = responses(design, trial.feature, sample.recorded[trial.feature])[trial.column]
             rows = sample.rows & ~np.isnan(response)
-            raw = predictors(design, trial.feature, sample.recorded, outcomes, request.specification.gain)
+            fixed = predictors.fixed(trial.feature)
+            raw = predictors.matrix(trial.feature, sample.recorded, fixed)
             Z = (raw - medians(raw, rows)) * rows[:, None]
             eta = Z @ trial.coefficients
         except (LookupError, ValueError):
@@ -65,9 +68,18 @@ def imputation_sums(site: Site, request: RegressionTrials) -> ExactSum:
         own = dict(newton_sums(Z[None], [likelihood.contributions(Z, eta)]))
         if trial.last:
             columns = np.column_stack([np.ones(len(Z)), likelihood.intercept(eta) + eta, raw])
-            own["means"] = Products(likelihood.fitted(eta)[2][:, None] * columns)
+            _, residual, weight = likelihood.fitted(eta)
+            own["means"] = Products(weight[:, None] * columns)
+            if isinstance(likelihood, Linear):
+                outcomes = np.column_stack(
+                    [rows, fixed[:, : 2 * len(request.hazards[trial.feature])] * rows[:, None]]
+                )
+                own["variance"] = Products(outcomes, np.column_stack([outcomes, residual**2]))
         parts |= {f"{name}/{part}": rows for part, rows in own.items()}
-    return ExactSum(parts, terms=design.size - 1 + outcomes.shape[1], among=sample.among)
+    terms = max(
+        (_size(site.study, request.specification, each) for each in request.hazards.values()), default=0
+    )
+    return ExactSum(parts, terms=terms, among=sample.among)
 
 
 def find_missing(sites: Sites, specification: Specification) -> tuple[list[str], bool]:
@@ -79,11 +91,11 @@ def find_missing(sites: Sites, specification: Specification) -> tuple[list[str],
     ], "incomplete" not in total
 
 
-def fit_imputation(
-    sites: Sites, specification: Specification, patients: int, count: int, *, competing: bool
-) -> Imputation | None:
-    """Draws from the regressions on so many complete `patients`, or None if the gate locks one of them."""
+def fit_imputation(sites: Sites, complete: Run, count: int) -> Imputation | None:
+    """Draws from the regressions on the patients of a finished run, or None if the gate locks one of them."""
+    specification, patients = complete.specification, complete.counts.patients
     design, features = specification.design, find_missing(sites, specification)[0]
+    hazards = {name: _without(complete, name) for name in features}
     targets = [
         (name, column)
         for name in features
@@ -91,7 +103,7 @@ def fit_imputation(
     ]
     fits = {}
     for position, (name, _) in enumerate(targets):
-        start = np.zeros(len(other_columns(design, name)) + 2 + 2 * competing)
+        start = np.zeros(_size(sites.study, specification, hazards[name]))
         # A prior worth one patient gives every regression an estimate.
         fits[str(position)] = Fit(
             newton=Newton(start, 1 / patients, skip_constant=True), closing=True, rough=True, required=True
@@ -105,7 +117,7 @@ def fit_imputation(
             for (feature, column), (name, fit) in zip(targets, fits.items(), strict=True)
             if name in pending
         }
-        request = RegressionTrials(specification=specification, competing=competing, trials=trials)
+        request = RegressionTrials(specification=specification, hazards=hazards, trials=trials)
         return sites.total(imputation_sums, request)
 
     maximise(fits, ask)
@@ -115,17 +127,43 @@ def fit_imputation(
     regressions: dict[str, tuple[Regression, ...]] = dict.fromkeys(features, ())
     for (name, _), fit in zip(targets, fits.values(), strict=True):
         regressions[name] += (_draws(fit, count, rng, linear=not design.variables[name].levels),)
-    return Imputation(design=design, competing=competing, regressions=regressions, count=count)
+    return Imputation(design=design, hazards=hazards, regressions=regressions, count=count)
+
+
+def _without(complete: Run, feature: str) -> np.ndarray:
+    """(causes, columns): the other features' coefficients, or zeros for a model that has no estimate.
+
+    A level's log odds are linear in the hazard that the whole model gives the reference level. A number's
+    mean is nearly so in the logarithm of one plus the hazard from the model that lacks it.
+    """
+    is_category = complete.specification.design.variables[feature].levels
+    columns = other_columns(complete.specification.design, feature)
+    competing = complete.estimates(COMPETING) or complete.specification.model == "fine_gray"
+    coefficients = np.zeros((1 + bool(competing), len(columns)))
+    for cause, name in enumerate((ADJUSTED, COMPETING)):
+        if complete.estimates(name):
+            newton = complete.fits[name].newton
+            whole = newton.trial[columns]
+            coefficients[cause] = whole if is_category else reduced(newton.trial, newton.information, columns)
+    return coefficients
+
+
+def _size(study: Study, specification: Specification, hazards: np.ndarray) -> int:
+    """The number of a regression's predictors."""
+    strata = sum(len(study.features[name].levels or (None, None)) - 1 for name in specification.strata)
+    return int(2 * len(hazards) + strata + hazards.shape[-1])
 
 
 def _draws(fit: Fit, count: int, rng: np.random.Generator, *, linear: bool) -> Regression:
     """From the approximate posterior, so that the imputations differ by as much as is unknown."""
-    newton, (weight, *sums) = fit.newton, fit.totals["means"]
-    intercept, *centre = np.array(sums) / weight
-    spread = np.ones(count)
+    newton, (weight, *means) = fit.newton, fit.totals["means"]
+    intercept, *centre = np.array(means) / weight
+    spread, variance = np.ones(count), np.ones(1)
     if linear:
         squares = max(-2 * newton.log_likelihood, 0)
         spread = np.sqrt(squares / rng.chisquare(max(weight - len(centre) - 1, 1), count))
+        sums = fit.totals["variance"]
+        variance = np.linalg.lstsq(sums[:, :-1], sums[:, -1])[0] * weight / max(sums[0, -1], 1e-12)
     errors = np.zeros((count, len(centre)))
     root = np.linalg.cholesky(newton.covariance[np.ix_(newton.free, newton.free)])
     errors[:, newton.free] = rng.normal(size=(count, len(root))) @ root.T
@@ -134,4 +172,5 @@ def _draws(fit: Fit, count: int, rng: np.random.Generator, *, linear: bool) -> R
         slopes=newton.trial + spread[:, None] * errors,
         intercept=intercept + spread * rng.normal(size=count) / np.sqrt(weight),
         spread=spread,
+        variance=variance,
     )

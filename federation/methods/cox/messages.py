@@ -27,12 +27,14 @@ class Regression(Message):
     intercept: Float64s
     spread: Float64s
     """(imputations,) each: the prediction at `centre`, and the standard deviation of a number's residuals."""
+    variance: Float64s
+    """How the residuals' variance depends on the outcome, as a factor: a constant, and then slopes."""
 
     @model_validator(mode="after")
     def _aligned(self) -> Self:
         if not self.slopes.shape == self.intercept.shape + self.centre.shape or self.slopes.ndim != 2:
             raise ValueError("each imputation needs an intercept, and a slope for each predictor")
-        if self.spread.shape != self.intercept.shape:
+        if self.spread.shape != self.intercept.shape or self.variance.ndim != 1:
             raise ValueError("each imputation needs a spread")
         return self
 
@@ -40,8 +42,8 @@ class Regression(Message):
 class Imputation(Message):
     design: Design
     """The terms that predict a missing value, beside the outcome."""
-    competing: bool
-    """Whether competing events are part of that outcome."""
+    hazards: dict[str, Float64s]
+    """For each incomplete feature, (causes, columns) coefficients of the other features."""
     regressions: dict[str, tuple[Regression, ...]]
     """For each incomplete feature, one for each of its columns."""
     count: int = Field(ge=2, le=200)

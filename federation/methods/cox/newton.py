@@ -140,3 +140,10 @@ class Newton:
         self.trial = self.best + share * (self.trial - self.best)
         self._slope, self._length = share * self._slope, share * self._length
         self.converged = self.nearly = False
+
+
+def reduced(coefficients: np.ndarray, information: np.ndarray, columns: list[int]) -> np.ndarray:
+    """To first order, the coefficients of the model that has only these columns."""
+    return np.asarray(
+        np.linalg.solve(information[np.ix_(columns, columns)], information[columns] @ coefficients)
+    )

@@ -55,7 +55,8 @@ def rows_of(results: Results, design: Design, term: int) -> Iterator[Row]:
         return
     variable = design.variables[name]
     if not (variable.levels or variable.knots):
-        step = " ".join(filter(None, [short(variable.per), variable.feature.unit]))
+        step = f"{short(variable.per)} {variable.feature.unit}".strip()
+        step = "unit" if step == "1" else step
         yield Row(name, f"{results.label(name, unit=False)}, per {step}", columns, units[0])
         return
     yield Row(name, results.label(name), columns)

@@ -7,10 +7,10 @@ import numpy as np
 
 from federation.errors import ProtocolError
 from federation.intake.subgroups import membership
-from federation.methods.cox.design import Values
-from federation.methods.cox.imputing import impute
+from federation.methods.cox.design import Design, Values
+from federation.methods.cox.imputing import Predictors, impute
 from federation.methods.cox.likelihoods import Logistic
-from federation.methods.cox.messages import Cause, Imputation, Specification
+from federation.methods.cox.messages import Cause, Specification
 from federation.protocol.releases import Products
 from federation.protocol.site import Site
 from federation.stats.partial_likelihood import RiskSets
@@ -59,10 +59,17 @@ class Sample:
         missing = self.specification.missing
         if missing == "left out":
             return [self.recorded]
-        filled = {name: _filled(values) for name, values in self.recorded.items()}
-        if isinstance(missing, Imputation):
-            return impute(self.site, self.recorded, filled, missing, self.specification.gain)
-        return [filled]
+        if missing == "filled":
+            return [self.filled]
+        return impute(self.site, self.recorded, self.predictors(missing.design, missing.hazards), missing)
+
+    @cached_property
+    def filled(self) -> Values:
+        return {name: _filled(values) for name, values in self.recorded.items()}
+
+    def predictors(self, design: Design, hazards: dict[str, np.ndarray]) -> Predictors:
+        strata = {name: self._column(name) for name in self.specification.strata}
+        return Predictors(self.site, design, hazards, self.filled, strata, self.specification.gain)
 
     @cached_property
     def Z(self) -> np.ndarray:
@@ -120,6 +127,7 @@ def sample_for(site: Site, specification: Specification) -> Sample:
         if (
             any(study.features.get(name) != variable.feature for name, variable in variables.items())
             or (specification.model == "logistic") != (study.outcome == "binary")
+            or not study.features.keys() >= set(specification.strata)
             or (specification.subgroup and specification.subgroup[0] not in study.subgroups)
         ):
             raise ProtocolError(f"Site {site.name} was asked for a model that does not fit the study.")

@@ -83,6 +83,11 @@ def _answer(results: Results, found: CoxOverall, rows: Sequence[Row]) -> Answer:
         f"The model allows for {f'{others}, and for ' if others else ''}the site. It rests on "
         f"{'about ' * counts.approximate}{size}.",
     )
+    if found.imputed:
+        imputed = listed(results.label(feature, unit=False) for feature in found.imputed)
+        details.append(
+            f"Missing values of {imputed} were imputed for {counted(found.incomplete, 'patient')}."
+        )
     lines = [
         Line(
             row.label,
