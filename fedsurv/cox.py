@@ -9,6 +9,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from federation.errors import InputError
+from federation.intake.caller_tables import as_frame
 from federation.methods.cox.analysis import ANALYSIS
 from federation.methods.cox.assessment import Evaluation, evaluation
 from federation.methods.cox.estimation import estimate
@@ -179,7 +180,8 @@ def fit_cox(
     )
     for name, text in study.sites.study.subgroups.items():
         Expression(text, study.sites.study.features, f"`subgroups.{name}`").holds({}, 0)
-    if found := problems(study.sites.study, chosen):
+    headers = {str(column) for name, (X, _) in sites.items() for column in as_frame(X, str(name)).columns}
+    if found := problems(study.sites.study, chosen, headers):
         raise InputError("\n".join(f"fit_cox: {problem}" for problem in found))
     fit = CoxFit(study, chosen)
     for note in fit.results_.notes:

@@ -37,6 +37,17 @@ class Coefficients(Message):
         return self
 
 
+class Moments(Coefficients):
+    origin: Float64s
+    """Roughly each column's mean, which keeps the totals small."""
+
+    @model_validator(mode="after")
+    def _one_origin_for_each_column(self) -> Self:
+        if self.origin.shape != self.coefficients.shape[1:]:
+            raise ValueError("each column needs an origin")
+        return self
+
+
 class SharedModel(Coefficients):
     """All that a site needs to make its own model, and to take its patients back out of the fit."""
 
@@ -65,13 +76,17 @@ class SharedModel(Coefficients):
 
 
 @step("cox.moments")
-def moments(site: Site, request: Coefficients) -> ExactSum:
+def moments(site: Site, request: Moments) -> ExactSum:
     """What leaves the site: its share of the terms' means over all sites, and of the predictions' spread."""
     specification = request.specification
     sample = sample_for(site, specification)
-    columns = np.nan_to_num(specification.design.matrix(sample.versions[0])) * sample.rows[:, None]
-    log_ratios = columns @ (request.coefficients * specification.scale).T
-    parts = {"columns": Products(columns * specification.scale), "squares": Products(log_ratios**2)}
+    columns = np.nan_to_num(specification.design.matrix(sample.versions[0]) - request.origin)
+    columns *= np.outer(sample.rows, specification.scale)
+    parts = {
+        "patients": Products(sample.rows[:, None] * 1.0),
+        "columns": Products(columns),
+        "squares": Products((columns @ request.coefficients.T) ** 2),
+    }
     return ExactSum(parts, terms=specification.design.size, outcome=False, among=sample.among)
 
 
@@ -80,16 +95,20 @@ def share_model(sites: Sites, run: Run) -> SharedModel:
     design, scale = specification.design, specification.scale
     fits = [run.fits[name].newton for name in (ADJUSTED, COMPETING) if run.estimates(name)]
     coefficients = np.array([fit.trial for fit in fits])
-    total = sites.total(moments, Coefficients(specification=specification, coefficients=coefficients))
-    centre = total["columns"] / counts.patients / scale
-    equation = Equation(design=design, centre=centre.tolist(), coefficients=(coefficients * scale).tolist())
-    variance = total["squares"] / counts.patients - (coefficients * scale @ centre) ** 2
-
-    # Independent synthetic features give the shape of the predictions, and the totals their mean and spread.
+    # Independent synthetic features give the predictions' shape, and exact totals their mean and spread.
     names = list(design.variables)
     levels = np.tile((np.arange(SYNTHETIC_ROWS)[:, None] + 0.5) / SYNTHETIC_ROWS, len(names))
     uniforms = np.random.default_rng(sites.study.seed).permuted(levels, axis=0)
     synthetic = dict(zip(names, marginals(sites).draw(uniforms, names).T, strict=True))
+    origin = np.nan_to_num(design.matrix(synthetic)).mean(axis=0)
+    total = sites.total(
+        moments, Moments(specification=specification, coefficients=coefficients, origin=origin)
+    )
+    shift = total["columns"] / total["patients"]
+    variance = total["squares"] / total["patients"] - (coefficients @ shift) ** 2
+    equation = Equation(
+        design=design, centre=(origin + shift / scale).tolist(), coefficients=(coefficients * scale).tolist()
+    )
     typical = equation.log_ratios(synthetic, SYNTHETIC_ROWS)
     typical = (typical - typical.mean(axis=0)) * np.sqrt(variance.clip(0) / typical.var(axis=0).clip(1e-12))
     return SharedModel(

@@ -131,7 +131,7 @@ def _caveats(results: Results, found: CoxOverall) -> Iterator[str]:
     if found.blurred:
         yield (
             "an earlier round released these sums for nearly the same patients, so each patient was given a "
-            "random weight. That moves an estimate by up to about half its standard error, which the "
+            "random weight. That typically moves an estimate by half its standard error or less, which the "
             "intervals do not allow for."
         )
     if found.missing == "left out":

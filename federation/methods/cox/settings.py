@@ -1,6 +1,6 @@
 """What `analyses: {cox: ...}` may hold, and why a study could not fit it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, field_validator
@@ -49,12 +49,16 @@ class CoxSettings(Settings):
         ]
 
 
-def problems(study: Study, settings: CoxSettings) -> list[str]:
+def problems(study: Study, settings: CoxSettings, columns: Collection[str] = ()) -> list[str]:
+    """`columns` are further names that a misspelt one may have meant."""
     terms = settings.factors(study)
     used = {name for term in terms for name in term}
     unknown = sorted({*used, *settings.strata} - study.features.keys())
     if unknown:
-        return [f"`{name}` is not a feature.{suggestion(name, study.features)}" for name in unknown]
+        return [
+            f"`{name}` is not a feature.{suggestion(name, {*study.features, *columns} - {name})}"
+            for name in unknown
+        ]
     return [*_of_terms(terms, settings), *_of_features(study, settings, used), *_of_model(study, settings)]
 
 
