@@ -37,6 +37,11 @@ def test_the_causal_page():
     assert (difference.estimate > 0).all()
 
 
+def test_the_validation_page():
+    names = run_examples("docs/validation.md")
+    assert names["found"].summary_.estimate[0] > 0.65 and 0.4 < names["risk"].mean() < 0.6
+
+
 def test_a_fourth_method_needs_one_registration(monkeypatch):
     monkeypatch.setitem(ANALYSES, "incidence", run_examples("docs/architecture.md")["ANALYSIS"])
     frames = simulated({"a": 60, "b": 80})
