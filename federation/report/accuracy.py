@@ -65,6 +65,7 @@ class Assessment:
         return {"Validation": validation_methods(self.results)}
 
     def _metrics(self, site: Accuracy, exact: bool = False) -> dict[str, Comparison]:
+        """By name. With `exact`, as CSV files have it, times are in the study's own unit."""
         named = {
             "C-index": site.c_index,
             "Uno's C": site.uno_c,
@@ -76,6 +77,7 @@ class Assessment:
         for horizon in site.horizons:
             as_given = f"{horizon.time:,.10g} {self.results.study.time_unit}"
             when = as_given if exact else self.results.duration(horizon.time)
+            when = as_given if f"AUC at {when}" in named else when
             named |= {f"AUC at {when}": horizon.auc, f"Brier score at {when}": horizon.brier}
         return {name: comparison for name, comparison in named.items() if comparison}
 
@@ -138,19 +140,20 @@ class Assessment:
     def _other_metrics(self) -> Iterator[Block]:
         by_metric = defaultdict(list)
         for site in self.sites.values():
-            for metric, item in self._metrics(site).items():
+            shown = self._metrics(site)
+            for metric, (exact, item) in zip(shown, self._metrics(site, exact=True).items(), strict=True):
                 if item.difference is not None:
-                    by_metric[metric].append(item)
+                    by_metric[metric, exact].append(item)
         rows: list[list[str]] = []
         values: list[list[str | float]] = []
-        for metric, items in by_metric.items():
+        for (metric, exact), items in by_metric.items():
             local, federated = mean_level(items, "local"), mean_level(items, "federated")
             if local and federated and (gain := mean_difference(items)):
                 sites, i_squared = gain.pooled.sites, gain.pooled.i_squared
                 levels = fixed(local.value), fixed(federated.value)
                 rows.append([metric, str(sites), *levels, gain.written(signed=True), percent(i_squared)])
                 figures = (local.value, federated.value, gain.value, gain.lower, gain.upper, i_squared)
-                values.append([metric, sites, *(round(figure, 4) for figure in figures)])
+                values.append([exact, sites, *(round(figure, 4) for figure in figures)])
         if not rows:
             return
         name = f"{self.analysis}-pooled"

@@ -11,7 +11,12 @@ from sksurv.util import Surv
 from typer.testing import CliRunner
 
 import fedsurv
+from federation.methods.registry import ANALYSES
+from federation.stats.curves import aalen_johansen
+from fedsurv._memory import open_study
 from fedsurv.cli import app
+from tests.evaluation.test_baseline import simulate as competing
+from tests.evaluation.test_held_out import frame
 from tests.sites import simulate
 
 DATA = Path(os.environ.get("FEDSURV_DATA", "absent"))
@@ -74,15 +79,66 @@ def test_a_patient_s_rows_count_once(models, tmp_path):
     assert_equals_scikit_survival(figures(tmp_path / "out"), model, X, y, 60, 1e-6)
 
 
+def consortium_model(folder, frames, name, **settings):
+    analysis = ANALYSES[name]
+    study = open_study(frames, analysis.steps, random_state=0)
+    ((file, data),) = analysis.run(study.sites, study.profiles, analysis.settings(**settings)).models.items()
+    (folder / file).write_bytes(data)
+    return folder / file
+
+
 @pytest.mark.skipif(not (DATA / "eortc_bladder.csv").exists(), reason="FEDSURV_DATA lacks the trial")
-def test_a_model_validates_at_a_centre_that_took_no_part(tmp_path):
+@pytest.mark.parametrize("name", ["forest", "rules", "cox"])
+def test_the_consortiums_model_validates_at_a_centre_that_took_no_part_and_lacks_a_column(tmp_path, name):
     trial = pd.read_csv(DATA / "eortc_bladder.csv")
-    X, y = trial.iloc[:, 4:], Surv.from_arrays(trial.status == 1, trial.surtime)
-    new = (trial.center == trial.center.mode()[0]).to_numpy()
-    model = fedsurv.SurvivalForest(50, min_samples_leaf=20, random_state=0).fit(X[~new], y[~new])
-    found = fedsurv.validate(model, X[new], y[new], [500.5]).summary_.set_index("measure").estimate
-    # At a tie, scikit-survival lets a censoring lower the weight of an event on the same day.
-    assert_equals_scikit_survival(found, model, X[new], y[new], 500.5, 2e-3)
+    frames = {
+        centre: (rows.iloc[:, 4:], Surv.from_arrays(rows.status == 1, rows.surtime))
+        for centre, rows in trial.groupby("center")
+        if len(rows) >= 10
+    }
+    X, y = frames.pop(trial.center.mode()[0])
+    path = consortium_model(tmp_path, frames, name, **({"terms": ["CHEMO", "PRIORREC", "NOTUM", "GLOCAL"]} if name == "cox" else {}))
+    X.drop(columns="NOTUM").assign(days=y["time"], recurred=y["event"]).to_csv(
+        tmp_path / "new.csv", index=False
+    )
+    options = [
+        "--time",
+        "days",
+        "--event",
+        "recurred",
+        "--at",
+        500.5,
+        "--out",
+        tmp_path / "out",
+        "--recalibrate",
+    ]
+    assert "new.csv lacks NOTUM" in command("validate", path, tmp_path / "new.csv", *options)
+    found, X = figures(tmp_path / "out"), X.assign(NOTUM=np.nan)
+    # At a tie, scikit-survival lets a censoring raise the weight of an event on the same day.
+    assert_equals_scikit_survival(found, fedsurv.load(path), X, y, 500.5, 2e-3)
+    assert found["C-index"] > 0.55
+    after = fedsurv.load(tmp_path / "out" / path.name).incidence_at(X, 500.5).mean()
+    assert after == pytest.approx(found["Observed risk"], abs=3 / len(X))  # a baseline spreads five events
+
+
+@pytest.mark.parametrize("name", ["forest", "rules", "cox"])
+def test_where_events_compete_both_commands_give_cumulative_incidence(tmp_path, name):
+    frames = {site: frame(*competing(1500, site, rival=0.3)) for site in range(2)}
+    path = consortium_model(tmp_path, frames, name, **({"terms": ["score"]} if name == "cox" else {}))
+    new, score = competing(3000, 9, rival=0.3)
+    table = pd.DataFrame(
+        {"score": score.clip(-3, 3), "years": new.time, "end": new.event + 2 * new.competing_event}
+    )
+    table.to_csv(tmp_path / "new.csv", index=False)
+    true = aalen_johansen(new.time, new.event, new.competing_event).at(5)
+    printed = pd.read_csv(io.StringIO(command("predict", path, tmp_path / "new.csv", "--at", 5)))
+    assert list(printed) == ["risk", "incidence_at_5"]
+    assert printed.incidence_at_5.mean() == pytest.approx(true, abs=0.03)
+    options = ["--time", "years", "--event", "end=1", "--at", 5, "--out", tmp_path / "out"]
+    assert "none were declared" not in command(
+        "validate", path, tmp_path / "new.csv", *options, "--competing", 2
+    )
+    assert figures(tmp_path / "out")["Observed risk"] == pytest.approx(true)
 
 
 def test_binary_figures_and_net_benefit(models, tmp_path):

@@ -35,3 +35,27 @@ def test_a_rounds_results_still_make_a_report(folder):
     results = json.loads((folder / "results.json").read_text())
     page = render_report(results)["report.html"].decode()
     assert f"{results['sites']['north']['forest']['c_index']['federated']:.3f}" in page
+
+
+def test_an_upgraded_report_has_every_table_and_figure_and_claims_no_later_method(folder):
+    files = render_report(json.loads((folder / "results.json").read_text()))
+    both = {"causal-balance", "features-by-site", "survival"}
+    both |= {
+        f"{model}-{kind}"
+        for model in ("forest", "rules")
+        for kind in ("accuracy", "calibration", "importance")
+    }
+    tables = {
+        "causal-estimates",
+        "causal-sites",
+        "characteristics",
+        "forest-exchange",
+        "forest-pooled",
+        "missingness",
+    }
+    tables |= {"participants", "provenance", "released", "released-contents", "rules", "rules-pooled"}
+    figures = {"causal-curves", "participant-flow"}
+    assert {f"tables/{name}.csv" for name in both | tables} <= set(files)
+    assert {f"figures/{name}.svg" for name in both | figures} <= set(files)
+    if folder.name == "1":
+        assert not [words for words in (b"oisy sum", b"Nadeau") if words in files["report.html"]]
