@@ -18,8 +18,8 @@ from federation.protocol.releases import NoisySum
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.protocol.steps import step
-from federation.stats.baseline import round_step
 from federation.stats.histograms import encoding, estimate_shares
+from federation.stats.time_grid import round_step
 from federation.study.dictionary import Feature
 from federation.study.limits import MAX_FEATURES
 

@@ -87,6 +87,7 @@ def consortium_model(folder, frames, name, **settings):
     return folder / file
 
 
+@pytest.mark.filterwarnings("ignore:The table lacks")
 @pytest.mark.skipif(not (DATA / "eortc_bladder.csv").exists(), reason="FEDSURV_DATA lacks the trial")
 @pytest.mark.parametrize("name", ["forest", "rules", "cox"])
 def test_the_consortiums_model_validates_at_a_centre_that_took_no_part_and_lacks_a_column(tmp_path, name):
@@ -97,7 +98,12 @@ def test_the_consortiums_model_validates_at_a_centre_that_took_no_part_and_lacks
         if len(rows) >= 10
     }
     X, y = frames.pop(trial.center.mode()[0])
-    path = consortium_model(tmp_path, frames, name, **({"terms": ["CHEMO", "PRIORREC", "NOTUM", "GLOCAL"]} if name == "cox" else {}))
+    path = consortium_model(
+        tmp_path,
+        frames,
+        name,
+        **({"terms": ["CHEMO", "PRIORREC", "NOTUM", "GLOCAL"]} if name == "cox" else {}),
+    )
     X.drop(columns="NOTUM").assign(days=y["time"], recurred=y["event"]).to_csv(
         tmp_path / "new.csv", index=False
     )
@@ -113,7 +119,7 @@ def test_the_consortiums_model_validates_at_a_centre_that_took_no_part_and_lacks
         "--recalibrate",
     ]
     assert "new.csv lacks NOTUM" in command("validate", path, tmp_path / "new.csv", *options)
-    found, X = figures(tmp_path / "out"), X.assign(NOTUM=np.nan)
+    found, X = figures(tmp_path / "out"), X.drop(columns="NOTUM")
     # At a tie, scikit-survival lets a censoring raise the weight of an event on the same day.
     assert_equals_scikit_survival(found, fedsurv.load(path), X, y, 500.5, 2e-3)
     assert found["C-index"] > 0.55

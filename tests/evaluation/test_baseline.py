@@ -116,6 +116,13 @@ def test_patients_who_are_left_out_are_taken_out_of_the_life_table():
     assert without.survival(np.zeros(1), [2, 6])[0] == pytest.approx(np.exp([-0.2, -0.6]), abs=0.03)
 
 
+def test_no_step_marks_one_patients_event():
+    time = np.r_[11.0, 23, 37, 41, 53, 59, np.full(50, 200)]
+    baseline = Baseline.fit(Cohort.build({}, {}, time < 200, time), np.zeros(56))
+    rate = np.diff(baseline.hazard[0, 0]) / np.diff(baseline.grid)
+    assert len(np.unique(rate.round(9))) == 2
+
+
 def test_no_time_is_a_patients_and_json_keeps_everything():
     cohort, score = simulate(200, rival=0.1)
     baseline = Baseline.fit(cohort, score, horizons=[3.33])

@@ -7,9 +7,9 @@ from sklearn.linear_model import LogisticRegression
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.nonparametric import kaplan_meier_estimator, nelson_aalen_estimator
 
-from federation.stats.baseline import smooth_baseline, time_grid
 from federation.stats.curves import censoring_survival, kaplan_meier, nelson_aalen
 from federation.stats.likelihoods import CoxLikelihood, LogisticLikelihood, fit_ridge
+from federation.stats.time_grid import time_grid
 from tests.sites import simulate
 
 
@@ -57,18 +57,3 @@ def test_the_grid_is_round_and_just_covers_follow_up(follow_up):
 
 def test_the_grid_does_not_tell_the_last_day_of_follow_up():
     assert {time_grid(last_day)[-1] for last_day in range(210, 215)} == {215}
-
-
-def test_the_smooth_baseline_follows_nelson_aalen():
-    _, y = simulate(2000)
-    grid = time_grid(y["time"].max())
-    smooth, exact = smooth_baseline(grid, y["time"], y["event"]), nelson_aalen(y["time"], y["event"]).at(grid)
-    assert np.exp(-smooth) == pytest.approx(np.exp(-exact), abs=0.02)
-
-
-def test_the_smooth_baseline_does_not_mark_single_events():
-    time, event = np.r_[11.0, 23, 37, 41, 53, 59, np.full(50, 200)], np.arange(56) < 6
-    moved = np.r_[17.0, 19, 31, 47, 49, 61, time[6:]]
-    grid = time_grid(200)
-    assert smooth_baseline(grid, time, event) == pytest.approx(smooth_baseline(grid, moved, event))
-    assert smooth_baseline(grid, time, event)[grid == 100] == pytest.approx(nelson_aalen(time, event).at(200))
