@@ -25,7 +25,7 @@ class Shift:
 
 
 def _everywhere(control: float, treated: float) -> tuple[Shift, ...]:
-    return (Shift(control=control, treated=treated),) * 4
+    return (Shift(control=control, treated=treated),) * 2
 
 
 _SOURCES = (1, 2, 3, 4)
@@ -44,7 +44,7 @@ MILD = {
     "4 SE": _everywhere(0.720, 0.720),
     "2 SE, treated only": _everywhere(0, 0.380),
 }
-"""Every source's hazard is raised, by about this many of the target's standard errors."""
+"""Each of two sources' hazard is raised, by about this many of the target's standard errors."""
 
 
 def outcome(time: np.ndarray, event: np.ndarray) -> np.ndarray:

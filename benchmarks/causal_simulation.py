@@ -6,7 +6,9 @@ A replication is one study that holds every scenario's sources, so that its targ
 import argparse
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from functools import cache
+from itertools import chain
 
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
@@ -25,6 +27,7 @@ from fedsurv._memory import open_study
 
 FIRST_SEED = 100_000
 """The weights were chosen on seeds below 1,000."""
+SOURCE_PATIENTS = 2400
 SCENARIOS = PAPER | MILD
 ESTIMANDS = ("survival_control", "survival_treated", "difference", "rmst_difference")
 CURVES, DIFFERENCE, RMST = slice(0, 2), slice(2, 3), slice(3, 4)
@@ -35,18 +38,26 @@ def replicate(
     seed: int, scenarios: Sequence[str], models: Models
 ) -> Iterator[tuple[str, Grid, Evidence, Moments]]:
     """For each scenario, the sites' evidence and the mean of their own curves."""
-    names = {(k, shift): "" for scenario in scenarios for k, shift in enumerate(SCENARIOS[scenario], 1)}
-    names = {member: f"source{position}" for position, member in enumerate(names)}
+    sources_of = {
+        scenario: [(k, shift, SOURCE_PATIENTS // len(shifts)) for k, shift in enumerate(shifts, 1)]
+        for scenario in scenarios
+        for shifts in [SCENARIOS[scenario]]
+    }
+    names = {each: f"source{at}" for at, each in enumerate(dict.fromkeys(chain(*sources_of.values())))}
     frames = {
-        name: simulate(600, shift, np.random.default_rng([seed, k])) for (k, shift), name in names.items()
+        name: simulate(size, shift, np.random.default_rng([seed, k]))
+        for (k, shift, size), name in names.items()
     }
     frames["target"] = simulate(300, Shift(), np.random.default_rng([seed, 0]))
     everything = dict.fromkeys(frames, "*")
     sites = open_study(frames, ANALYSIS.steps, random_state=seed, horizons=TIMES, confirmed=everything).sites
-    target = FirstEstimate(CausalSettings(treatment="drug", target="target", models=models))(sites)
+    # The study's life table comes from the first scenario's sites, to save time.
+    first = copy(sites)
+    first.names = (*(names[each] for each in sources_of[scenarios[0]]), "target")
+    target = FirstEstimate(CausalSettings(treatment="drug", target="target", models=models))(first)
     answered = borrowing.ask_sources(sites, target)[1]
     for scenario in scenarios:
-        members = [names[member] for member in enumerate(SCENARIOS[scenario], 1)]
+        members = [names[each] for each in sources_of[scenario]]
         sources = {name: answered[name] for name in members if name in answered}
         evidence = borrowing.gather(target.curves, sources)
         own = inverse_variance([evidence.alone, *(source.own for source in sources.values())])
@@ -115,12 +126,12 @@ def print_tables(assessed: Mapping[str, list[dict[str, np.ndarray]]]) -> None:
                 f"{100 * covers.min():.1f}",
                 f"{100 * by['bands'].mean():.1f}",
                 *(f"{(width / own_width)[rows].mean():.3f}" for rows in (CURVES, DIFFERENCE)),
-                f"{100 * above[DIFFERENCE].mean():.1f} / {100 * own_above[DIFFERENCE].mean():.1f}",
+                f"{100 * above[DIFFERENCE, -1].mean():.1f} / {100 * own_above[DIFFERENCE, -1].mean():.1f}",
             ]
         )
     print_table("Mean squared error against the target alone / coverage %", ["Scenario", *ESTIMATORS], errors)
     columns = ["Curves", "Difference", "RMST difference", "Worst of 12", "Bands"]
-    columns += ["Width, curves", "Width, difference", "Power / the target's"]
+    columns += ["Width, curves", "Width, difference", "Power at day 90 / the target's"]
     print_table("The federated intervals: coverage %, width and power", ["Scenario", *columns], intervals)
 
 

@@ -12,10 +12,10 @@ from federation.methods.causal.weights import Evidence, solve
 
 LAST_TIME_SHARE = 0.3
 """Stressing the last time makes a sum over the grid nearly a log-rank test."""
-SOURCE_PENALTY = 0.15
-SOURCE_TOLERANCE = 0.5
-POOL_TOLERANCE = 1.0
-ARM_TOLERANCE = 1.3
+SOURCE_PENALTY = 0.25
+SOURCE_TOLERANCE = 0.25
+POOL_TOLERANCE = 1.25
+ARM_TOLERANCE = 2.0
 GROSS_TOLERANCE = 2.5
 """A tolerance is the z score up to which a contrast costs no weight."""
 CLEARLY_DIFFERENT = 4.0

@@ -94,8 +94,8 @@ def ask_balance(sites: Sites, names: Sequence[str], request: Request, basis: Bas
     for column in np.unique(design.column):
         if str(column) in total:
             terms, sums = np.flatnonzero(design.column == column), total[str(column)]
-            counts, weights = total["all"].T[..., None]
-            means = np.stack([sums[:, 1 : 1 + len(terms)] / counts, sums[:, -len(terms) :] / weights])
+            plain, weighted = sums[:, : 1 + len(terms)], sums[:, -1 - len(terms) :]
+            means = np.stack([each[:, 1:] / np.maximum(each[:, :1], 1e-9) for each in (plain, weighted)])
             gaps = (means * unit[terms] - design.centre[terms]) / design.scale[terms]
             gaps = gaps[:, 1:] - gaps[:, :1] if len(sums) > 1 else gaps
             largest = np.take_along_axis(gaps, np.abs(gaps).argmax(axis=1)[:, None], axis=1)[:, 0]

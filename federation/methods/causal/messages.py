@@ -1,5 +1,6 @@
 """What travels in the causal analysis. Arms are numbered from the control, which is zero."""
 
+from functools import lru_cache
 from typing import Literal, Self
 
 import numpy as np
@@ -13,6 +14,8 @@ from federation.protocol.messages import Float64s, Message
 
 Side = Literal["inside", "outside"]
 SIDES: tuple[Side, ...] = ("inside", "outside")
+
+_grid = lru_cache(maxsize=8)(Grid.of)
 
 
 class Question(Message):
@@ -29,7 +32,7 @@ class Question(Message):
 
     @property
     def grid(self) -> Grid:
-        return Grid.of(self.times, self.further_times)
+        return _grid(self.times, self.further_times)
 
     @property
     def pooled(self) -> bool:

@@ -101,9 +101,9 @@ def sum_by_arm(site: Site, request: MeansRequest) -> ExactSum:
     cell, shape, weight = patients.arm, (patients.arms,), fit.weight[:, None]
     if isinstance(fit, OwnFit) and site.name != fit.question.target:
         cell, shape, weight = patients.used - 1, (1,), fit.density_ratio[:, None]
-    parts = {"all": Cells(cell, shape, weight)}
+    parts = {}
     for column, _, values, rest in _confounders(patients, design, cell):
-        parts[str(column)] = Cells(cell, shape, np.column_stack([values, rest, weight * values]))
+        parts[str(column)] = Cells(cell, shape, np.column_stack([values, rest, weight, weight * values]))
     return ExactSum(parts, terms=independent_terms(design), outcome=False, apart=True)
 
 
@@ -131,7 +131,8 @@ def independent_terms(design: Design) -> int:
 def _among(site: Site, subgroup: str, side: Side) -> tuple[str, np.ndarray]:
     if subgroup not in site.study.subgroups:
         raise ProtocolError(f"Site {site.name} was asked about a subgroup that the study does not declare.")
-    return f"{side} subgroup {subgroup}", membership(site.study, site.cohort, subgroup) == (side == "inside")
+    meets = membership(site.study, site.cohort, subgroup)
+    return f"{side} {site.study.subgroups[subgroup]}", meets == (side == "inside")
 
 
 @step("causal.curves", stage="train")
