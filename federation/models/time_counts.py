@@ -123,7 +123,8 @@ def count(site: Site, request: Divisions) -> ExactSum:
         for each in request.divisions
     }
     # Whole kinds add up to the known number of patients, so they are read together or not at all.
-    return ExactSum(parts, apart=all(division.cuts for division in request.divisions))
+    cuts = repr([division.cuts for division in request.divisions])
+    return ExactSum(parts, cut_at=cuts, apart=all(division.cuts for division in request.divisions))
 
 
 @dataclass(frozen=True)

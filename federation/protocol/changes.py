@@ -1,9 +1,5 @@
-"""The difference between two releases is itself a cell, and may not be a small one.
+"""The difference between two releases is itself a cell, and may not be a small one."""
 
-Two releases can differ in their patients (`ReleasedCohort`), or in the times that they describe (`Timeline`).
-"""
-
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from federation.intake.cohort import Cohort
-from federation.protocol.site import Site
 from federation.study.policy import Policy
 
 LEAST_SHARE = 0.05
@@ -69,39 +64,3 @@ class ReleasedCohort:
         sides = (self.events, earlier.events), (self.others, earlier.others)
         # Here an empty cell tells most of all, and is as small as one patient.
         return any(policy.is_small(patients_differing(*side) or 1) for side in sides)
-
-
-class Timeline:
-    """The times up to which a series of figures has summed over the cohort's events, in any round.
-
-    Figures at two times differ by the events between them, so those must be none or at least `min_cell`.
-    """
-
-    def __init__(self, site: Site, series: str, event_times: np.ndarray) -> None:
-        """`event_times` ascend."""
-        self._records, self._policy, self._event_times = site.records, site.policy, event_times
-        self._key = site.key("timeline", series, site.cohort.fingerprint).hex()
-        self._shown = self._stored() if site.policy.min_change else set()
-
-    def passed(self, times: Iterable[float]) -> np.ndarray:
-        """The number of events up to and at each time."""
-        return np.searchsorted(self._event_times, list(times), side="right")
-
-    def clashes(self, time: float) -> list[float]:
-        """The other times already shown that under `min_cell` events separate from this, nearest first."""
-        if time in self._shown:
-            return []
-        shown = np.array(sorted(self._shown))
-        gaps = np.abs(self.passed(shown) - self.passed([time]))
-        # No event counts as a few, or withholding a figure would itself tell that there was one.
-        few = np.maximum(gaps, 1) < self._policy.min_cell
-        return list(shown[few][np.argsort(gaps[few], kind="stable")].tolist())
-
-    def add(self, times: Iterable[float]) -> None:
-        """They count from now, even if the release is never sent, which can only withhold too much."""
-        self._shown.update(map(float, times))
-        with self._records.lock():
-            self._records.store(self._key, json.dumps(sorted(self._stored() | self._shown)).encode())
-
-    def _stored(self) -> set[float]:
-        return set(json.loads(self._records.recall(self._key) or "[]"))

@@ -1,9 +1,9 @@
 """Keeps two exact totals from giving away the few patients by whom they differ.
 
 A round's subgroups are all present at once, so what subtracting them would leave is counted, and goes into
-the locks. A site that has left cannot be counted, nor can the patients or subgroups of an earlier round. So a
-sum that follows one for other sites, patients or subgroups is blurred, by about as much as a few more patients
-would move it.
+the locks. A site that has left cannot be counted, nor can the patients, subgroups or times of an earlier
+round. So a sum that follows one for other sites, patients, subgroups or times is blurred, by about as much as
+a few more patients would move it.
 """
 
 import json
@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from federation.protocol.envelopes import Question
-from federation.protocol.releases import Cells, Products
+from federation.protocol.releases import Cells, ExactSum, Products
 from federation.protocol.site import Site
 
 MOVED = 2.0
@@ -44,6 +44,7 @@ class Summed(BaseModel):
     sites: dict[str, tuple[str, int, int]]
     """By name: what stands for the site's patients, their number, and their number of events."""
     subgroup: str
+    cut_at: str
     endpoint: str
 
     def apart(self, other: "Summed") -> tuple[int, int]:
@@ -57,16 +58,18 @@ class Summed(BaseModel):
 _HISTORY = TypeAdapter(list[Summed])
 
 
-def events_differing(site: Site, question: Question, subgroup: str) -> float:
+def events_differing(site: Site, question: Question, release: ExactSum) -> float:
     """At least so many events separate this sum's patients from any others that this step has summed."""
     peers, step = question.envelope.peers, question.step.name
-    memo = ("events differing", step, subgroup, *peers)
+    subgroup = release.among[0] if release.among else ""
+    site.memory.setdefault("cuts", {""}).add(release.cut_at)
+    memo = ("events differing", step, subgroup, release.cut_at, *peers)
     if memo not in site.memory:
         sites = {
             name: (site.members.sites[name].patients, size.patients, size.events)
             for name, size in peers.items()
         }
-        now = Summed(sites=sites, subgroup=subgroup, endpoint=site.endpoint)
+        now = Summed(sites=sites, subgroup=subgroup, cut_at=release.cut_at, endpoint=site.endpoint)
         differing = [
             now.apart(then)[1] for then in _earlier(site, step, now) if _subtractable(site, now, then)
         ]
@@ -91,7 +94,8 @@ def _subtractable(site: Site, now: Summed, then: Summed) -> bool:
         patients, events = now.apart(then)
         few = HIDING_CELLS * site.members.min_cell
         return 0 < patients < few or events < few
-    return now.sites != then.sites or bool(now.subgroup and then.subgroup not in site.memory["subgroups"])
+    other_subgroup = bool(now.subgroup) and then.subgroup not in site.memory["subgroups"]
+    return now.sites != then.sites or other_subgroup or then.cut_at not in site.memory["cuts"]
 
 
 def blur_cells(site: Site, question: Question, name: str, part: Cells, total: np.ndarray, few: bool) -> None:

@@ -178,7 +178,7 @@ def add_up(part: Cells | Products, weight: np.ndarray | None = None) -> np.ndarr
 def _figures(
     site: Site, question: Question, release: ExactSum, needed: int
 ) -> tuple[dict[str, np.ndarray], bool]:
-    differing = differences.events_differing(site, question, release.among[0] if release.among else "")
+    differing = differences.events_differing(site, question, release)
     size = Size.total(question.envelope.peers)
     figures, blurred = {}, False
     for name, part in release.parts.items():

@@ -13,10 +13,9 @@ from federation.protocol.messages import Message, UInt8s, decode, encode
 from federation.protocol.noisy_sums import protect_noisy_sum
 from federation.protocol.records import AuditEntry
 from federation.protocol.releases import ExactSum, Model, NoisySum, Statement
-from federation.protocol.secure_sum import mask
 from federation.protocol.site import Site
 from federation.protocol.statements import protect_statement
-from federation.protocol.steps import Kind, Release, Step
+from federation.protocol.steps import Kind, Step
 
 COORDINATOR = "The coordinator"
 VERSION = version("fedsurv")
@@ -128,18 +127,6 @@ class Gate:
                 message, smallest = protect_statement(site, step.name, release)
                 self.models.update(release.models)
                 return _Contents(body=as_body(message), smallest_cell=smallest), message.model_dump()
-            case Release():
-                if release.smallest_cell is not None and site.policy.is_small(release.smallest_cell):
-                    raise PolicyError(
-                        f"Site {site.name} withheld {step.name}: a figure rests on fewer than "
-                        f"{site.policy.min_cell} patients."
-                    )
-                self.models.update(release.models)
-                sent = release.message
-                if step.summed:
-                    sent = mask(site, sent, question.envelope.peers, question.hash)
-                contents = _Contents(body=as_body(sent), smallest_cell=release.smallest_cell)
-                return contents, release.message.model_dump()
         raise TypeError(f"{step.name} returned no release.")
 
     def _log(self, question: Question, reply: bytes, smallest_cell: int | None, *, reused: bool) -> None:

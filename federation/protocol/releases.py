@@ -100,7 +100,9 @@ class ExactSum:
     competing: bool = False
     """Whether the products also model the competing event, so that there must be enough of those too."""
     among: tuple[str, np.ndarray] | None = None
-    """If not all patients contribute: a text that defines those who do, the same at all sites, and their mask."""
+    """If not all patients contribute: a text that defines those who do at every site, and their mask."""
+    cut_at: str = ""
+    """The times that bound the cells, if a later round could ask for slightly different ones."""
     apart: bool = False
     """Whether each part can be read although another is locked. Only for parts that do not add up."""
 

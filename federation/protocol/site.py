@@ -43,10 +43,6 @@ class Site:
         """Resampling that the coordinator cannot predict, and that repeats when a step is run again."""
         return np.random.default_rng(int.from_bytes(self.key("rng", *purpose)))
 
-    def epsilon_allowed(self) -> float:
-        """DO NOT USE: it goes with its last caller."""
-        return self.policy.max_epsilon
-
     @property
     def members(self) -> Members:
         if "members" not in self.memory:

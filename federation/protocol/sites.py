@@ -13,8 +13,7 @@ from federation.protocol.members import Members, Peer, Size
 from federation.protocol.messages import Message, decode, encode
 from federation.protocol.noisy_sums import MaskedNoisySum, add_noisy_sums
 from federation.protocol.releases import ExactSum, ExactTotal, NoisySum, NoisyTotal, R, Statement
-from federation.protocol.secure_sum import Masked, unmask
-from federation.protocol.steps import Q, Release, Step, T
+from federation.protocol.steps import Q, Step, T
 from federation.study.dictionary import Study
 
 
@@ -34,9 +33,7 @@ class EncodedRequest:
         if (reply.site, reply.request_hash) != (site, self.hash):
             raise ProtocolError(f"Site {site} answered another request than {self.step.name}.")
         kinds = {"noisy sum": MaskedNoisySum, "exact sum": MaskedExactSum, "statement": self.step.says}
-        return decode(
-            Masked if self.step.legacy_sum else kinds[self.step.kind], reply.body.tobytes(), f"Site {site}"
-        )
+        return decode(kinds[self.step.kind], reply.body.tobytes(), f"Site {site}")
 
 
 class Transport(Protocol):
@@ -107,9 +104,7 @@ class Sites:
             self._results[find] = find(self)
         return cast(T, self._results[find])
 
-    def ask(
-        self, step: Step[Q, Statement[R]] | Step[Q, Release[R]], request: Q, only: Iterable[str] | None = None
-    ) -> dict[str, R]:
+    def ask(self, step: Step[Q, Statement[R]], request: Q, only: Iterable[str] | None = None) -> dict[str, R]:
         """Each site's own statement, or `only` some sites'."""
         names = self._chosen(only)
         return self._exchange(self._encode(step, names, request)) if names else {}
@@ -118,14 +113,10 @@ class Sites:
     def total(self, step: Step[Q, NoisySum], request: Q, only: Iterable[str] | None = None) -> NoisyTotal: ...
     @overload
     def total(self, step: Step[Q, ExactSum], request: Q, only: Iterable[str] | None = None) -> ExactTotal: ...
-    @overload
-    def total(self, step: Step[Q, Release[R]], request: Q, only: Iterable[str] | None = None) -> R: ...
     def total(self, step: Step, request: Message, only: Iterable[str] | None = None) -> Any:
         """The sum over every site, or `only` some. No single site's share of it can be read."""
         encoded = self._encode(step, self._chosen(only), request)
         replies = self._exchange(encoded)
-        if step.legacy_sum:
-            return unmask(step.says, replies)
         if step.kind == "noisy sum":
             return add_noisy_sums(step.name, replies)
         return add_exact_sums(step.name, encoded.hash, replies)

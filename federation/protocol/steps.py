@@ -1,12 +1,12 @@
 """A step: the unit of work that a coordinator can ask of a site."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from federation.protocol.messages import Message
 from federation.protocol.noise import Budget
-from federation.protocol.releases import ExactSum, Model, NoisySum, R, Statement
+from federation.protocol.releases import ExactSum, NoisySum, Statement
 from federation.protocol.site import Site
 
 Q = TypeVar("Q", bound=Message)
@@ -15,16 +15,6 @@ T = TypeVar("T")
 Stage = Literal["align", "describe", "train", "aggregate", "filter", "evaluate", "report"]
 Kind = Literal["noisy sum", "exact sum", "statement"]
 Permission = Literal["allow_local_leaves", "allow_exact_rules"]
-
-
-@dataclass(frozen=True)
-class Release(Generic[R]):
-    """DO NOT USE: the three kinds in releases.py replace it, and it goes with its last caller."""
-
-    message: R
-    smallest_cell: int | None
-    epsilon: float = 0.0
-    models: Mapping[str, Model] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -39,7 +29,6 @@ class Step(Generic[Q, T]):
     reusable: bool
     budget: Budget | None
     needs: Permission | None
-    legacy_sum: bool = False
 
     @property
     def analysis(self) -> str:
@@ -47,7 +36,7 @@ class Step(Generic[Q, T]):
 
     @property
     def summed(self) -> bool:
-        return self.kind != "statement" or self.legacy_sum
+        return self.kind != "statement"
 
 
 def step(
@@ -57,7 +46,6 @@ def step(
     reusable: bool = False,
     budget: Budget | None = None,
     needs: Permission | None = None,
-    summed: bool = False,
 ) -> Callable[[Callable[[Site, Q], T]], Step[Q, T]]:
     """Declare `def work(site: Site, request: Q)` as the step "analysis.work".
 
@@ -75,11 +63,10 @@ def step(
     def declare(run: Callable[[Site, Q], T]) -> Step[Q, T]:
         hints = get_type_hints(run)
         kinds: dict[Any, Kind] = {NoisySum: "noisy sum", ExactSum: "exact sum", Statement: "statement"}
-        kinds[Release] = "statement"
         kind = kinds[get_origin(hints["return"]) or hints["return"]]
         if (kind == "noisy sum") != (budget is not None) or (reusable and kind != "statement"):
             raise TypeError(f"{name}: only a noisy sum has a budget, and only a statement is reusable.")
         says = next(iter(get_args(hints["return"])), None)
-        return Step(name, stage, run, hints["request"], kind, says, reusable, budget, needs, summed)
+        return Step(name, stage, run, hints["request"], kind, says, reusable, budget, needs)
 
     return declare

@@ -1,6 +1,8 @@
 """What a site is willing to release. The policy is the site's own: no request can loosen it."""
 
-from pydantic import Field
+from typing import Any
+
+from pydantic import Field, model_validator
 
 from federation.study.settings import Settings
 
@@ -18,13 +20,16 @@ class Policy(Settings):
     """Whether the site proposes rules and adds to their exact gradients, which tell who took part."""
     allow_periods: bool = False
     """Whether shared trees may hold a hazard ratio per period, which says more about when events fell."""
-    max_epsilon: float = Field(default=1.0, gt=0)
-    """The most that one differentially private release may spend."""
-    epsilon_budget: float = Field(default=10.0, ge=0)
-    """The most that all of a study's rounds may spend together."""
     min_change: int = Field(default=20, ge=0)
     """A site releases anew only once at least this many patients differ from each earlier release. With
     zero, it compares nothing with earlier rounds."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_first_release(cls, given: Any) -> Any:
+        """Its site files and audit logs may hold two keys for a noise that `noise` has replaced."""
+        retired = ("max_epsilon", "epsilon_budget")
+        return {key: given[key] for key in given if key not in retired} if isinstance(given, dict) else given
 
     def is_small(self, count: int) -> bool:
         return 0 < count < self.min_cell

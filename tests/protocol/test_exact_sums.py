@@ -167,3 +167,14 @@ def test_a_subgroup_that_was_edited_since_an_earlier_round_is_blurred():
     again = next_round(first, frames)
     assert not any(again.total(exact, above(cut)).blurred for cut in (0, 0.6, -0.7))
     assert next_round(first, frames).total(exact, above(0.05)).blurred
+
+
+def test_a_table_with_other_times_than_an_earlier_rounds_is_blurred():
+    def until(day):
+        return choose(lambda cohort: ExactSum({"by": Cells(1 * (cohort.time > day), (2,))}, cut_at=str(day)))
+
+    frames = spread([0] * 5)
+    first = study_of(frames)
+    assert not first.sites.total(exact, until(30)).blurred
+    assert not next_round(first, frames).total(exact, until(30)).blurred
+    assert next_round(first, frames).total(exact, until(31)).blurred

@@ -172,4 +172,4 @@ def sum_risks(site: Site, request: CurvesRequest) -> ExactSum:
         "square": Products(risk**2),
         "between arms": Products(last, last),
     }
-    return ExactSum(parts, terms=patients.arms * len(knots), among=among)
+    return ExactSum(parts, terms=patients.arms * len(knots), among=among, cut_at=repr(question.times))

@@ -59,7 +59,7 @@ def count_groups(site: Site, request: GroupDivisions) -> ExactSum:
         size = len(each.division.cuts) + 1
         counts = np.concatenate([np.bincount(part[left], minlength=size) for left in (~own, remainder)])
         parts[f"{each.name} left"] = _lock(counts, site.members.min_cell)
-    return ExactSum(parts, terms=0, among=among)
+    return ExactSum(parts, terms=0, among=among, cut_at=repr(site.study.horizons))
 
 
 def _lock(counts: np.ndarray, min_cell: int) -> Products:
