@@ -24,6 +24,7 @@ PARTS = {
     "marginalised": "forest.marginalised",
     "patient": "forest.one_patient",
     "rules": "methods.rules",
+    "cox": "cox.cox",
     "causal": "methods.causal",
     "million": "methods.million",
     "tenfold": "rounds.tenfold",

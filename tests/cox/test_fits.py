@@ -1,5 +1,7 @@
 """What must hold whatever the data, and when the gate steps in."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -67,7 +69,7 @@ def test_sites_with_one_patient_or_no_event_take_part():
 
 
 def test_the_fits_share_a_few_round_trips():
-    assert fedsurv.fit_cox(breast(), TERMS, robust=True, random_state=0).results_.round_trips <= 6
+    assert fedsurv.fit_cox(breast(), TERMS, robust=True, random_state=0).results_.round_trips <= 8
 
 
 def test_an_effect_that_differs_between_sites_is_found():
@@ -107,6 +109,28 @@ def test_a_subgroup_may_be_one_of_the_terms_and_have_gaps(unknown, outside):
     assert women.outside.counts.patients == outside
 
 
+def again(first, chosen, staying):
+    """A later round, at the first so many sites."""
+    members = [Site(**vars(gate.site) | {"memory": {}}) for gate in first.transport.gates.values()][:staying]
+    transport = MemoryTransport(members, [*OPENING, *ANALYSIS.steps])
+    sites = Sites(first.sites.study, transport, [each.name for each in members], 2, "next")
+    return estimate(sites, introduce_sites(sites), chosen)[0]
+
+
+def test_another_model_of_the_same_patients_is_exact():
+    first = open_study(divide(*simulate()), ANALYSIS.steps, random_state=0)
+    exact = estimate(first.sites, first.profiles, CoxSettings(terms=["drug", "x"]))[0]
+    later = again(first, CoxSettings(terms=["drug"]), staying=3)
+    assert not later.blurred
+    assert later.adjusted.ratios["drug"].coef == pytest.approx(exact.unadjusted["drug"].ratios["drug"].coef)
+
+
+def test_a_checkpoint_holds_no_copy_of_the_patients():
+    study = open_study(divide(*simulate(9000)), ANALYSIS.steps, random_state=0)
+    estimate(study.sites, study.profiles, CoxSettings())
+    assert len(pickle.dumps(study.transport.gates["s0"].site.memory["cox"])) < 200
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_fit_converges_when_the_gate_blurs_it(seed):
     X, y, site = simulate(200, seed=seed)
@@ -118,10 +142,7 @@ def test_a_fit_converges_when_the_gate_blurs_it(seed):
     chosen = CoxSettings(robust=bool(seed % 2))
     exact = estimate(first.sites, first.profiles, chosen)[0]
 
-    staying = [Site(**vars(gate.site) | {"memory": {}}) for gate in first.transport.gates.values()][:3]
-    transport = MemoryTransport(staying, [*OPENING, *ANALYSIS.steps])
-    sites = Sites(first.sites.study, transport, [each.name for each in staying], 2, "next")
-    blurred = estimate(sites, introduce_sites(sites), chosen)[0]
+    blurred = again(first, chosen, staying=3)
     assert (exact.blurred, blurred.blurred) == (False, True)
     assert blurred.round_trips <= 10
     for before, after in zip(exact.adjusted.ratios.values(), blurred.adjusted.ratios.values(), strict=True):

@@ -27,6 +27,8 @@ def trend_sums(
 
 def proportional_hazards(totals: Mapping[str, np.ndarray], columns: Sequence[int]) -> ChiSquared | None:
     """Grambsch and Therneau's test for these columns, as R's `cox.zph(transform="log")` gives it."""
+    if "trend score" not in totals:
+        return None
     information, cross, own = (
         (totals[part] + totals[part].T) / 2 for part in ("information", "trend cross", "trend information")
     )

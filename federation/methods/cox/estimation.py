@@ -9,8 +9,8 @@ from federation.errors import InputError
 from federation.methods.cox.checks import heterogeneity, proportional_hazards
 from federation.methods.cox.design import Design
 from federation.methods.cox.imputation import find_missing, fit_imputation
-from federation.methods.cox.messages import Imputation, Specification
-from federation.methods.cox.results import CoxOverall, Estimates, Missing, TermTests
+from federation.methods.cox.messages import Specification
+from federation.methods.cox.results import CoxOverall, Estimates, Subgroup, TermTests
 from federation.methods.cox.run import ADJUSTED, COMPETING, Run
 from federation.methods.cox.settings import MAX_COLUMNS, CoxSettings
 from federation.methods.cox.subgroups import fit_subgroups
@@ -28,28 +28,27 @@ _OUTER_KNOT = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05, 7: 0.025}
 def estimate(sites: Sites, profiles: Profiles, settings: CoxSettings) -> tuple[CoxOverall, Run]:
     """The results, and the fits behind the adjusted ratios. Raises if that model has no estimate."""
     specification, trips = _specify(sites, settings), sites.round_trips
-    holders = _holders(sites, specification.design)
-    compared = tuple(name for name in holders if sites.peers[name].events >= sites.members.events_per_term)
-    # The scores add up to zero, so one large site's would be that of the few patients elsewhere.
-    compared = compared if len(compared) > 1 else ()
-    first = _complete_cases(sites, specification, compared)
-    incomplete = round(first.opening.arrays.get("incomplete", np.zeros(1)).item())
+    compared, share = _large_sites(sites, specification.design)
     competing = specification.model == "cox" and any(profile.competing for profile in profiles.values())
+    lacking, incomplete = find_missing(sites, specification)
 
-    main, notes = first, []
+    # The gate lets no sum leave out just a few patients, so their values are filled in instead.
+    main = first = Run(sites, specification.but(missing="left out" if incomplete else "filled"), compared)
+    if not first.opened:
+        among = f" Only patients with a value for {_named(lacking)} count toward this." if incomplete else ""
+        raise InputError(first.problem() + among)
     if competing:
         first.add_competing()
+    notes = []
     if settings.imputations and incomplete >= first.opening.needed:
         first.finish()
-        if imputation := fit_imputation(sites, first, settings.imputations):
+        if imputation := fit_imputation(sites, first, lacking, settings.imputations):
             main = Run(sites, specification.but(missing=imputation))
             _stop_if_failed(main)
             if competing:
                 main.add_competing()
         else:
-            notes.append(
-                "Nothing was imputed, since the patients with every value have too few events for it."
-            )
+            notes.append("Nothing was imputed, since the complete patients have too few events for that.")
     elif settings.imputations and incomplete:
         notes.append(
             f"Nothing was imputed: with fewer than {first.opening.needed:,} incomplete patients, the "
@@ -58,24 +57,10 @@ def estimate(sites: Sites, profiles: Profiles, settings: CoxSettings) -> tuple[C
     main.add_unadjusted()
     main.finish()
     _stop_if_failed(main)
-
-    design, adjusted, missing = main.specification.design, main.fits[ADJUSTED], main.specification.missing
-    estimates = adjusted.estimates()
-    checked = first.fits[ADJUSTED].totals if not first.problem() else {}
-    share = sum(sites.peers[name].events for name in compared) / max(
-        sum(sites.peers[name].events for name in holders), 1
-    )
-    unadjusted = {
-        name: main.estimates(str(term) if len(design.terms) > 1 else ADJUSTED)
-        for term, name in enumerate(design.names)
-    }
     subgroups = fit_subgroups(sites, main.specification)
-    notes += [
-        f"There is no estimate {side} the subgroup `{name}`. {subset.problem}"
-        for name, subgroup in subgroups.items()
-        for side, subset in (("in", subgroup.inside), ("outside", subgroup.outside))
-        if subset.problem
-    ]
+
+    design, estimates = main.specification.design, main.fits[ADJUSTED].estimates()
+    checked = {} if first.problem() else first.fits[ADJUSTED].totals
     everything = range(first.specification.design.size)
     overall = CoxOverall(
         model=specification.model,
@@ -83,17 +68,23 @@ def estimate(sites: Sites, profiles: Profiles, settings: CoxSettings) -> tuple[C
         robust=specification.robust,
         counts=main.counts,
         adjusted=estimates,
-        unadjusted={name: found for name, found in unadjusted.items() if found},
+        unadjusted=main.unadjusted(),
         competing=main.estimates(COMPETING),
         tests=dict(_tests(design, estimates, first.specification.design, checked, share)),
-        proportional_hazards=proportional_hazards(checked, everything) if "trend score" in checked else None,
-        missing=_treatment_of_missing(main.specification, incomplete),
+        proportional_hazards=proportional_hazards(checked, everything),
+        missing="imputed"
+        if main is not first
+        else "left out"
+        if incomplete
+        else "filled"
+        if lacking
+        else "none",
         incomplete=incomplete,
-        imputed=tuple(missing.regressions) if isinstance(missing, Imputation) else (),
+        imputed=tuple(lacking) if main is not first else (),
         complete_cases=first.subset() if main is not first else None,
         subgroups=subgroups,
-        blurred=adjusted.blurred,
-        notes=(*notes, *_notes(main, specification.design)),
+        blurred=main.fits[ADJUSTED].blurred,
+        notes=(*notes, *_notes(main, specification.design, subgroups)),
         round_trips=sites.round_trips - trips,
     )
     return overall, main
@@ -125,41 +116,28 @@ def _knots(sites: Sites, name: str, given: int | tuple[float, ...]) -> tuple[flo
     return tuple(knots.tolist())
 
 
-def _holders(sites: Sites, design: Design) -> list[str]:
-    """The sites that record every feature of the model."""
+def _large_sites(sites: Sites, design: Design) -> tuple[tuple[str, ...], float]:
+    """The sites whose heterogeneity is tested, and their share of the events at sites with every feature."""
     lacking = {name: sorted(design.variables.keys() - set(sites.features[name])) for name in sites.names}
     if all(lacking.values()):
         nearest = min(lacking, key=lambda name: len(lacking[name]))
         raise InputError(
             f"No site records every feature of the model, so none can tell how they go together. Leave "
-            f"out {listed([f'`{name}`' for name in lacking[nearest]])}, and site {nearest} records the rest."
+            f"out {_named(lacking[nearest])}, and site {nearest} records the rest."
         )
-    return [name for name in sites.names if not lacking[name]]
+    events = {name: sites.peers[name].events for name in sites.names if not lacking[name]}
+    large = {name: count for name, count in events.items() if count >= sites.members.events_per_term}
+    # The scores add up to zero, so a single large site's would be that of the few patients elsewhere.
+    return (tuple(large), sum(large.values()) / sum(events.values())) if len(large) > 1 else ((), 0)
 
 
-def _complete_cases(sites: Sites, specification: Specification, compared: tuple[str, ...]) -> Run:
-    """The gate lets no sum leave out just a few patients, so their values are filled in instead."""
-    # Usually this first try succeeds. But the gate would set every subgroup against it, even if it failed.
-    if not sites.study.subgroups and (run := Run(sites, specification, compared)).opened:
-        return run
-    lacking, few = find_missing(sites, specification)
-    run = Run(sites, specification.but(missing="filled" if few else "left out"), compared)
-    if not run.opened:
-        names = listed([f"`{name}`" for name in lacking])
-        among = f" Only patients with a value for {names} count toward this." if lacking and not few else ""
-        raise InputError(run.problem() + among)
-    return run
+def _named(features: list[str]) -> str:
+    return listed([f"`{name}`" for name in features])
 
 
 def _stop_if_failed(run: Run) -> None:
     if problem := run.problem():
         raise InputError(problem)
-
-
-def _treatment_of_missing(specification: Specification, incomplete: int) -> Missing:
-    if isinstance(specification.missing, Imputation):
-        return "imputed"
-    return specification.missing if incomplete or specification.missing == "filled" else "none"
 
 
 def _tests(
@@ -173,13 +151,13 @@ def _tests(
         tests = TermTests(
             effect=estimates.wald(labels),
             nonlinearity=estimates.wald(labels[1:]) if is_spline else None,
-            proportional_hazards=proportional_hazards(totals, columns) if "trend score" in totals else None,
+            proportional_hazards=proportional_hazards(totals, columns),
             heterogeneity=None if between is None else heterogeneity(between, term, len(columns), share),
         )
         yield name, tests
 
 
-def _notes(run: Run, asked: Design) -> Iterator[str]:
+def _notes(run: Run, asked: Design, subgroups: dict[str, Subgroup]) -> Iterator[str]:
     design = run.specification.design
     for name, variable in asked.variables.items():
         if empty := [level for level in variable.levels if level not in design.variables[name].levels]:
@@ -188,3 +166,7 @@ def _notes(run: Run, asked: Design) -> Iterator[str]:
         if problem := run.problem(name):
             model = "the competing events" if name == COMPETING else f"`{design.names[fit.terms[0]]}` alone"
             yield f"The model of {model} has no estimate. {problem}"
+    for name, subgroup in subgroups.items():
+        for side, subset in (("in", subgroup.inside), ("outside", subgroup.outside)):
+            if subset.problem:
+                yield f"There is no estimate {side} the subgroup `{name}`. {subset.problem}"

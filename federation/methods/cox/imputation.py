@@ -82,19 +82,17 @@ def imputation_sums(site: Site, request: RegressionTrials) -> ExactSum:
     return ExactSum(parts, terms=terms, among=sample.among)
 
 
-def find_missing(sites: Sites, specification: Specification) -> tuple[list[str], bool]:
-    """The features that some patients lack, and whether those patients together are a small cell."""
+def find_missing(sites: Sites, specification: Specification) -> tuple[list[str], int]:
+    """The features that some patients lack, and how many such patients there are, or zero if just a few."""
     total = sites.total(missing, specification)
     recorded = {name for name, count in parts_of("lack", total.arrays).items() if not count.item()}
-    return [
-        name for name in specification.design.variables if name not in recorded
-    ], "incomplete" not in total
+    lacking = [name for name in specification.design.variables if name not in recorded]
+    return lacking, round(total["incomplete"].item()) if "incomplete" in total else 0
 
 
-def fit_imputation(sites: Sites, complete: Run, count: int) -> Imputation | None:
+def fit_imputation(sites: Sites, complete: Run, features: list[str], count: int) -> Imputation | None:
     """Draws from the regressions on the patients of a finished run, or None if the gate locks one of them."""
-    specification, patients = complete.specification, complete.counts.patients
-    design, features = specification.design, find_missing(sites, specification)[0]
+    specification, design = complete.specification, complete.specification.design
     hazards = {name: _without(complete, name) for name in features}
     targets = [
         (name, column)
@@ -106,7 +104,10 @@ def fit_imputation(sites: Sites, complete: Run, count: int) -> Imputation | None
         start = np.zeros(_size(sites.study, specification, hazards[name]))
         # A prior worth one patient gives every regression an estimate.
         fits[str(position)] = Fit(
-            newton=Newton(start, 1 / patients, skip_constant=True), closing=True, rough=True, required=True
+            newton=Newton(start, 1 / complete.counts.patients, skip_constant=True),
+            closing=True,
+            rough=True,
+            required=True,
         )
 
     def ask(pending: list[str]) -> ExactTotal:

@@ -13,8 +13,6 @@ from federation.methods.cox.messages import Model
 from federation.methods.cox.model import SavedCox
 from federation.protocol.messages import Message
 
-Missing = Literal["none", "filled", "left out", "imputed"]
-
 _NORMAL = 1e12
 """Degrees of freedom with which Student's distribution is the normal one."""
 _LARGEST_LOG = 700
@@ -122,7 +120,7 @@ class CoxOverall(Message):
     tests: dict[str, TermTests]
     proportional_hazards: ChiSquared | None = None
     """Of all the terms together."""
-    missing: Missing
+    missing: Literal["none", "filled", "left out", "imputed"]
     incomplete: int = 0
     """The patients who lack a value, unless they are so few that it was filled in."""
     imputed: tuple[str, ...] = ()

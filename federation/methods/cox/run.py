@@ -93,6 +93,13 @@ class Run:
     def estimates(self, name: str = ADJUSTED) -> Estimates | None:
         return None if name not in self.fits or self.problem(name) else self.fits[name].estimates()
 
+    def unadjusted(self) -> dict[str, Estimates]:
+        names = self.specification.design.names
+        found = {
+            name: self.estimates(str(term) if len(names) > 1 else ADJUSTED) for term, name in enumerate(names)
+        }
+        return {name: estimates for name, estimates in found.items() if estimates}
+
     def subset(self) -> Subset:
         counts = self.counts if self.opened else None
         return Subset(counts=counts, estimates=self.estimates(), problem=self.problem())

@@ -43,8 +43,9 @@ class Sample:
         if self.specification.subgroup:
             name, side = self.specification.subgroup
             meets = membership(self.site.study, self.site.cohort, name)
+            condition = self.site.study.subgroups[name]
             sides = {"inside": meets == 1, "outside": meets == 0, "outside or unknown": meets != 1}
-            conditions[f"{side} {self.site.study.subgroups[name]}"] = sides[side]
+            conditions[condition if side == "inside" else f"{side}: {condition}"] = sides[side]
         return (
             (", ".join(conditions), np.logical_and.reduce(list(conditions.values()))) if conditions else None
         )
@@ -120,9 +121,19 @@ class Sample:
         return cohort.column(name) if name in cohort.features else np.full(len(cohort), np.nan)
 
 
+class _Latest:
+    """Holds the sample that was last asked about. Any request rebuilds it, so a checkpoint leaves it out."""
+
+    sample: Sample | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Latest, ()
+
+
 def sample_for(site: Site, specification: Specification) -> Sample:
     """The same object for as long as the requests are about the same model."""
-    if "cox" not in site.memory or site.memory["cox"].specification.digest != specification.digest:
+    latest: _Latest = site.memory.setdefault("cox", _Latest())
+    if latest.sample is None or latest.sample.specification.digest != specification.digest:
         study, variables = site.study, specification.design.variables
         if (
             any(study.features.get(name) != variable.feature for name, variable in variables.items())
@@ -131,8 +142,8 @@ def sample_for(site: Site, specification: Specification) -> Sample:
             or (specification.subgroup and specification.subgroup[0] not in study.subgroups)
         ):
             raise ProtocolError(f"Site {site.name} was asked for a model that does not fit the study.")
-        site.memory["cox"] = Sample(site, specification)
-    return site.memory["cox"]
+        latest.sample = Sample(site, specification)
+    return latest.sample
 
 
 def medians(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -149,4 +160,6 @@ def medians(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def _filled(values: np.ndarray) -> np.ndarray:
     missing = np.isnan(values)
-    return np.where(missing, medians(values[:, None], ~missing), values) if not missing.all() else values
+    if missing.all() or not missing.any():
+        return values
+    return np.where(missing, medians(values[:, None], ~missing), values)

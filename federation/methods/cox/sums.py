@@ -100,10 +100,7 @@ def _sides(sample: Sample, trial: Trial) -> dict[str, Products]:
 
 
 def _counts(sample: Sample) -> Parts:
-    counted = {"patients": sample.rows, "events": sample.events("event")}
-    if sample.specification.missing == "left out" and not sample.specification.subgroup:
-        counted["incomplete"] = ~sample.complete
-    for name, rows in counted.items():
+    for name, rows in (("patients", sample.rows), ("events", sample.events("event"))):
         yield name, Cells(rows - 1, (1,))
     for name, variable in sample.specification.design.variables.items():
         if variable.levels:
