@@ -13,6 +13,7 @@ from federation.intake import cells
 from federation.intake.caller_tables import as_frame
 from federation.intake.cohort import Cohort
 from federation.intake.columns import Column, Table
+from federation.intake.dates import holds_dates
 from federation.intake.inputs import Inputs
 from federation.intake.levels import (
     count_spellings,
@@ -71,6 +72,11 @@ def _infer(name: str, columns: Mapping[str, Column]) -> Feature | None:
     for site, column in columns.items():
         if column.values.dtype.kind in "mMc":
             raise InputError(f"Site {site}: column `{name}` holds dates or the like; turn it into a number.")
+        if names_patient(name) and 2 < len(column.distinct[1]) - 1 <= len(column.values) / 2:
+            raise InputError(
+                f"Site {site}: column `{name}` is an identifier that repeats, so rows would be counted as "
+                "patients; give one row for each patient, and drop the column."
+            )
         values, text, ambiguous = column.parse({})
         if isinstance(column.values, pd.Categorical) or not holds_numbers(values, text, ambiguous):
             texts[site] = column
@@ -103,7 +109,12 @@ def _category(name: str, texts: Mapping[str, Column], numeric: Mapping[str, Colu
         distinct = (
             len(column.values.categories) if is_declared else len(set(column.distinct[1][:1000]) - {None})
         )
-        if distinct > MAX_LEVELS or (not is_declared and too_varied(distinct, longest)):
+        if holds_dates(column.distinct[1][:MAX_LEVELS]):
+            raise InputError(f"Site {site}: column `{name}` holds dates; turn it into a number, or drop it.")
+        is_identifier = (names_patient(name) and distinct > 2) or (
+            not is_declared and too_varied(distinct, longest)
+        )
+        if distinct > MAX_LEVELS or is_identifier:
             raise InputError(
                 f"Site {site}: column `{name}` looks like an identifier or free text, or is past the "
                 f"limit of {MAX_LEVELS} levels; drop it, or group its values."

@@ -14,7 +14,8 @@ DATES = "holds dates"
 _OTHER_ID = re.compile(
     r".* (id|identifier|uuid|barcode)|(first |last |full |patient |given |family |sur)?name"
     r"|(doctor|physician|surgeon) name|initials|address|(tele)?phone"
-    r"|(.* )?(sample|specimen|biopsy|visit|encounter) ?(id|no|nr|num|number)"
+    r"|(.* )?(sample|specimen|biopsy|hospital|registry|accession) ?(id|no|nr|num|number)"
+    r"|(site|study|inv|centre|center|visit|encounter)id"
     r"|e ?mail|post(al)? ?code|zip( code)?|dob|unnamed \d+|rownames"
 )
 _SPLIT = re.compile(r"(cv )?fold|split|train test")

@@ -9,7 +9,7 @@ NAME_RULE = f"up to {MAX_NAME_LENGTH} ASCII letters, digits, `-` and `_`, starti
 _PATIENT_ID = re.compile(
     r"(.* )?(patient|pat|pt|subject|subj|case|participant|person|record|pid|mrn)s? ?(submitter |study )?"
     r"(id|identifier|no|nr|num|number|code|barcode|uuid|key)|id|pid|mrn|ssn|usubjid|patient|subject|participant"
-    r"|seqn|eid|(nhs|chi|hospital|chart|registry|accession) (number|no)|(id|no|nr|num) (patient|pat)"
+    r"|seqn|eid|(nhs|chi|chart) (number|no)|(id|no|nr|num) (patient|pat)"
     r"|patienten ?(id|nr|nummer)"
 )
 _AGE = re.compile(r"\bage|(entry|exit)age")

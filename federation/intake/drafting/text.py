@@ -69,7 +69,7 @@ def site_text(site: SiteFile) -> str:
         _entry("data", site.data.as_posix()),
     ]
     reading = site.reading.model_dump(exclude_defaults=True)
-    lines.append(_entry("reading", reading) if reading else "# reading: {missing: [-99], encoding: cp1252}")
+    lines.append(_entry("reading", reading) if reading else "# reading: {missing: [-99], encoding: cp1250}")
     if site.id is not None:
         lines.append(_entry("id", site.id))
     if site.merge_rows:
