@@ -158,38 +158,38 @@ def _take_events(
 ) -> None:
     """Fill in the events' rows, and turn `sums` into running totals of mean * hazard, and then of hazard."""
     events, bounds, observable, terms = stratum.events, stratum.bounds, stratum.observable, Z.shape[1]
+    tied, mean, spared = np.empty(terms + 1), np.empty(terms), np.empty(terms)
     for k in range(len(bounds) - 1):
         start, ties = bounds[k], bounds[k + 1] - bounds[k]
         g = weight[events[start]] if len(weight) else 1.0
-        tied_risk = 0.0
+        tied[:] = 0
         for j in range(start, start + ties):
-            tied_risk += risk[events[j]]
+            row = events[j]
+            for c in range(terms):
+                tied[c] += risk[row] * Z[row, c]
+            tied[terms] += risk[row]
         # Efron: the j-th of d tied events sees the risk set less j / d of each of them. With s for that
         # set's risk and f for j / d, these are the sums of log s, 1 / s, f / s, 1 / s², f / s² and f² / s².
         logs = a = b = aa = ab = bb = 0.0
         for j in range(ties):
             gone = j / ties
-            remaining = max(sums[0, k + 1, terms], tied_risk) - gone * tied_risk
+            remaining = max(sums[0, k + 1, terms], tied[terms]) - gone * tied[terms]
             step = 1 / remaining
             logs += np.log(remaining)
             a, b = a + step, b + gone * step
             aa, ab, bb = aa + step * step, ab + gone * step * step, bb + (gone * step) ** 2
-        for j in range(start, start + ties):
-            log_likelihood[events[j]] = eta[events[j]] - logs / ties
+        share = 1 / ties
         for c in range(terms):
             total = sums[0, k + 1, c]
-            if ties == 1:
-                score[events[start], c] = g * (Z[events[start], c] - a * total)
-                sums[0, k + 1, c] = g * aa * total
-                continue
-            tied = 0.0
-            for j in range(start, start + ties):
-                tied += risk[events[j]] * Z[events[j], c]
-            for j in range(start, start + ties):
-                row = events[j]
-                score[row, c] = g * (Z[row, c] - (a * total - b * tied) / ties)
-                curvature[row, c] = -g * risk[row] * (b * Z[row, c] - (ab * total - bb * tied))
-            sums[0, k + 1, c] = g * (aa * total - ab * tied)
+            mean[c], spared[c] = (a * total - b * tied[c]) * share, ab * total - bb * tied[c]
+            sums[0, k + 1, c] = g * (aa * total - ab * tied[c])
+        for j in range(start, start + ties):
+            row = events[j]
+            log_likelihood[row], own = eta[row] - logs * share, g * risk[row]
+            for c in range(terms):
+                score[row, c] = g * (Z[row, c] - mean[c])
+            for c in range(terms if ties > 1 else 0):
+                curvature[row, c] = own * (spared[c] - b * Z[row, c])
         sums[0, k + 1, terms] = g * a
         if len(observable):
             for c in range(terms + 1):

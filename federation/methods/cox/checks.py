@@ -42,25 +42,35 @@ def proportional_hazards(totals: Mapping[str, np.ndarray], columns: Sequence[int
 
 def heterogeneity_sums(
     spans: Sequence[range], Z: np.ndarray, found: Contributions, events: np.ndarray
-) -> Products:
-    """For each term, the site's squared score over its variance, and then that statistic's expectation.
+) -> Iterator[tuple[str, Products]]:
+    """For each term, the site's squared score over its variance, and that statistic's expectation.
 
     Without `events`, the site takes no part.
     """
     solved, ranks = np.zeros((Z.shape[1], len(spans))), np.zeros(len(spans))
-    if events.any():
-        # Either estimate of the variance alone makes the test reject too often when a level is rare here.
-        variance, score = (Z.T @ found.curvature + found.score.T @ found.score) / 2, found.score.sum(axis=0)
-        for term, span in enumerate(spans):
-            values, vectors = np.linalg.eigh(variance[np.ix_(span, span)])
-            kept = values > _NEGLIGIBLE * max(1, values.max())
-            solved[span, term] = vectors[:, kept] / values[kept] @ (score[span] @ vectors[:, kept])
-            ranks[term] = kept.sum()
-    return Products(np.hstack([found.score @ solved, np.outer(events, ranks / max(events.sum(), 1))]))
+    # Either estimate of the variance alone makes the test reject too often when a level is rare here.
+    diagonal = np.einsum("ij,ij->j", Z, found.curvature) + np.einsum("ij,ij->j", found.score, found.score)
+    score = np.ones(len(Z)) @ found.score
+    for term, span in enumerate(spans if events.any() else ()):
+        own = slice(span.start, span.stop)
+        variance = np.diag(diagonal[own])
+        if len(span) > 1:
+            variance = Z[:, own].T @ found.curvature[:, own] + found.score[:, own].T @ found.score[:, own]
+        values, vectors = np.linalg.eigh(variance / 2)
+        kept = values > _NEGLIGIBLE * max(1, values.max())
+        solved[own, term] = vectors[:, kept] / values[kept] @ (score[own] @ vectors[:, kept])
+        ranks[term] = kept.sum()
+    yield "site scores", Products(found.score @ solved)
+    rows = np.flatnonzero(events)
+    yield (
+        "site ranks",
+        Products(np.broadcast_to(ranks / max(len(rows), 1), (len(rows), len(ranks))), None, rows),
+    )
 
 
-def heterogeneity(total: np.ndarray, term: int, columns: int, share: float) -> ChiSquared | None:
+def heterogeneity(
+    totals: Mapping[str, np.ndarray], term: int, columns: int, share: float
+) -> ChiSquared | None:
     """Whether a term's coefficients differ between sites that hold this `share` of the events."""
-    statistic, expected = total.reshape(2, -1)[:, term]
-    df = expected - columns * share
-    return ChiSquared.of(statistic, round(df, 1)) if df >= 0.9 else None
+    df = totals["site ranks"][term] - columns * share if "site ranks" in totals else 0
+    return ChiSquared.of(totals["site scores"][term], round(df, 1)) if df >= 0.9 else None

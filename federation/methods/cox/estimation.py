@@ -147,12 +147,11 @@ def _tests(
     for term, (name, span) in enumerate(zip(design.names, design.spans, strict=True)):
         labels, columns = design.labels[span.start : span.stop], checked_design.spans[term]
         is_spline = name in design.variables and design.variables[name].knots
-        between = totals.get("heterogeneity")
         tests = TermTests(
             effect=estimates.wald(labels),
             nonlinearity=estimates.wald(labels[1:]) if is_spline else None,
             proportional_hazards=proportional_hazards(totals, columns),
-            heterogeneity=None if between is None else heterogeneity(between, term, len(columns), share),
+            heterogeneity=heterogeneity(totals, term, len(columns), share),
         )
         yield name, tests
 

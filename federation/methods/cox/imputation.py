@@ -15,7 +15,7 @@ from federation.methods.cox.messages import Imputation, Regression, Specificatio
 from federation.methods.cox.newton import Newton, reduced
 from federation.methods.cox.run import ADJUSTED, COMPETING, Run
 from federation.methods.cox.sample import medians, sample_for
-from federation.methods.cox.sums import newton_sums
+from federation.methods.cox.sums import count_of, newton_sums
 from federation.protocol.messages import Float64s, Message
 from federation.protocol.releases import Cells, ExactSum, ExactTotal, Products
 from federation.protocol.site import Site
@@ -43,7 +43,7 @@ def missing(site: Site, request: Specification) -> ExactSum:
     sample = sample_for(site, request)
     lacking = {f"lack/{name}": np.isnan(values) for name, values in sample.recorded.items()}
     lacking["incomplete"] = ~sample.complete
-    return ExactSum({name: Cells(rows - 1, (1,)) for name, rows in lacking.items()}, apart=True)
+    return ExactSum({name: count_of(rows) for name, rows in lacking.items()}, apart=True)
 
 
 @step("cox.imputation_sums")

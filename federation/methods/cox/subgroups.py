@@ -7,7 +7,8 @@ from federation.methods.cox.messages import Side, Specification
 from federation.methods.cox.results import Subgroup, Subset, wald
 from federation.methods.cox.run import Run
 from federation.methods.cox.sample import sample_for
-from federation.protocol.releases import Cells, ExactSum
+from federation.methods.cox.sums import count_of
+from federation.protocol.releases import ExactSum
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.protocol.steps import step
@@ -17,8 +18,8 @@ from federation.protocol.steps import step
 def unknown(site: Site, request: Specification) -> ExactSum:
     """What leaves the site: its share of the number of patients who cannot be placed for each subgroup."""
     rows, study = sample_for(site, request).rows, site.study
-    cells = {name: (np.isnan(membership(study, site.cohort, name)) & rows) - 1 for name in study.subgroups}
-    return ExactSum({name: Cells(cell, (1,)) for name, cell in cells.items()}, apart=True)
+    unplaced = {name: np.isnan(membership(study, site.cohort, name)) & rows for name in study.subgroups}
+    return ExactSum({name: count_of(patients) for name, patients in unplaced.items()}, apart=True)
 
 
 def fit_subgroups(sites: Sites, specification: Specification) -> dict[str, Subgroup]:

@@ -48,7 +48,7 @@ def _of_trial(sample: Sample, trial: Trial, compared: tuple[str, ...]) -> Parts:
         yield from trend_sums(likelihood, sample.site.cohort, Z[0], trial.coefficients)
     if trial.checks and compared:
         events = sample.events(trial.cause) & (sample.site.name in compared)
-        yield "heterogeneity", heterogeneity_sums(sample.specification.design.spans, Z[0], found[0], events)
+        yield from heterogeneity_sums(sample.specification.design.spans, Z[0], found[0], events)
 
 
 def groups_behind(design: Design, terms: tuple[int, ...]) -> list[tuple[int, str]]:
@@ -99,9 +99,14 @@ def _sides(sample: Sample, trial: Trial) -> dict[str, Products]:
     return sample.sides[key]
 
 
+def count_of(rows: np.ndarray) -> Cells:
+    patients = np.flatnonzero(rows)
+    return Cells(np.zeros(len(patients), dtype=np.int64), (1,), patients=patients)
+
+
 def _counts(sample: Sample) -> Parts:
-    for name, rows in (("patients", sample.rows), ("events", sample.events("event"))):
-        yield name, Cells(rows - 1, (1,))
+    yield "patients", count_of(sample.rows)
+    yield "events", count_of(sample.events("event"))
     for name, variable in sample.specification.design.variables.items():
         if variable.levels:
             level = np.where(sample.rows, np.nan_to_num(sample.versions[0][name], nan=-1), -1)
