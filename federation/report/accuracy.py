@@ -32,6 +32,9 @@ class Assessment:
 
     def answer(self) -> Answer:
         headline, details = verdict(self.sites, self.model, self.metric)
+        if len(self.results.profiles) == 1:
+            headline = f"With one site, there is no federation to help the {self.model}."
+            details = ["Any difference from the local model comes from protecting what the site releases."]
         judged = {name: site.discrimination for name, site in self.sites.items()}
         if all(item.local is None and item.federated is None for item in judged.values()):
             return Answer(headline, details)

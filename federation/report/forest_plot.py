@@ -110,7 +110,7 @@ def _marks(estimates: Iterable[Estimate | None], *included: float) -> list[float
         for item in known
         for end in (max(item.lower, item.value - reach), min(item.upper, item.value + reach))
     ]
-    return ticks([*ends, *included], 5)
+    return ticks([*ends, *included], 4)
 
 
 def whisker(panel: Panel, y: float, estimate: Estimate, point: Pen) -> None:

@@ -1,5 +1,7 @@
 """The report in a real browser, on screen and on paper."""
 
+import base64
+import re
 import shutil
 
 import pytest
@@ -80,10 +82,11 @@ def test_names_stay_text(show, hostile):
 
 
 @pytest.mark.parametrize("study", ["hostile", "twenty"])
-def test_no_label_leaves_its_figure(browser, request, study):
+def test_no_label_leaves_its_figure_or_covers_another(browser, request, study):
     page = browser.new_page(offline=True)
     files = render_report(request.getfixturevalue(study))
-    page.set_content("".join(svg.decode() for name, svg in files.items() if name.endswith(".svg")))
+    inline = re.findall(r"image/svg\+xml;base64,([^\"]+)", files["report.html"].decode())
+    page.set_content("".join(base64.b64decode(svg).decode() for svg in inline))
     outside = page.eval_on_selector_all(
         "text",
         """all => all.filter(label => {
@@ -93,4 +96,13 @@ def test_no_label_leaves_its_figure(browser, request, study):
         }).map(label => label.textContent)""",
     )
     assert page.locator("text").count() > 100 and outside == []
+    covered = page.eval_on_selector_all(
+        "text",
+        """all => all.map(label => [label.textContent, label.getBoundingClientRect()]).flatMap(
+            ([text, a], index, boxes) => boxes.slice(0, index).filter(([_, b]) =>
+                Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1 &&
+                Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 3
+            ).map(([other]) => [text, other]))""",
+    )
+    assert covered == []
     page.close()

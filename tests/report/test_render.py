@@ -154,12 +154,12 @@ def test_metrics_that_could_not_be_estimated_are_named_with_the_reason(twenty):
 
 
 def test_the_methods_follow_the_settings():
-    forest = {"n_estimators": 7, "compatibility": "strict", "update": "constant", "max_depth": 3}
+    forest = {"n_estimators": 7, "compatibility": "strict", "update": "constant"}
     methods = page_of(run(simulated({"a": 80, "b": 80}), analyses={"forest": forest})).split("Methods</h2>")[
         1
     ]
     assert all(
-        words in methods for words in ("forest of 7 trees", "at most 3", "dropped any tree", "drew 7 trees")
+        words in methods for words in ("grew 14 trees", "dropped any tree", "drew 7 trees")
     )
 
 
@@ -167,7 +167,7 @@ def test_the_methods_follow_the_settings():
 def test_a_round_with_nothing_to_compare_says_so(sizes):
     analyses = {"forest": {"n_estimators": 10}, "rules": {"trees": 10}}
     top = page_of(run(simulated(sizes), horizons=(500,), analyses=analyses)).split("<nav")[0]
-    assert top.count("cannot be told" if len(sizes) > 1 else "it changed nothing") == 2
+    assert top.count("cannot be told" if len(sizes) > 1 else "there is no federation") == 2
 
 
 def test_the_page_stays_small_for_many_sites_and_features():
