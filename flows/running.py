@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from uuid import UUID
 
@@ -21,6 +22,8 @@ WATCH_SECONDS = 2
 
 
 def running(round: Round, study_path: Path) -> AbstractContextManager[None]:
+    # The sites take a moment to notice the round, which is time enough to load the report's plotting library.
+    threading.Thread(target=import_module, args=["federation.report.drawing"], daemon=True).start()
     return _watching_for_cancel(round) if deployment.id else _playing_the_sites(round, study_path)
 
 

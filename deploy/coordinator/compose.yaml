@@ -8,8 +8,8 @@ services:
     command: [up, study.yaml, --prefect-port, "4200", --s3-port, "9000"]
     volumes:
       - ${FEDSURV_FOLDER:?the folder that holds study.yaml}:/srv/fedsurv
-    # The servers listen on loopback, which only the proxy shares.
-    network_mode: service:proxy
+    # Both servers listen on the host's loopback, so an SSH tunnel reaches the UI and nothing else does.
+    network_mode: host
     init: true
     read_only: true
     tmpfs: [/tmp]
@@ -21,10 +21,9 @@ services:
   proxy:
     image: caddy:2
     environment:
-      FEDSURV_PREFECT_HOST: ${FEDSURV_PREFECT_HOST:?the public name of the Prefect server}
       FEDSURV_S3_HOST: ${FEDSURV_S3_HOST:?the public name of the store}
       FEDSURV_TLS: ${FEDSURV_TLS:-internal}
-    ports: ["443:443"]
+    network_mode: host
     volumes:
       - ./Caddyfile:/etc/caddy/Caddyfile:ro
       - certificates:/data

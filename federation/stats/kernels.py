@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.registry import cpu_target
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,6 +24,11 @@ def kernel(function: F) -> F:
 def inlined_kernel(function: F) -> F:
     """A kernel that is copied into its callers, for work too short to be worth a call."""
     return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy", forceinline=True)(function))
+
+
+def load_numba() -> None:
+    """Do now what numba would do at the first call of any kernel, which takes a good part of a second."""
+    cpu_target.target_context.refresh()
 
 
 class _FirstUseNotice(event.Listener):

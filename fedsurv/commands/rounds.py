@@ -8,6 +8,7 @@ import typer
 
 from federation.errors import InputError
 from fedsurv.commands._display import local_time, print_table, showing_progress
+from flows.loading import loading
 
 if TYPE_CHECKING:
     from federation.site.exchange import Exchange
@@ -129,7 +130,8 @@ def register(study: StudyPath) -> None:
 
 
 def _coordinator(study: Path) -> "Coordinator":
-    from fedsurv.servers.coordinator import Coordinator
+    with loading():
+        from fedsurv.servers.coordinator import Coordinator
 
     return Coordinator.of(study)
 

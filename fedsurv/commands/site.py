@@ -54,7 +54,9 @@ def serve(
     with suppress(KeyboardInterrupt), folder.serving():
         with loading():
             from federation.site.worker import SiteWorker
+            from federation.stats.kernels import load_numba
 
+            load_numba()
             exchange = Exchange(connection.store(), study.name)
         exchange.announcements()
         print(

@@ -95,7 +95,6 @@ class Coordinator:
 
             plan(self.study)
             import_module("flows.deployment")
-            import_module("federation.report.drawing")
         # The command reports progress and errors itself. Run logs still reach the server.
         for handler in logging.getLogger().handlers:
             if handler.name == "console":

@@ -70,6 +70,10 @@ def prefect_server(folder: Path, state: ServiceState) -> Process:
         "PREFECT_SERVER_API_AUTH_STRING": state.prefect_auth,
         # In memory, a restart would lose the lease by which a running round holds its concurrency slot.
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
+        # One transaction for each of a round's events would cost more CPU than its sites do.
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+        "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "200",
         # Relative, so that the UI also works through a proxy or an SSH tunnel.
         "PREFECT_SERVER_UI_API_URL": "/api",
         # By default the UI is unpacked inside the installed package, which may be read-only.
