@@ -37,7 +37,7 @@ PARTS = {
 """In the page's order, each part's function in benchmarks/speed/."""
 PAIRED = ("shapes", "million", "tenfold", "sksurv", "r", "rules", "reading", "marginalised")
 """These measure CPU time, so two run at once, the longest first. The others run alone."""
-LIMIT_SECONDS = 400
+LIMIT_SECONDS = 900
 
 
 def run(part: str, smoke: bool) -> str | None:

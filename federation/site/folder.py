@@ -40,13 +40,12 @@ class RoundFolder:
         """Names the cohort that the round uses."""
         return self.path / for_endpoint("cohort.json", endpoint)
 
-    def count_start(self, attempt: int) -> int:
-        """Note that a process takes up the attempt, and return how many did before it."""
-        self.work.mkdir(parents=True, exist_ok=True)
-        with (self.work / f"starts-{attempt}").open("ab") as starts:
-            earlier = starts.tell()
-            starts.write(b".")
-        return earlier
+    def note_start(self, attempt: int, position: int) -> list[int]:
+        """Note the request at which a process takes up the attempt, and return those of all that have."""
+        path = self.work / f"starts-{attempt}"
+        starts = [*map(int, path.read_text().split() if path.exists() else ()), position]
+        write_file(path, " ".join(map(str, starts)).encode())
+        return starts
 
 
 class SiteFolder:

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 log = logging.getLogger("fedsurv.site")
 
-MAX_RESTARTS = 2
+MAX_DEATHS = 3
 
 
 class AttemptOver(BaseException):
@@ -42,7 +42,7 @@ class Inbox:
         """The positions and hashes of the requests that the coordinator has replies to."""
         self._caught_up = 0
         """How many of those the responder has seen."""
-        self._restarts: int | None = None
+        self._starts: list[int] = []
         self._heartbeat = Heartbeat(site, exchange, keys, call.heartbeat)
 
     def answer_all(self) -> None:
@@ -74,13 +74,13 @@ class Inbox:
             self._answered.append((position, delivery.request_hash))
 
     def _answer(self, position: int, delivery: Delivery) -> bytes:
-        responder = self._responder = self._responder or self._new_responder()
+        responder = self._responder = self._responder or self._new_responder(position)
         for earlier, request_hash in self._answered[self._caught_up :]:
             if request_hash not in responder.checkpoint.done and (again := self._delivery(earlier)):
                 responder.catch_up(self._request(again), again.reply_hash)
         self._caught_up = len(self._answered)
         if delivery.request_hash is None:
-            return encode(Receipt(unchanged_cohort=responder.finish(), restarts=self._restarts or 0))
+            return encode(Receipt(unchanged_cohort=responder.finish(), restarts=len(self._starts) - 1))
 
         def await_approval(approved: Callable[[], bool]) -> None:
             log.info("A release waits for approval; `fedsurv site preview` shows it.")
@@ -89,18 +89,16 @@ class Inbox:
 
         return responder.reply(self._request(delivery), await_approval)
 
-    def _new_responder(self) -> Responder:
+    def _new_responder(self, position: int) -> Responder:
         """The site's files are read anew, so that what was mended takes effect."""
         folder = self._folder = self._open_folder()
         folder.create()
         if (opening := self._exchange.opening(self._keys.round)) is None or opening.round != self._keys.round:
             raise ProtocolError(f"Site {self._site} was called to a round that was never opened.")
-        if self._restarts is None:
-            self._restarts = folder.round(opening).count_start(self._keys.attempt)
-        if self._restarts > MAX_RESTARTS:
+        self._starts = self._starts or folder.round(opening).note_start(self._keys.attempt, position)
+        if self._starts.count(position) >= MAX_DEATHS:
             raise FedsurvError(
-                f"Site {self._site} was killed {self._restarts} times in this round. Check that it has the "
-                "memory that it needs."
+                f"Site {self._site} keeps being killed on one request. Check that it has enough memory."
             )
         self._caught_up = 0
         return Responder(folder, opening, self._call.participants)

@@ -33,9 +33,7 @@ def test_released_rounds_and_private_folders_open_and_the_next_round_follows(tmp
     terminal.run("export", ".", "1", "--out", "first")
     assert json.loads((tmp_path / "first" / "results.json").read_text())["format"] == 1
     patients = pd.read_csv(tmp_path / "sites" / "east.csv")
-    assert (
-        len(fedsurv.load(tmp_path / "first" / "sites" / "east" / "forest.npz").predict(patients)) == 200
-    )
+    assert len(fedsurv.load(tmp_path / "first" / "sites" / "east" / "forest.npz").predict(patients)) == 200
     assert "another version of fedsurv" in terminal.run("retry", ".", "--out", "second", code=1)
 
     assert "Round 3 of trial completed" in terminal.run("run", ".")

@@ -134,7 +134,7 @@ def test_a_killed_site_rejoins_the_same_attempt(trial, undisturbed):
 
 def test_a_site_that_keeps_being_killed_fails_the_round(trial, undisturbed):
     toy.hooks["south", "count"] = raising(Killed(), on={1, 2, 3})
-    with pytest.raises(RoundFailed, match="south was killed 3 times"):
+    with pytest.raises(RoundFailed, match="south keeps being killed"):
         trial.run()
     assert_finished_like(trial, trial.retry(), undisturbed, {"south": 2})
 

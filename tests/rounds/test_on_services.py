@@ -156,15 +156,26 @@ def test_a_killed_command_is_marked_crashed_and_retry_finishes_its_round(net):
     assert net.api.get(f"flow_runs/{killed}").json()["state_type"] == "CRASHED"
 
 
-def test_a_worker_killed_with_its_flow_leaves_no_run_running_and_retry_finishes_the_round(net):
+def test_a_flow_a_worker_or_both_are_killed_and_no_run_stays_running(net):
+    def retry():
+        attempts = len(net.exchange.attempts(number))
+        net.reaches("CRASHED")
+        net.press("Retry")
+        until(lambda: len(net.exchange.attempts(number)) > attempts)
+
     _, go_on = net.paused(net.start_on_worker)
+    number = net.exchange.rounds()[-1]
+    edit(site_file(net.hospital, "south"), hold=True)
+    net.flow_process().kill()
+    retry()
     worker = net.up.child("-m fedsurv worker")
     for process in (worker, *worker.children(recursive=True)):
         process.kill()
-    net.reaches("CRASHED")
+    retry()
+    net.restart("-m fedsurv worker")
     go_on()
-    net.press("Retry")
     net.reaches("COMPLETED")
+    edit(site_file(net.hospital, "south"), hold=False)
     assert_completed(net)
 
 
