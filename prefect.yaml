@@ -23,6 +23,8 @@ deployments:
       # Only the study's own worker has its files and credentials.
       work_queue_name: "{{ $FEDSURV_STUDY_NAME }}"
       job_variables:
+        # Optional. Prefect's default first prepares a workspace, in two more processes.
+        command: "{{ $FEDSURV_FLOW_COMMAND }}"
         env:
           PREFECT_FLOWS_HEARTBEAT_FREQUENCY: "30"
           PYTHONSAFEPATH: "1"

@@ -18,7 +18,7 @@ from fedsurv.servers.environment import prefect_environment
 from fedsurv.servers.local import answers
 from tests.rounds.commands import assert_no_markers, environment, models_in_memory, until
 from tests.rounds.consortium import ENDED, Consortium, move_out, site_process
-from tests.rounds.studies import SITES, edit, spoil_cell, write_study
+from tests.rounds.studies import SITES, edit, site_file, spoil_cell, write_study
 from tests.services.browser import CHROMIUM, logged_in
 
 pytestmark = [pytest.mark.services, pytest.mark.xdist_group("consortium")]
@@ -341,6 +341,7 @@ def test_prefect_deploy_gives_the_same_deployment(net, tmp_path):
     keys = ("entrypoint", "parameters", "tags", "work_queue_name", "job_variables", "concurrency_options")
     registered = net.deployment()
     variables = {"FEDSURV_STUDY": str(net.study), "FEDSURV_STUDY_NAME": "by-hand"}
+    del registered["job_variables"]["command"]
     subprocess.run(
         [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--all"],
         cwd=Path(__file__).parents[2],
