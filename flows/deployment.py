@@ -33,7 +33,9 @@ from flows.schedules import follow_study_schedule, study_schedule
 def described(study_path: Path, study: Study) -> dict[str, Any]:
     """The deployment as prefect.yaml describes it for this study."""
     command = shlex.join([sys.executable, "-m", "prefect.engine"])
-    os.environ.update(FEDSURV_STUDY=str(study_path), FEDSURV_STUDY_NAME=study.name, FEDSURV_FLOW_COMMAND=command)
+    os.environ.update(
+        FEDSURV_STUDY=str(study_path), FEDSURV_STUDY_NAME=study.name, FEDSURV_FLOW_COMMAND=command
+    )
     (deployment,) = yaml.safe_load(files("flows").joinpath("prefect.yaml").read_text())["deployments"]
     return cast(dict[str, Any], apply_values(deployment, {}))
 

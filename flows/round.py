@@ -12,12 +12,15 @@ from federation.methods.cox import analysis as cox
 from federation.methods.cox.settings import CoxSettings
 from federation.methods.forest import analysis as forest
 from federation.methods.forest.settings import ForestSettings
+from federation.methods.rules import analysis as rules
+from federation.methods.rules.settings import RulesSettings
 from federation.protocol.participants import Profiles
 from federation.round import Analysed, plan
 from flows.running import running
 from tasks.cox import evaluate_regression, fit_regression
 from tasks.forest import aggregate_trees, evaluate_forest, filter_compatible, fit_leaves, train_locally
 from tasks.rounds import RemoteSites, RoundCancelled
+from tasks.rules import evaluate_rules, fit_rules
 from tasks.stages import (
     agree_on_sites,
     align_schema,
@@ -79,6 +82,11 @@ def run_forest(sites: RemoteSites, profiles: Profiles, settings: ForestSettings)
     return forest.summarise(profiles, fitted, receipts, assessments)
 
 
+def run_rules(sites: RemoteSites, profiles: Profiles, settings: RulesSettings) -> Findings:
+    fitted = fit_rules(sites, profiles, settings)
+    return rules.summarise(sites, fitted, at_each_site(evaluate_rules, sites, fitted))
+
+
 def run_cox(sites: RemoteSites, profiles: Profiles, settings: CoxSettings) -> Findings:
     fitted = fit_regression(sites, profiles, settings)
     return cox.summarise(fitted, at_each_site(evaluate_regression, sites, fitted))
@@ -88,6 +96,7 @@ STAGES: dict[str, Callable[..., Findings]] = {
     "describe": describe_patients,
     "curves": estimate_curves,
     "forest": run_forest,
+    "rules": run_rules,
     "cox": run_cox,
     "causal": estimate_effect,
 }

@@ -127,7 +127,7 @@ def models_in_memory(study_path, names=SITES):
     study, secret = load_study(study_path), hashlib.sha256(SECRET.encode()).digest()
     files = [load_site_file(site_file(study_path, name)) for name in names]
     sites = [Site(file.name, study, *read_cohort(file, study), file.policy, secret) for file in files]
-    transport = MemoryTransport(sites, allowed_steps())
+    transport = MemoryTransport(sites, allowed_steps(tuple(study.analyses)))
     run_round(Sites(study, transport, names, round=1, nonce="in memory"))
     folder = study_path.parent / "-".join(("memory", *names))
     for name, gate in transport.gates.items():
