@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from federation.methods.curves.analysis import ANALYSIS, fit
 from federation.methods.curves.section import SUMMARY, section, summary_rows
 from federation.methods.curves.settings import CurvesSettings, problems
 from federation.models.characteristics import overall_column
+from federation.report.blocks import Section
 from federation.report.characteristics import characteristics_sheet
 from federation.report.results import Results
 from federation.study.dictionary import Feature
@@ -45,7 +47,11 @@ class Curves(Displayed):
         sheet = characteristics_sheet([overall_column(sites), *self.results_.characteristics])
         self.characteristics_ = pd.DataFrame(sheet.rows, columns=sheet.header)
         profiles = {name: dict(profile) for name, profile in study.profiles.items()}
-        self.sections = [section(Results({"study": sites.study, "sites": profiles, "curves": self.results_}))]
+        self._document = {"study": sites.study, "sites": profiles, "curves": self.results_}
+
+    @cached_property
+    def sections(self) -> Sequence[Section]:  # type: ignore[override]
+        return [section(Results(self._document))]
 
     def to_frame(self, times: ArrayLike | None = None, subgroup: str | None = None) -> pd.DataFrame:
         """Read the curves.

@@ -85,16 +85,15 @@ def exact_features(sites: Sites) -> dict[str, Counted]:
 
 def overall_column(sites: Sites) -> Column:
     found, counted = noisy.marginals(sites), sites.once(exact_features)
-    collected = {name for names in sites.features.values() for name in names}
     entries: dict[str, Entry | None] = {}
-    for name, feature in sites.study.features.items():
-        if name in collected:
-            entries[name] = entry = _entry(feature, counted[name], 0) if name in counted else None
-            if found.error[found.positions[name]] <= NOISIEST:
-                if entry is None:
-                    entries[name] = _noisy_entry(found, name, feature)
-                elif entry.mean is not None and entry.sd is None:
-                    entry.sd, entry.approximate_sd = _noisy_entry(found, name, feature).sd, True
+    for name in _collected(sites):
+        feature = sites.study.features[name]
+        entries[name] = entry = _entry(feature, counted[name], 0) if name in counted else None
+        if found.error[found.positions[name]] <= NOISIEST:
+            if entry is None:
+                entries[name] = _noisy_entry(found, name, feature)
+            elif entry.mean is not None and entry.sd is None:
+                entry.sd, entry.approximate_sd = _noisy_entry(found, name, feature).sd, True
     patients, min_cell = sites.size.patients, sites.members.min_cell
     return Column(name=ALL, kind="all", patients=patients, min_cell=min_cell, entries=entries)
 
@@ -109,17 +108,18 @@ def group_columns(sites: Sites, by: Grouping, names: Sequence[str], sizes: np.nd
         for each in _affordable(sites, others, max(int(np.count_nonzero(sizes)) - 1, 1))
     ]
     counted, features = tabulate(sites, asked, by, sizes), sites.study.features
-    collected = dict.fromkeys(name for held in sites.features.values() for name in held)
-    return [
-        Column(
-            name=label,
-            kind="group",
-            patients=int(sizes[group]),
-            min_cell=sites.members.min_cell,
-            entries=collected | {name: _entry(features[name], counted[name], group) for name in counted},
-        )
-        for group, label in enumerate(names)
-    ]
+    columns, min_cell = [], sites.members.min_cell
+    for group, (label, size) in enumerate(zip(names, sizes.tolist(), strict=False)):
+        entries: dict[str, Entry | None] = dict.fromkeys(_collected(sites))
+        entries |= {name: _entry(features[name], counted[name], group) for name in counted}
+        entries[by.feature] = Entry(patients=size, levels=dict.fromkeys(names, 0) | {label: size})
+        columns.append(Column(name=label, kind="group", patients=size, min_cell=min_cell, entries=entries))
+    return columns
+
+
+def _collected(sites: Sites) -> list[str]:
+    held = {name for names in sites.features.values() for name in names}
+    return [name for name in sites.study.features if name in held]
 
 
 def _affordable(sites: Sites, names: Iterable[str], groups: int) -> list[Tabulation]:

@@ -73,7 +73,8 @@ class CurveEstimator:
             + np.cumsum(greenwood * risk**2 + 2 * cross * risk + cross * free * (1 - own))
         )
         left = np.maximum(1 - risk, 1e-12)
-        spread = np.exp(np.minimum(Z_95 * hazard(np.sqrt(variance.clip(0)), -left * np.log(left)), 50))
+        # A fraction of an event would give a wider band than any whole number of them can.
+        spread = np.exp(Z_95 * np.minimum(hazard(np.sqrt(variance.clip(0)), -left * np.log(left)), 1))
         return np.stack([risk, 1 - left ** (1 / spread), 1 - left**spread])
 
     def at(self, times: ArrayLike) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A site's share of the table of characteristics."""
 
 import math
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
@@ -12,6 +12,7 @@ from federation.protocol.releases import Cells, ExactSum
 from federation.protocol.site import Site
 from federation.protocol.steps import step
 from federation.study.dictionary import Feature
+from federation.study.limits import MAX_LEVELS
 
 SHORT_SCALE = 8
 """A whole number with at most so many possible values is counted like a category."""
@@ -43,13 +44,17 @@ def cells_of(site: Site, name: str) -> np.ndarray:
     return np.where(np.isnan(column), cells + MISSING, level).astype(np.int64)
 
 
+GroupNumber = Annotated[int, Field(ge=0, le=MAX_LEVELS)]
+
+
 class Grouping(Message):
     """Groups of patients by a feature's cells."""
 
     feature: str
-    group_of: tuple[NonNegativeInt, ...] = Field(min_length=3, max_length=300)
-    """For each cell. The highest number is for patients whose group is unknown, even if there are none."""
-    unknown: int = Field(ge=1, le=300)
+    group_of: tuple[GroupNumber, ...] = Field(min_length=3, max_length=MAX_LEVELS + 2)
+    """For each cell."""
+    unknown: GroupNumber
+    """The last group, that of patients without a level of their own, even if there are none."""
 
     @model_validator(mode="after")
     def _in_range(self) -> Self:

@@ -144,11 +144,11 @@ class LifeTable(Message):
 
     def influence(self, times: np.ndarray) -> np.ndarray:
         """Roughly how much it matters to curves and hazards where a patient's time falls, if it is near these."""
-        free = Curve(self.times, self.event_free[1:], 1.0).before(times)
-        most = self.risk_sets.max()
-        return np.asarray(
-            np.clip(np.sqrt(free) * most / np.maximum(self.at_risk(times), 0.03 * most + 1), 1, 8)
-        )
+        return np.interp(times, self.times, self._influence)
+
+    @cached_property
+    def _influence(self) -> np.ndarray:
+        return np.asarray(np.clip(np.sqrt(self.event_free[:-1]) * self.exposed.max() / self.exposed, 1, 8))
 
     def grid(self, points: int = 100, include: Sequence[float] = ()) -> np.ndarray:
         """About so many times from zero to `end`, closest where events are, with `include` added."""

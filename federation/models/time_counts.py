@@ -30,6 +30,8 @@ CountedAs = tuple[Kind, Kind, Kind]
 """For events, competing events and censorings. A kind with too few patients counts as another."""
 UNITS = (365.25, 365, 30.4375, 30, 12, 7, 6, 3, 1, 0.5, 0.25, 1 / 12)
 """Follow-up is often recorded in multiples of one of these."""
+POINTS = 600
+"""The study's patients are spread over about so many times, so that the curves' steps are slight."""
 START = -1.0
 """The lower end of the first interval, which includes time zero."""
 
@@ -134,15 +136,16 @@ class Clock:
     unit: float
     """Times are multiples of this, unless it is zero."""
     entry_unit: float
+    patients: int
 
 
 def agree_on_clock(sites: Sites) -> Clock:
     said = sites.ask(recording, Nothing()).values()
     if not (magnitudes := [each.magnitude for each in said if each.magnitude is not None]):
-        return Clock(max(sites.study.horizons, default=100.0), 0.0, 0.0)
+        return Clock(max(sites.study.horizons, default=100.0), 0.0, 0.0, sites.size.patients)
     unit = max(set(UNITS).intersection(*(each.units for each in said)), default=0.0)
     entry_unit = max(set(UNITS).intersection(*(each.entry_units for each in said)), default=0.0)
-    return Clock(2.0 ** float(np.median(magnitudes)), unit, entry_unit)
+    return Clock(2.0 ** float(np.median(magnitudes)), unit, entry_unit, sites.size.patients)
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +169,8 @@ class Interval:
         if self.count <= 0:
             return np.empty(0), np.empty(0)
         unit = self.clock.entry_unit if self.kind == ENTERED else self.clock.unit
-        times, weight = candidates(self.low, self.high, self._moments, self.clock.scale, unit)
+        points = int(np.clip(POINTS * self.count / max(self.clock.patients, 1), 16, 100))
+        times, weight = candidates(self.low, self.high, self._moments, self.clock.scale, unit, points)
         counts = self.spread_over(times, weight)
         kept = counts > 1e-6 * self.count
         return times[kept], self.count * counts[kept] / counts[kept].sum()

@@ -99,6 +99,16 @@ def test_groups_follow_their_own_kaplan_meier():
         assert curves.summary_.loc[level, ["patients", "events"]].tolist() == [len(rows), rows.status.sum()]
 
 
+def test_bands_and_medians_are_close_to_those_of_exact_times():
+    curves, answer = fedsurv.fit_curves(gbsg(), random_state=0, restricted_to=1825), R["gbsg"]
+    assert curves.to_frame(np.arange(100)).lower.min() > 0.97
+    summary = curves.summary_.loc["All"]
+    medians = summary[["median", "median_lower", "median_upper"]].tolist()
+    assert medians == pytest.approx([answer[key] for key in ("median", "0.95LCL", "0.95UCL")], rel=0.05)
+    assert summary.restricted_mean == pytest.approx(answer["rmean"], abs=2)
+    assert "Survival was estimated" in repr(curves)
+
+
 def test_competing_deaths_give_cumulative_incidence():
     sites, answer = dealt(MGUS.time, MGUS.cause, X=MGUS, sites=10), R["mgus2"]
     for by, key in ((None, "incidence"), ("sex", "by_sex")):

@@ -24,6 +24,8 @@ from federation.stats.log_rank import chi_square
 
 FINE = Resolution(patients=16, least=10, most_intervals=60)
 """For a round that fits no model, and so has the models' share of what may be released to spare."""
+LARGE = 5000
+"""From so many patients on, finer intervals would change no curve visibly."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ class Fitted:
 def fit(sites: Sites, settings: CurvesSettings) -> Fitted:
     study = sites.study
     groups = _find_groups(sites, settings.by)
-    resolution = FINE if study.analyses.keys() <= {"describe", "curves"} else SHARED
+    alone = study.analyses.keys() <= {"describe", "curves"}
+    resolution = FINE if alone and sites.size.patients < LARGE else SHARED
     overall = sites.once(follow_up)
     overall = refined(sites, overall, FINE) if resolution is FINE else overall
     comparisons, estimators = [], {}

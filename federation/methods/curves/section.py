@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from federation.methods.curves.results import Comparison, CurveResults, LogRank
-from federation.models.curve_estimates import Estimate
+from federation.models.curve_estimates import Estimate, SampledCurve
 from federation.report import curves
 from federation.report.blocks import Answer, Block, Figure, Heading, Section, Sheet, Table, Text
 from federation.report.results import Results
@@ -41,6 +41,12 @@ def _p(p: float) -> str:
     return f"< {written[1:]}" if (written := p_value(p)).startswith("<") else f"= {written}"
 
 
+def _labelled(found: CurveResults, curve: SampledCurve) -> SampledCurve:
+    """A level such as "1" or "yes" says nothing without its feature."""
+    bare = curve.name.lstrip("-").isdigit() or curve.name.casefold() in ("yes", "no", "true", "false")
+    return curve.model_copy(update={"name": f"{found.by} = {curve.name}"}) if bare else curve
+
+
 def _headline(found: CurveResults, by: str | None) -> str:
     subject, test = "The rate of the event" if found.incidence else "Survival", found.comparisons[0].test
     if test:
@@ -55,7 +61,7 @@ def _details(results: Results, found: CurveResults) -> Iterator[str]:
     comparison = found.comparisons[0]
     time = comparison.restricted_to
     shares = [
-        percent(point[0].value) + (f" for {group.curve.name}" if found.by else "")
+        percent(point[0].value) + (f" for {_labelled(found, group.curve).name}" if found.by else "")
         for group in comparison.groups
         if (point := group.curve.at(time))
     ]
@@ -73,7 +79,9 @@ def _figure(results: Results, found: CurveResults, comparison: Comparison, name:
     caption += f" by {results.label(found.by, unit=False)}" if found.by else ""
     caption += f", subgroup {comparison.subgroup}" if comparison.subgroup else ""
     sheet = curves.curves_sheet(name, ("group", "estimate"), drawn)
-    figure = curves.curves_figure(results, sheet, caption, drawn, overall=not found.by)
+    figure = curves.curves_figure(
+        results, sheet, caption, [_labelled(found, curve) for curve in drawn], overall=not found.by
+    )
     return (
         replace(figure, note=f"Log-rank p {_p(comparison.test.p)}. {figure.note}")
         if comparison.test

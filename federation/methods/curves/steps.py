@@ -5,13 +5,14 @@ from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from federation.errors import ProtocolError
 from federation.intake.subgroups import members
-from federation.models.feature_counts import Grouping
+from federation.models.feature_counts import Grouping, GroupNumber
 from federation.models.time_counts import CountedAs, Division, endings, locate, time_table
 from federation.protocol.messages import Message
 from federation.protocol.releases import Cells, ExactSum, Products
 from federation.protocol.site import Site
 from federation.protocol.steps import step
 from federation.stats.log_rank import log_rank_rows
+from federation.study.limits import MAX_LEVELS
 
 
 class Population(Message):
@@ -68,16 +69,19 @@ def _lock(counts: np.ndarray, min_cell: int) -> Products:
 
 
 class Compared(Population):
-    tested: tuple[NonNegativeInt, ...] = Field(min_length=2, max_length=300)
+    tested: tuple[GroupNumber, ...] = Field(min_length=2, max_length=MAX_LEVELS)
 
 
 @step("curves.log_rank", stage="describe")
 def log_rank(site: Site, request: Compared) -> ExactSum:
     """What leaves the site: its share of each group's observed less expected events, and their covariance."""
     cohort, among = site.cohort, request.among(site)
-    indicators = request.groups(site)[:, None] == np.array(request.tested)
-    rows = np.flatnonzero(indicators.any(axis=1) & (among[1] if among else True))
-    indicators = indicators[rows].astype(np.float64)
-    excess, covariance = log_rank_rows(cohort.time[rows], cohort.event[rows], cohort.entry[rows], indicators)
+    position = np.full(1 + MAX_LEVELS, -1)
+    position[list(request.tested)] = range(len(request.tested))
+    group = position[request.groups(site)]
+    rows = np.flatnonzero((group >= 0) & (among[1] if among else True))
+    indicators, excess, covariance = log_rank_rows(
+        cohort.time[rows], cohort.event[rows], cohort.entry[rows], group[rows], len(request.tested)
+    )
     parts = {"excess": Products(excess, patients=rows), "covariance": Products(indicators, covariance, rows)}
     return ExactSum(parts, terms=len(request.tested) - 1, among=among)

@@ -12,20 +12,22 @@ from federation.report.results import Results
 from federation.report.wording import listed
 from federation.study.problems import counted
 
-MAX_MAP_ROWS, MAX_MAP_LABELS, MAX_REASONS = 40, 45, 6
+MAX_MAP_ROWS, MAX_MAP_LABELS, MAX_REASONS = 40, 45, 14
 
 _SHADES = {"held": Fill("#2f7bb5"), "too sparse to use": Fill("#c0daed"), "not collected": Fill("#f1f2f4")}
 
 
 def flow_diagram(results: Results, sites: Mapping[str, Exclusions]) -> Figure:
-    reasons = defaultdict(list)
+    reasons, place = defaultdict(list), defaultdict[str, int](int)
     for site in sites.values():
-        for reason, count in site.excluded.items():
+        for position, (reason, count) in enumerate(site.excluded.items()):
             reasons[reason].append(count)
+            # A site lists its reasons in the order in which they apply, but only those that did.
+            place[reason] = max(place[reason], position)
     excluded = [count for counts in reasons.values() for count in counts]
     patients = [profile.patients for profile in results.profiles.values()]
     events = [profile.events for profile in results.profiles.values()]
-    lines = [f"{reason}: {_total(counts)}" for reason, counts in reasons.items()]
+    lines = [f"{reason}: {_total(reasons[reason])}" for reason in sorted(reasons, key=place.__getitem__)]
     if len(lines) > MAX_REASONS:
         lines[MAX_REASONS - 1 :] = [f"and {len(lines) - MAX_REASONS + 1} other reasons"]
     analysed, left_out = (sum(filter(None, counts)) for counts in (patients, excluded))

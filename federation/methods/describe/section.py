@@ -60,8 +60,6 @@ def _characteristics(results: Results, description: Description) -> Block:
     """A paper has one such table, so it takes in the groups that the analysis `curves` compares."""
     compared = results.document.get("curves", {})
     columns = [*description.characteristics, *map(Column.model_validate, compared.get("characteristics", ()))]
-    if not any(columns[0].entries.values()):
-        return Text("The study has too few patients to describe their characteristics.")
     by = "site" if results.is_format_1 else results.label(compared["by"], unit=False) if columns[1:] else None
     return characteristics_table(results, columns, f"Characteristics by {by}" if by else "Characteristics")
 
