@@ -166,7 +166,8 @@ def _align(whole_file: Table, site_file: SiteFile, study: Study, inputs: Inputs)
 
 
 def _note_unused(table: Table, site_file: SiteFile, inputs: Inputs) -> None:
-    names = [name for endpoint in site_file.outcome for name in endpoint.columns]
+    outcomes = (site_file.outcome, *site_file.secondary_outcomes.values())
+    names = [name for outcome in outcomes for endpoint in outcome for name in endpoint.columns]
     names += [*site_file.keep, *(source.column for source in inputs.sources.values())]
     names += [site_file.site_rows.column] if site_file.site_rows else []
     reasons = site_file.not_used | {site_file.id or "": IDENTIFIER}
