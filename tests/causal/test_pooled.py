@@ -155,3 +155,16 @@ def test_subgroups_differ_only_where_the_effect_does(target):
         found.loc["positive", "p_interaction"].max() < 1e-6 < 0.01 < found.loc["men", "p_interaction"].min()
     )
     assert any("no estimate inside the subgroup `rare`" in note for note in effect.notes)
+
+
+def test_with_many_confounders_large_sites_fit_their_own_models_and_small_ones_are_refused():
+    rng = np.random.default_rng(7)
+    X, y = Hard().simulate(1200, rng)
+    X = X.join(pd.DataFrame(rng.normal(size=(1200, 14))).add_prefix("noise"))
+    effect = estimate({k: (X[k::3], y[k::3]) for k in range(3)}, models="cox")
+    assert not effect.results.pooled_weights
+    assert errors(effect, Hard().truth(YEARS)).max() < 3
+    balance = effect.balance.set_index("term").loc["x1"]
+    assert balance["before"] > 0.5 > 0.15 > abs(balance["after"])
+    with pytest.raises(fedsurv.InputError, match="need 1680 patients in all, or 160 at every site"):
+        estimate({k: (X[k::10], y[k::10]) for k in range(10)})

@@ -114,6 +114,7 @@ def estimate(sites: Sites, profiles: Profiles, settings: CausalSettings) -> Caus
         series=series,
         sites=parts,
         pooled=diagnostics if question.pooled else None,
+        pooled_weights=first.request.tilts is not None,
         subgroups=subgroups,
         notes=notes,
     )

@@ -74,7 +74,7 @@ class Request(Message):
     basis: Basis | None = None
     """For a source, it is centred at the target's means."""
     tilts: Float64s | None = None
-    """(arms, 1 + basis): the coefficients of the pooled weights."""
+    """(arms, 1 + basis): the coefficients of the pooled weights. Without them a site fits its own."""
     hazard: Float64s | None = None
     """(grid,) the cumulative hazard of all patients together."""
     risk: RiskModel | None = None
@@ -88,6 +88,8 @@ class Request(Message):
         if risk is not None:
             shapes += [(risk.coefficients, column.shape), (risk.baselines, (arms, grid))]
             shapes += [(risk.competing, (grid,))]
+        if self.tilts is not None and basis is None:
+            raise ValueError("weights need a basis")
         if (column >= 2 * len(question.confounders)).any() or any(
             array is not None and array.shape != shape for array, shape in shapes
         ):

@@ -9,7 +9,7 @@ from federation.errors import ProtocolError
 from federation.methods.causal.local import PooledFit
 from federation.methods.causal.messages import Request, RiskRequest
 from federation.methods.causal.patients import Patients
-from federation.methods.causal.steps import fit_for
+from federation.methods.causal.steps import fit_for, independent_terms
 from federation.protocol.messages import Message
 from federation.protocol.noise import Budget
 from federation.protocol.releases import Cells, ExactSum, NoisySum, Products, Statement
@@ -29,8 +29,8 @@ class Share(Message):
 
 
 def weight_terms(terms: int) -> int:
-    """What the gate is told of a fit of the weights, whose curvature has a figure for each pair of terms."""
-    return max(2 * terms, terms * (terms + 3) // 4)
+    """The figures in a fit of the weights: one for each pair of terms, and each term's mean in two arms."""
+    return terms * (terms + 5) // 2
 
 
 def _expected(patients: Patients, request: Request) -> np.ndarray:
@@ -55,19 +55,26 @@ def count_arms(site: Site, request: Request) -> ExactSum:
 
 @step("causal.weights", stage="train")
 def sum_imbalance(site: Site, request: Request) -> ExactSum:
-    """What leaves the site, masked: for each arm, its weighted confounders less the population's, and how
-    that changes with the weights' coefficients. No outcome enters."""
+    """What leaves the site, masked: for each arm, its weighted confounders less the population's; and in the
+    first step, their covariance. No outcome enters."""
+    if request.basis is None or request.tilts is None:
+        raise ProtocolError(f"Site {site.name} was asked about weights that it was not sent.")
     fit = cast(PooledFit, fit_for(site, request))
-    patients, external = fit.patients, request.question.external
+    patients, design = fit.patients, request.basis.design
     Z = np.column_stack([np.ones(len(patients)), fit.Z])
-    parts = {"square": Products(patients.in_arm * fit.weight[:, None] ** 2 / SQUARE_UNIT)}
-    for arm in external or range(patients.arms):
+    parts = {
+        "square": Products(patients.in_arm * fit.weight[:, None] ** 2 / SQUARE_UNIT),
+        "across": Products(patients.in_arm * fit.across[:, None]),
+    }
+    centred = np.zeros_like(fit.Z)
+    for arm in request.question.external or range(patients.arms):
         rows = patients.in_arm[:, arm]
-        within, across = fit.within * rows, fit.across * rows
-        mean = within @ Z / max(within.sum(), 1e-300)
         parts[f"imbalance {arm}"] = Products(Z * (fit.weight * rows - patients.population)[:, None])
-        parts[f"curvature {arm}"] = Products(within[:, None] * (Z - mean) + across[:, None] * Z, Z)
-    return ExactSum(parts, terms=weight_terms(fit.Z.shape[1]), outcome=False)
+        centred[rows] = fit.Z[rows] - fit.Z[rows].sum(axis=0) / max(rows.sum(), 1)
+    if not np.any(request.tilts[:, 1:]):
+        parts["covariance"] = Products(centred, centred)
+    terms = independent_terms(design) + fit.Z.shape[1] - len(design.column)
+    return ExactSum(parts, terms=weight_terms(terms), outcome=False)
 
 
 @step("causal.risk", stage="train", budget=BUDGET)

@@ -10,30 +10,22 @@ from dataclasses import replace
 import numpy as np
 
 from federation.errors import InputError
+from federation.methods.causal.balancing import Balanced, fit_weights
 from federation.methods.causal.borrowing import Estimate
-from federation.methods.causal.confounders import AMPLE, ask_balance, ask_basis, features_of, patients_needed
+from federation.methods.causal.confounders import AMPLE, ask_balance, ask_basis, patients_needed
 from federation.methods.causal.curves import ask_curves
-from federation.methods.causal.local import MAX_IMBALANCE, MIN_ARM
-from federation.methods.causal.messages import Request, RiskModel, RiskRequest
-from federation.methods.causal.patients import Unsupported, arm_name, term_name
+from federation.methods.causal.local import MIN_ARM
+from federation.methods.causal.messages import Basis, Question, Request, RiskModel, RiskRequest
+from federation.methods.causal.patients import Unsupported, arm_name
 from federation.methods.causal.pooled_steps import (
-    SQUARE_UNIT,
     count_arms,
-    sum_imbalance,
     sum_score,
     weight_terms,
 )
 from federation.methods.causal.results import Arm, Diagnostics
-from federation.methods.causal.tilt import PENALTY, WITHIN_SITE
-from federation.protocol.releases import ExactTotal
+from federation.methods.causal.steps import fit_models, independent_terms
 from federation.protocol.sites import Sites
 
-SQUARE_PENALTY = 0.1
-"""Spreads are matched only nearly, since matching them exactly can cost most of an arm."""
-TOLERANCE = 0.005
-"""Of the imbalance that is left, in standard deviations."""
-MAX_STEPS = 15
-LONGEST_STEP = 2.0
 LEAST_EFFECTIVE_SHARE = 0.05
 
 
@@ -56,32 +48,31 @@ def _estimate(
 ) -> Estimate:
     question = request.question
     patients, expected, events = _count(sites, names, request)
-    external = np.isin(np.arange(len(patients)), question.external)
-    population, needed = patients[~external].sum(), patients_needed(sites, question)
-    per_term = sites.members.events_per_term
-    if population < needed or patients.sum() < per_term * weight_terms(needed // per_term):
-        most = max(needed, per_term * weight_terms(needed // per_term))
-        raise Unsupported(f"its confounders need {most} patients; name fewer in `confounders`")
+    population = patients.sum() - patients[list(question.external)].sum()
+    needed = patients_needed(sites, question)
+    if population < needed:
+        raise Unsupported(f"it needs {needed} patients for its confounders; name fewer in `confounders`")
 
-    basis = ask_basis(sites, names, question, squares=True)
-    if population < AMPLE * needed or patients.sum() < AMPLE * per_term * weight_terms(len(basis)):
-        basis = basis.model_copy(update={"squared": ()})
-    request, first, last = _fit_weights(sites, names, request.given(basis=basis), patients, population)
-    sizes = population**2 / (SQUARE_UNIT * last["square"])
-    for arm in np.flatnonzero(
-        sizes < np.maximum(MIN_ARM, LEAST_EFFECTIVE_SHARE * np.minimum(patients, population))
-    ):
-        raise Unsupported(
-            f"the arms overlap too little: once weighted, the {_name(sites, request, arm)} arm counts as "
-            f"{sizes[arm]:.0f} patients; keep to patients who could have had any arm"
-        )
+    in_all = _patients_for_weights(sites, needed // sites.members.events_per_term)
+    if patients.sum() >= in_all:
+        basis = _affordable(sites, ask_basis(sites, names, question, squares=True), question, patients.sum())
+        if population < AMPLE * needed:
+            basis = Basis(design=basis.design)
+        balanced = fit_weights(sites, names, request, basis, patients)
+        sizes = balanced.effective_sizes
+        _require_overlap(sites, request, sizes, np.minimum(patients, population))
+        risk = _fit_risk(sites, names, balanced, events / expected, events.sum(), competing)
+        request = balanced.request.given(risk=risk)
+    else:
+        sizes = population**2 / _own_weights(sites, names, request, needed, in_all)
 
-    risk = _fit_risk(sites, names, request, first, patients, events / expected, events.sum(), competing)
-    request = request.given(risk=risk)
     # A target's patients are hidden only by each other, not by the external controls.
     crowd = len(events) * events.min() if question.external else events.sum()
     curves = ask_curves(sites, names, request, shape, crowd)
-    balance = ask_balance(sites, names, request, basis)
+    balance = []
+    if request.basis is not None or population >= AMPLE * needed:
+        basis = ask_basis(sites, names, question, squares=True) if request.basis is None else request.basis
+        balance = ask_balance(sites, names, request, basis)
     control, treated, *others = (
         Arm(patients=round(count), effective_size=round(size, 1))
         for count, size in zip(patients, sizes, strict=True)
@@ -97,6 +88,47 @@ def _estimate(
         largest_imbalance=max((abs(term.after) for term in balance), default=None),
     )
     return Estimate(request, names, curves, diagnostics)
+
+
+def _patients_for_weights(sites: Sites, terms: int) -> int:
+    return sites.members.events_per_term * weight_terms(terms)
+
+
+def _affordable(sites: Sites, basis: Basis, question: Question, patients: float) -> Basis:
+    """Without its squares, and then its flags for missing values, if the study cannot carry them."""
+    terms = independent_terms(basis.design)
+    if patients >= _patients_for_weights(sites, terms + len(basis.squared)):
+        return basis
+    flags = patients >= _patients_for_weights(sites, terms)
+    return Basis(design=basis.design.take(flags | (basis.design.column < len(question.confounders))))
+
+
+def _require_overlap(sites: Sites, request: Request, sizes: np.ndarray, possible: np.ndarray) -> None:
+    for arm in np.flatnonzero(sizes < np.maximum(MIN_ARM, LEAST_EFFECTIVE_SHARE * possible)):
+        raise Unsupported(
+            f"the arms overlap too little: once weighted, the {_name(sites, request, arm)} arm counts as "
+            f"{sizes[arm]:.0f} patients; keep to patients who could have had any arm"
+        )
+
+
+def _own_weights(
+    sites: Sites, names: tuple[str, ...], request: Request, needed: int, in_all: int
+) -> np.ndarray:
+    """Has every site fit its own models, which releases nothing of the confounders, however many they are.
+
+    Returns each arm's sum of squared weights.
+    """
+    problem = f"its confounders need {in_all} patients in all"
+    if request.question.external:
+        raise Unsupported(f"{problem}; name fewer in `confounders`")
+    if min(sites.peers[name].patients for name in names) < needed:
+        raise Unsupported(f"{problem}, or {needed} at every site; name fewer in `confounders`")
+    squares = np.zeros(len(request.question.arms))
+    for name, reply in sites.ask(fit_models, request, only=names).items():
+        if (found := reply.diagnostics) is None:
+            raise Unsupported(f"{problem}, or a model at every site; and at site {name}, {reply.problem}")
+        squares += [found.effective_size**2 / arm.effective_size for arm in found.arms]
+    return squares
 
 
 def _name(sites: Sites, request: Request, arm: np.integer) -> str:
@@ -119,85 +151,28 @@ def _count(
     return total["patients"][:, 0], np.maximum(total["patients"][:, 1], 1e-9), total["events"][:, 0]
 
 
-def _fit_weights(
-    sites: Sites, names: tuple[str, ...], request: Request, patients: np.ndarray, population: float
-) -> tuple[Request, ExactTotal, ExactTotal]:
-    """Newton's method for each arm's tilt. Returns the request with them, and the first and last totals."""
-    question, basis = request.question, request.basis
-    assert basis is not None
-    arms, terms = list(question.external or range(len(patients))), len(basis.design.column)
-    others = population - (0 if question.external else patients[arms])
-    ridge = population * np.repeat([1e-9, PENALTY, SQUARE_PENALTY], [1, terms, len(basis.squared)])
-    tilts = np.zeros((len(patients), 1 + len(basis)))
-    tilts[:, 0] = -50
-    tilts[arms, 0] = np.log(others / patients[arms] * (1 if question.external else 1 - WITHIN_SITE))
-
-    totals, best, step = [], np.full(len(arms), np.inf), np.zeros((len(arms), 1 + len(basis)))
-    for _ in range(MAX_STEPS):
-        request = request.given(tilts=tilts.copy())
-        totals.append(total := sites.total(sum_imbalance, request, only=names))
-        imbalance = np.array([total[f"imbalance {arm}"] for arm in arms])
-        gradient = imbalance + ridge * tilts[arms]
-        left = np.linalg.norm(gradient, axis=1) / population
-        if left.max() < TOLERANCE:
-            break
-        for row, arm in enumerate(arms):
-            if left[row] > max(best[row], TOLERANCE):
-                step[row] /= 2
-                tilts[arm] -= step[row]
-                continue
-            curvature = total[f"curvature {arm}"] + np.diag(ridge)
-            step[row], best[row] = -np.linalg.solve(curvature, gradient[row]), left[row]
-            step[row] /= max(1.0, np.linalg.norm(step[row, 1:]) / LONGEST_STEP)
-            # The intercept scales a sum of exponentials, so a large step is taken in its logarithm.
-            growth = step[row, 0] + curvature[0, 1:] @ step[row, 1:] / curvature[0, 0]
-            step[row, 0] += np.log1p(max(growth, -0.9)) - growth
-            tilts[arm] += step[row]
-
-    apart = np.abs(imbalance[:, 1 : 1 + terms]).max(axis=0, initial=0) / population
-    if apart.max(initial=0) > MAX_IMBALANCE:
-        blamed = np.argsort(-apart)[: min(3, np.count_nonzero(apart > MAX_IMBALANCE))]
-        listed = ", ".join(
-            f"`{term_name(features_of(sites, question), basis.design, term)}`" for term in blamed
-        )
-        raise Unsupported(f"the arms do not overlap in {listed}; keep to patients who could have had any arm")
-    return request, totals[0], total
-
-
 def _fit_risk(
     sites: Sites,
     names: tuple[str, ...],
-    request: Request,
-    start: ExactTotal,
-    patients: np.ndarray,
+    balanced: Balanced,
     multipliers: np.ndarray,
     events: float,
     competing: np.ndarray,
 ) -> RiskModel:
-    """One Newton step from zero, with the curvature that the weights have already given."""
+    """One Newton step from zero, with the covariance that the weights have already given."""
+    request = balanced.request
     assert request.basis is not None and request.hazard is not None
-    terms, external = len(request.basis.design.column), request.question.external
-    arms, own = list(external or range(len(patients))), slice(1, 1 + terms)
-    population = patients.sum() - patients[list(external)].sum()
-    means = np.zeros((len(patients), terms))
-    means[arms] = [start[f"imbalance {arm}"][own] / population for arm in arms]
-    means -= patients @ means / patients.sum()
-    coefficients, spread = np.zeros(terms), 0.0
-    if terms:
-        covariance = sum(start[f"curvature {arm}"][own, own] for arm in arms)
-        covariance = covariance / (population * (len(arms) - (not external)))
-        variances, axes = np.linalg.eigh(
-            covariance - means[arms].T @ means[arms] / len(arms) * bool(external)
-        )
-        # Levels that add up to one leave a direction without variance.
-        varying = variances > 0.01
+    terms = len(request.basis.design.column)
+    means, coefficients, spread = balanced.means[:, :terms], np.zeros(terms), 0.0
+    variances, axes = np.linalg.eigh(balanced.covariance[:terms, :terms])
+    # Levels that add up to one leave a direction without variance.
+    if (varying := variances > 0.01).any():
         whitening = axes[:, varying] / np.sqrt(variances[varying])
-        if varying.any():
-            asked = RiskRequest(request=request, multipliers=tuple(multipliers), whitening=whitening)
-            score = sites.total(sum_score, asked, only=names)
-            noise = len(score.values) * (events + score.sigma**2)
-            slopes = score.values / events * max(0.0, 1 - noise / max(score.values @ score.values, noise))
-            coefficients, spread = whitening @ slopes, float(np.linalg.norm(slopes))
+        asked = RiskRequest(request=request, multipliers=tuple(multipliers), whitening=whitening)
+        score = sites.total(sum_score, asked, only=names)
+        noise = len(score.values) * (events + score.sigma**2)
+        slopes = score.values / events * (1 - noise / max(score.values @ score.values, noise))
+        coefficients, spread = whitening @ slopes, float(np.linalg.norm(slopes))
 
     # Each arm's baseline is such that normally distributed log risks give back its marginal curve.
     points, shares = np.polynomial.hermite_e.hermegauss(15)

@@ -93,6 +93,10 @@ class Diagnostics(Message):
     ensemble: dict[str, dict[str, float]] = Field(default_factory=dict)
     """For the "event", "censoring" and "treatment" models fitted here, each learner's weight."""
 
+    @property
+    def arms(self) -> list[Arm]:
+        return [self.control, self.treated, *self.other_arms]
+
 
 class Contribution(Message):
     """One site's part in the federated estimate."""
@@ -139,6 +143,8 @@ class CausalResults(Message):
     sites: dict[str, Contribution]
     pooled: Diagnostics | None = None
     """Of all sites together, if they add to one estimate. There is then no estimator but "federated"."""
+    pooled_weights: bool = False
+    """Whether those sites fitted their weights together. Otherwise each fitted its own models."""
     subgroups: list[SubgroupEffect] = Field(default_factory=list)
     notes: list[str]
     """Sentences that a reader of the estimates must see: sources left out, weak positivity, missing data."""

@@ -116,7 +116,7 @@ def _methods(results: Results, found: CausalResults) -> str:
         f"{found.treatment} for the patients of {whom(found)}, with a doubly robust estimator, adjusting for "
         f"{listed(found.confounders, 30) or 'no confounders'}."
     ]
-    if found.pooled:
+    if found.pooled_weights:
         aim = (
             "all patients, within sites as far as their arms allow"
             if found.target == ALL_SITES
@@ -128,6 +128,8 @@ def _methods(results: Results, found: CausalResults) -> str:
             "Outcomes were modelled by a pooled Cox model, or at a large site by its own, and "
             "censoring at each site."
         )
+    elif found.pooled:
+        sentences.append(f"Each site cross-fitted its event, censoring and treatment models with {models}.")
     else:
         sources = sum(site.role == "source" and site.left_out is None for site in found.sites.values())
         weights = "shared by all times" if settings.weights == "shared" else "chosen for each time and arm"

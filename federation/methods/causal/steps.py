@@ -23,9 +23,7 @@ def fit_for(site: Site, request: Request) -> Fit:
     """The latest fit is kept, since several steps read it."""
     key = encode(request)
     if site.memory.get("causal", (None,))[0] != key:
-        if request.question.pooled and (request.basis is None or request.tilts is None):
-            raise ProtocolError(f"Site {site.name} was asked for pooled sums before it was sent the weights.")
-        site.memory["causal"] = key, (PooledFit if request.question.pooled else OwnFit)(site, request)
+        site.memory["causal"] = key, (OwnFit if request.tilts is None else PooledFit)(site, request)
     return cast(Fit, site.memory["causal"][1])
 
 
@@ -99,7 +97,7 @@ def sum_by_arm(site: Site, request: MeansRequest) -> ExactSum:
     fit, design = fit_for(site, request.request), request.design
     patients = fit.patients
     cell, shape, weight = patients.arm, (patients.arms,), fit.weight[:, None]
-    if isinstance(fit, OwnFit) and site.name != fit.question.target:
+    if isinstance(fit, OwnFit) and fit.request.basis is not None:
         cell, shape, weight = patients.used - 1, (1,), fit.density_ratio[:, None]
     parts = {}
     for column, _, values, rest in _confounders(patients, design, cell):
@@ -152,7 +150,7 @@ def sum_risks(site: Site, request: CurvesRequest) -> ExactSum:
     parts: dict[str, Cells | Products] = {}
     if question.external:
         parts["population"] = Products(flat(robust[:, list(question.external)]) * population[:, None])
-    elif isinstance(fit, OwnFit) and among is None:
+    elif isinstance(fit, OwnFit) and among is None and not question.pooled:
         if site.name == question.target:
             parts["explained"] = Products(flat(robust[..., -1]), flat(fit.explained(modelled[..., -1:])))
         else:

@@ -134,7 +134,7 @@ def diagnostics_tables(found: CausalResults) -> Iterator[Table]:
 def _pooled(found: CausalResults, checks: Diagnostics) -> Iterator[Table]:
     arms = zip(
         (found.control, found.treated, *found.other_arms),
-        (checks.control, checks.treated, *checks.other_arms),
+        checks.arms,
         strict=True,
     )
     yield Table(
