@@ -19,7 +19,7 @@ weighted <- function(data, treatment, confounders, times, on_treated = FALSE) {
   )
 }
 
-breast <- transform(gbsg, time = rfstime, ending = status == 1)
+breast <- transform(gbsg, time = rfstime, ending = status == 1, site = factor((seq_along(age) - 1) %% 12))
 registry <- transform(rotterdam, time = dtime, ending = death == 1)
 registry <- subset(registry, nodes > 0)
 mgus <- transform(mgus2, time = ifelse(pstat == 1, ptime, futime), ending = factor(ifelse(pstat == 1, 1, 2 * death)))
@@ -28,6 +28,7 @@ mgus <- transform(mgus2, time = ifelse(pstat == 1, ptime, futime), ending = fact
 jsonlite::write_json(
   list(
     gbsg = weighted(breast, breast$hormon == 1, ~ age + meno + size + grade + nodes, c(730, 1825)),
+    gbsg_by_site = weighted(breast, breast$hormon == 1, ~ age + meno + size + grade + nodes + site, c(730, 1825)),
     rotterdam = weighted(registry, registry$hormon == 1, ~ age + meno + size + nodes, c(1095, 1825), TRUE),
     mgus2 = weighted(mgus, mgus$sex == "M", ~age, c(60, 180))
   ),

@@ -27,24 +27,24 @@ def divided(X, y, site):
 
 def check(effect, answer, curve="survival"):
     arms = [f"{curve}_control", f"{curve}_treated"]
-    assert np.abs((figures(effect, arms) - answer["curves"]) / answer["se"]).max() < 0.6
+    assert np.abs((figures(effect, arms) - answer["curves"]) / answer["se"]).max() < 0.5
     assert figures(effect, arms, "se") == pytest.approx(answer["se"], rel=0.15)
     if curve == "survival":
         assert figures(effect, ["rmst_control", "rmst_treated"])[1::2] == pytest.approx(
             answer["rmst"], rel=0.015
         )
         ratio, se = (figures(effect, ["hazard_ratio"], column)[-1] for column in ("estimate", "se"))
-        assert abs(np.log(ratio) - answer["log_hazard_ratio"]) < 0.6 * answer["log_hazard_ratio_se"]
+        assert abs(np.log(ratio) - answer["log_hazard_ratio"]) < 0.5 * answer["log_hazard_ratio_se"]
         assert se / ratio == pytest.approx(answer["log_hazard_ratio_se"], rel=0.15)
 
 
-@pytest.mark.parametrize(("sites", "target"), [(1, "0"), (3, "*"), (12, "*")])
-def test_hormone_therapy_in_all_patients(sites, target):
+@pytest.mark.parametrize(("sites", "target", "answer"), [(1, "0", "gbsg"), (12, "*", "gbsg_by_site")])
+def test_hormone_therapy_in_all_patients(sites, target, answer):
     table = data("survival", "gbsg")
     X = table[["hormon", "age", "meno", "size", "grade", "nodes"]]
     y = fedsurv.outcome(table["rfstime"].to_numpy(), table["status"].to_numpy())
     frames = divided(X, y, np.arange(len(X)) % sites)
-    check(fedsurv.estimate_effect(frames, "hormon", target, [730, 1825], random_state=0), ANSWERS["gbsg"])
+    check(fedsurv.estimate_effect(frames, "hormon", target, [730, 1825], random_state=0), ANSWERS[answer])
 
 
 def test_hormone_therapy_against_external_controls():

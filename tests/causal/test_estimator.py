@@ -164,7 +164,7 @@ def test_flchain_is_within_a_standard_error_of_the_reference():
         for estimator in ("target_only", "federated"):
             assert (np.abs(column(effect, estimator, [estimand])[0] - reference) < errors).all()
         assert column(effect, "target_only", [estimand], "se")[0, 1:] == pytest.approx(errors[1:], rel=0.25)
-    assert any("interpolated at 30," in note for note in effect.notes)
+    assert any("interpolated at time 30," in note for note in effect.notes)
     assert "`mgus`" in effect.diagnostics.loc["source2", "left_out"]
 
 

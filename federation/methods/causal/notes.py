@@ -35,7 +35,7 @@ def write_notes(
         yield "No source has any weight, so the federated estimate is the target's own."
     if between := [f"{grid.times[at]:g}" for at in grid.requested if at not in estimate.curves.knots]:
         times = ", ".join(between[:8]) + " and others" * (len(between) > 8)
-        yield f"There are too few events for every time, so the curves are interpolated at {times}."
+        yield f"There are too few events for every time, so the curves are interpolated at time {times}."
     if question.confounders and not diagnostics.arm_balance:
         yield "There are too few patients to show the balance of each confounder."
     if unbalanced := [item.term for item in diagnostics.arm_balance if abs(item.after) > POOR_BALANCE]:

@@ -40,7 +40,7 @@ def _expected(patients: Patients, request: Request) -> np.ndarray:
     return np.asarray(np.interp(patients.time, np.append(0, patients.grid), np.append(0, request.hazard)))
 
 
-@step("causal.count", stage="train")
+@step("causal.count")
 def count_arms(site: Site, request: Request) -> ExactSum:
     """What leaves the site, masked: each arm's patients, those still followed at the last time, and its
     events by then, observed and expected."""
@@ -53,7 +53,7 @@ def count_arms(site: Site, request: Request) -> ExactSum:
     return ExactSum(parts, apart=True)
 
 
-@step("causal.weights", stage="train")
+@step("causal.weights")
 def sum_imbalance(site: Site, request: Request) -> ExactSum:
     """What leaves the site, masked: for each arm, its weighted confounders less the population's; and in the
     first step, their covariance. No outcome enters."""
@@ -77,7 +77,7 @@ def sum_imbalance(site: Site, request: Request) -> ExactSum:
     return ExactSum(parts, terms=weight_terms(terms), outcome=False)
 
 
-@step("causal.risk", stage="train", budget=BUDGET)
+@step("causal.risk", budget=BUDGET)
 def sum_score(site: Site, request: RiskRequest) -> NoisySum:
     """What leaves the site, masked and with noise: the score of a Cox model of the confounders, at zero."""
     settled, patients = request.request, Patients.of(site, request.request.question)
@@ -90,7 +90,7 @@ def sum_score(site: Site, request: RiskRequest) -> NoisySum:
     return NoisySum(Z, clip=1.5 * np.sqrt(Z.shape[1]), fraction=1.0, residual=residual)
 
 
-@step("causal.share", stage="train")
+@step("causal.share")
 def state_share(site: Site, request: Request) -> Statement[Share]:
     """What leaves the site: its patients' total weight, and which values some of them lack."""
     fit = fit_for(site, request)

@@ -27,7 +27,7 @@ def fit_for(site: Site, request: Request) -> Fit:
     return cast(Fit, site.memory["causal"][1])
 
 
-@step("causal.arms", stage="train", reusable=True)
+@step("causal.arms", reusable=True)
 def list_arms(site: Site, request: Question) -> Statement[SiteReply]:
     """What leaves the site: in which arms it has any patient, or why it cannot take part."""
     try:
@@ -37,7 +37,7 @@ def list_arms(site: Site, request: Question) -> Statement[SiteReply]:
     return Statement(SiteReply(arms=tuple(np.flatnonzero(patients.in_arm.any(axis=0)).tolist())))
 
 
-@step("causal.fit", stage="train")
+@step("causal.fit")
 def fit_models(site: Site, request: Request) -> Statement[SiteReply]:
     """What leaves the site: the sizes of its arms, its largest imbalance and its learners' weights, or why it
     cannot take part. The models stay."""
@@ -79,7 +79,7 @@ def _mean(mixtures: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return {name: sum(each.get(name, 0.0) for each in mixtures) / len(mixtures) for name in names}
 
 
-@step("causal.means", stage="train")
+@step("causal.means")
 def sum_confounders(site: Site, request: MeansRequest) -> ExactSum:
     """What leaves the site: the sum of each confounder, and perhaps of its square."""
     patients, design = Patients.of(site, request.request.question), request.design
@@ -90,7 +90,7 @@ def sum_confounders(site: Site, request: MeansRequest) -> ExactSum:
     return ExactSum(parts, terms=independent_terms(design), outcome=False, apart=True)
 
 
-@step("causal.balance", stage="train")
+@step("causal.balance")
 def sum_by_arm(site: Site, request: MeansRequest) -> ExactSum:
     """What leaves the site: each confounder's sum with and without weights, in each arm or, from a source
     that is weighted to the target, over all its patients."""
@@ -133,7 +133,7 @@ def _among(site: Site, subgroup: str, side: Side) -> tuple[str, np.ndarray]:
     return f"{side} {site.study.subgroups[subgroup]}", meets == (side == "inside")
 
 
-@step("causal.curves", stage="train")
+@step("causal.curves")
 def sum_risks(site: Site, request: CurvesRequest) -> ExactSum:
     """What leaves the site: for each arm and knot, its number of events, and the sum and the sum of squares
     of its patients' doubly robust risks; and the products of those risks between arms at the last knot."""
