@@ -1,4 +1,4 @@
-"""Bias and coverage of the default analysis: for all sites, with external controls, and with a wrong model."""
+"""Bias and coverage under defaults: for all sites, with external controls, and with a wrong model."""
 
 import argparse
 from collections.abc import Callable

@@ -13,9 +13,14 @@ weighted <- function(data, treatment, confounders, times, on_treated = FALSE) {
   }
   end <- max(times)
   cox <- coxph(Surv(pmin(time, end), ending & time <= end) ~ treated, data, weights = w, robust = TRUE)
+  # The ratio that a Cox model would find in two equal arms with these curves, and no censoring.
+  daily <- matrix(summary(fit, times = 0:end)$surv, ncol = 2)
+  at_risk <- daily[-nrow(daily), ]
+  events <- -diff(daily)
+  score <- function(b) sum(events[, 2] - rowSums(events) * at_risk[, 2] * exp(b) / (at_risk %*% c(1, exp(b))))
   list(
     times = times, curves = at$surv, se = at$std.err, rmst = unname(summary(fit, rmean = end)$table[, "rmean"]),
-    log_hazard_ratio = unname(coef(cox)), log_hazard_ratio_se = sqrt(vcov(cox)[1])
+    log_hazard_ratio = uniroot(score, c(-3, 3), tol = 1e-8)$root, log_hazard_ratio_se = sqrt(vcov(cox)[1])
   )
 }
 

@@ -119,7 +119,9 @@ def estimands(
             if errors is not None and name.startswith(("survival", "incidence", "difference", "ratio")):
                 largest = np.abs((gradient / se[:, None]) @ errors).max(axis=0)
                 wider = reach * max(1.0, float(np.quantile(largest, LEVEL)) / Z_95)
-                columns["band_lower"], columns["band_upper"] = _limits(name, scale, centre, wider, grid.times)
+                band = _tightened(_limits(name, scale, centre, wider, grid.times), scale)
+                columns["band_lower"], columns["band_upper"] = band
+                columns["lower"], columns["upper"] = np.clip([columns["lower"], columns["upper"]], *band)
             lists = {column: figures[shown].tolist() for column, figures in columns.items()}
             found.append(
                 Series(estimator=estimator, estimand=name, arm=arms[arm] if len(arms) > 2 else None, **lists)
@@ -151,5 +153,13 @@ def _limits(
     if scale == "linear":
         most = 1 if name == "difference" else times
         return np.asarray(np.clip(limits, -most if name.endswith("difference") else 0, most))
-    limits = _BACK[scale](np.clip(limits, -50, 50))
-    return limits if scale == "log" else np.sort(limits)[:, :: -1 if scale == "survival" else 1]
+    return _BACK[scale](np.clip(limits, -50, 50))
+
+
+def _tightened(band: np.ndarray, scale: Scale) -> np.ndarray:
+    """A band holds at all times, so what it says of a monotone curve at one time bounds it at others."""
+    if scale == "incidence":
+        return 1 - _tightened(1 - band[::-1], "survival")[::-1]
+    if scale == "survival":
+        return np.stack([np.maximum.accumulate(band[0, ::-1])[::-1], np.minimum.accumulate(band[1])])
+    return band
