@@ -46,6 +46,14 @@ class SurvivalModel(ABC):
 
         Returns:
             Each row's log hazard ratio, averaged over any periods by their events. Higher is worse.
+
+        Examples:
+            >>> import fedsurv
+            >>> X = np.arange(200.0)[:, None]
+            >>> y = fedsurv.outcome(200 - X[:, 0], np.ones(200))
+            >>> model = fedsurv.SurvivalForest(random_state=0).fit(X, y)
+            >>> bool(model.predict([[190]]) > model.predict([[10]]))
+            True
         """
         log_ratios = self.log_ratios(X)
         return self.baseline.risk(log_ratios)
@@ -61,6 +69,14 @@ class SurvivalModel(ABC):
 
         Returns:
             A (rows, times) array.
+
+        Examples:
+            >>> import fedsurv
+            >>> X = np.arange(200.0)[:, None]
+            >>> y = fedsurv.outcome(200 - X[:, 0], np.ones(200))
+            >>> model = fedsurv.SurvivalForest(random_state=0).fit(X, y)
+            >>> bool(model.survival_at([[10]], [100]) > 0.8)
+            True
         """
         self._needs_all_causes()
         log_ratios = self.log_ratios(X)
@@ -76,6 +92,14 @@ class SurvivalModel(ABC):
 
         Returns:
             A (rows, times) array. Where no events compete, it is one minus `survival_at`.
+
+        Examples:
+            >>> import fedsurv
+            >>> X = np.arange(200.0)[:, None]
+            >>> y = fedsurv.outcome(200 - X[:, 0], 1 + X[:, 0] % 2)
+            >>> model = fedsurv.SurvivalForest(random_state=0).fit(X, y)
+            >>> bool(0.4 < model.incidence_at(X, [200]).mean() < 0.6)
+            True
         """
         log_ratios = self.log_ratios(X)
         return self.baseline.incidence(log_ratios, times, entry)
@@ -100,6 +124,14 @@ class SurvivalModel(ABC):
 
         Returns:
             The share of events whose patient had a higher risk than another patient who was still at risk.
+
+        Examples:
+            >>> import fedsurv
+            >>> X = np.arange(200.0)[:, None]
+            >>> y = fedsurv.outcome(200 - X[:, 0], np.ones(200))
+            >>> model = fedsurv.SurvivalForest(random_state=0).fit(X, y)
+            >>> model.score(X, y) > 0.9
+            True
         """
         # Imported here, so that predicting from a rule ensemble loads no numba.
         from federation.stats.concordance import harrell_c

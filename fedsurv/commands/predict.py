@@ -106,7 +106,8 @@ def _drivers(model: Any, patients: "pd.DataFrame", count: int) -> dict[str, "np.
     from federation.report.sheets import as_text
 
     effects = column_effects(model, patients)
-    names, columns = np.array([*map(as_text, effects.columns)]), {}
+    names = np.array([*map(as_text, effects.columns)])
+    columns: dict[str, np.ndarray] = {}
     for place, largest in enumerate(np.argsort(-effects.abs().to_numpy(), kind="stable").T[:count], 1):
         effect = effects.to_numpy()[np.arange(len(effects)), largest].round(4) + 0.0
         columns |= {f"driver_{place}": np.where(effect == 0, "", names[largest]), f"effect_{place}": effect}
