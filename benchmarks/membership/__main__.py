@@ -30,18 +30,13 @@ def main() -> None:
         studies = math.ceil(options.sample / (share * (ROUNDS * ADDED if options.later else patients)))
         started = time.process_time()
         if options.later:
-            outcome = later_rounds(design, studies, options.seed)
+            outcome = later_rounds(design, max(studies, 3), options.seed)
         else:
             outcome = one_round(design, max(studies, 3), options.seed, options.shadows)
-        attacked = len(outcome.ranks[EVERYTHING, True])
-        print(
-            f"| {design} | {attacked} events attacked, {time.process_time() - started:.0f} s, {dict(outcome.ran)}"
-        )
-        for attack in dict.fromkeys(name for name, _ in outcome.ranks):
-            print(
-                f"    {attack}: {outcome.auc(attack):.3f} / {outcome.auc(attack, with_event=True):.3f}",
-                flush=True,
-            )
+        print(f"{design}: {len(outcome.ranks[EVERYTHING, True])} events attacked in", end=" ")
+        print(f"{time.process_time() - started:.0f} CPU s. Ran: {dict(outcome.ran)}")
+        for clue in dict.fromkeys(name for name, _ in outcome.ranks if "," not in name):
+            print(f"  {clue}: {outcome.auc(clue):.3f} / {outcome.auc(clue, with_event=True):.3f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Plays many studies, attacks each, and scores the attack."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -20,23 +20,45 @@ ROUNDS, ADDED = 10, 10
 EVERYTHING = "everything"
 
 
-@dataclass
+@dataclass(frozen=True)
+class Trial:
+    """The attack's clues on some people, of whom those `inside` are the ones that it looks for."""
+
+    study: int
+    clues: dict[str, np.ndarray]
+    inside: np.ndarray
+    event: np.ndarray
+
+
 class Outcome:
-    """For each attack and each person who took part, the share of outsiders who scored lower."""
+    """For each clue and each person inside, the share of outsiders who scored lower."""
 
-    ranks: dict[tuple[str, bool], list[float]] = field(default_factory=lambda: defaultdict(list))
-    ran: Counter[str] = field(default_factory=Counter)
+    def __init__(self, trials: Sequence[Trial], ran: Counter[str]) -> None:
+        self.ran = ran
+        self.ranks: dict[tuple[str, bool], list[float]] = defaultdict(list)
+        for trial in trials:
+            for name, clue in (trial.clues | {EVERYTHING: _combined(trials, trial)}).items():
+                for with_event in (False, True):
+                    among = (trial.event >= with_event) & ~np.isnan(clue)
+                    members, others = clue[among & trial.inside], np.sort(clue[among & ~trial.inside])
+                    sides = [np.searchsorted(others, members, side) for side in ("left", "right")]
+                    self.ranks[name, with_event].extend(np.mean(sides, axis=0) / len(others))
 
-    def add(
-        self, attack: str, score: np.ndarray, inside: np.ndarray, outside: np.ndarray, event: np.ndarray
-    ) -> None:
-        for with_event in (False, True):
-            members, others = (score[rows & (event >= with_event)] for rows in (inside, outside))
-            sides = [np.searchsorted(np.sort(others), members, side) for side in ("left", "right")]
-            self.ranks[attack, with_event].extend(np.mean(sides, axis=0) / len(others))
+    def auc(self, clue: str = EVERYTHING, *, with_event: bool = False) -> float:
+        return float(np.mean(self.ranks[clue, with_event]))
 
-    def auc(self, attack: str = EVERYTHING, *, with_event: bool = False) -> float:
-        return float(np.mean(self.ranks[attack, with_event]))
+
+def _combined(trials: Sequence[Trial], trial: Trial) -> np.ndarray:
+    """Weighs the clues as works best in the other studies, more closely for those with an event."""
+    others = [each for each in trials if each.study != trial.study]
+
+    def table(each: Trial) -> np.ndarray:
+        clues = np.nan_to_num([each.clues.get(name, 0.0 * each.event) for name in trial.clues]).T
+        return np.column_stack([clues, clues * each.event[:, None], each.event])
+
+    model = LogisticRegression(C=0.02)
+    model.fit(np.vstack([table(each) for each in others]), np.concatenate([each.inside for each in others]))
+    return np.asarray(model.decision_function(table(trial)))
 
 
 class Attacker:
@@ -89,55 +111,42 @@ class Attacker:
 
 
 def one_round(design: Design, studies: int, seed: int, shadow_seconds: float = 0) -> Outcome:
-    """The same people are in question in every study, so what is peculiar to each can be taken out."""
     attacker = Attacker(design, seed, candidates=2 * design.patients // len(SITES))
-    rng, outcome, asked = np.random.default_rng(seed), Outcome(), attacker.in_question
-    clues: list[dict[str, np.ndarray]] = []
-    inside, shadows = [], None
-    for _ in range(studies):
+    rng, asked = np.random.default_rng(seed), attacker.in_question
+    trials, ran, shadows = [], Counter[str](), None
+    for study in range(studies):
         members = {site: rng.permutation(rows)[: attacker.each] for site, rows in attacker.candidates.items()}
-        transcript, ran = run_round(
-            [attacker.people.site(site, members[site], rng.bytes(32)) for site in SITES]
+        transcript = run_round(
+            [attacker.people.site(site, members[site], rng.bytes(32)) for site in SITES], ran
         )
-        outcome.ran.update(name for name in ran if ran[name])
         view = attacker.view(transcript, members)
-        found = {"all totals": sums.score(view)}
-        for analysis in view.analyses:
-            found[analysis] = sums.score(view.of(analysis))
-            found |= {
-                f"{analysis} terms {n}": clue for n, clue in enumerate(sums.fit_of_terms(view.of(analysis)))
-            }
+        clues = sums.scores(view)
+        for name in view.analyses:
+            clues |= {f"{name}, terms {n}": clue for n, clue in enumerate(sums.fit_of_terms(view.of(name)))}
         if shadow_seconds:
             shadows = shadows or attacker.shadows(transcript, shadow_seconds)
-            score = np.zeros(len(attacker.rows))
-            score[attacker.candidates[SITES[0]]] = sum(
-                each.score(said_by(SITES[0], transcript)) for each in shadows
-            )
-            found["statements"] = score[attacker.rows]
-        clues.append({name: _standardised(clue[asked]) for name, clue in found.items()})
-        inside.append(np.isin(attacker.rows, list(members.values()))[asked])
-
-    names, event = list(dict.fromkeys(name for found in clues for name in found)), attacker.event[asked]
-    table = np.array([[found.get(name, 0.0 * event) for name in names] for found in clues]).transpose(0, 2, 1)
-    of_terms = [" terms " in name for name in names]
-    table[..., of_terms] -= table[..., of_terms].mean(axis=0)
-    first_site = np.isin(attacker.rows[asked], attacker.candidates[SITES[0]])
-    for study, members_of in enumerate(inside):
-        for column, name in enumerate(names):
-            among = first_site if name == "statements" else True
-            outcome.add(name, table[study, :, column], members_of & among, ~members_of & among, event)
-        outcome.add(
-            EVERYTHING, _combined(table, np.array(inside), event, study), members_of, ~members_of, event
-        )
-    return outcome
+            said = said_by(SITES[0], transcript)
+            score = np.full(len(attacker.rows), np.nan)
+            score[attacker.candidates[SITES[0]]] = sum(each.score(said) for each in shadows)
+            clues["statements"] = score[attacker.rows]
+        inside = np.isin(attacker.rows, list(members.values()))
+        trials.append(_trial(study, clues, inside, asked, attacker.event))
+    # The same people are in question in every study, so what is peculiar to each can be taken out.
+    for name in {name for trial in trials for name in trial.clues if ", terms" in name}:
+        found = [trial.clues[name] for trial in trials if name in trial.clues]
+        usual = np.mean(found, axis=0)
+        for clue in found:
+            clue -= usual
+    return Outcome(trials, ran)
 
 
 def later_rounds(design: Design, studies: int, seed: int) -> Outcome:
     """One site gains a few patients before each round, and releases anew when the product's rule lets it."""
     each = design.patients // len(SITES)
     attacker = Attacker(design, seed, candidates=2 * (each + ROUNDS * ADDED))
-    rng, outcome, growing = np.random.default_rng(seed), Outcome(), SITES[0]
-    for _ in range(studies):
+    rng, growing = np.random.default_rng(seed), SITES[0]
+    trials, ran = [], Counter[str]()
+    for study in range(studies):
         arrivals = {site: rng.permutation(rows) for site, rows in attacker.candidates.items()}
         private = {site: (rng.bytes(32), Records()) for site in SITES}
         released: list[ReleasedCohort] = []
@@ -149,26 +158,18 @@ def later_rounds(design: Design, studies: int, seed: int) -> Outcome:
             if all(new.may_follow(earlier, sites[0].policy) for earlier in released):
                 released.append(new)
                 sites[0] = replace(sites[0], withholds_events=not new.counted)
-                views[size] = attacker.view(run_round(sites)[0], members)
+                views[size] = attacker.view(run_round(sites, ran), members)
         outside = np.isin(attacker.rows, arrivals[growing][each + ROUNDS * ADDED :])
         for before, after in pairwise(views):
             added = np.isin(attacker.rows, arrivals[growing][before:after])
-            outcome.add(EVERYTHING, sums.score(views[after], views[before]), added, outside, attacker.event)
-            for name in set(views[after].analyses) & set(views[before].analyses):
-                score = sums.score(views[after].of(name), views[before].of(name))
-                outcome.add(name, score, added, outside, attacker.event)
-    return outcome
+            clues = sums.scores(views[after], views[before])
+            trials.append(_trial(study, clues, added, added | outside, attacker.event))
+    return Outcome(trials, ran)
 
 
-def _standardised(clue: np.ndarray) -> np.ndarray:
-    return np.asarray((clue - clue.mean()) / (clue.std() or 1))
-
-
-def _combined(table: np.ndarray, inside: np.ndarray, event: np.ndarray, study: int) -> np.ndarray:
-    """Weighs the clues as works best in the other studies, for people with and without an event apart."""
-    others, score = np.arange(len(table)) != study, np.zeros(len(event))
-    for rows in (event, ~event):
-        clues = table[others][:, rows].reshape(-1, table.shape[2])
-        model = LogisticRegression(C=0.02).fit(clues, inside[others][:, rows].ravel())
-        score[rows] = model.decision_function(table[study, rows]) - model.intercept_
-    return score
+def _trial(
+    study: int, clues: Mapping[str, np.ndarray], inside: np.ndarray, asked: np.ndarray, event: np.ndarray
+) -> Trial:
+    scaled = {name: clue[asked] / (np.nanstd(clue[asked]) or 1) for name, clue in clues.items()}
+    centred = {name: clue - np.nanmean(clue) for name, clue in scaled.items()}
+    return Trial(study, centred, inside[asked], event[asked])

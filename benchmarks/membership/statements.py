@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from benchmarks.membership.transcript import Exchange
-from federation.errors import FedsurvError
 from federation.protocol.messages import Message
 from federation.protocol.releases import Statement
 from federation.protocol.site import Site
@@ -47,11 +46,13 @@ def said_by(site: str, exchanges: Sequence[Exchange]) -> dict[str, float]:
 
 
 class Shadows:
-    """Learns from shadow sites, for at most `seconds`, how the statements of these exchanges show a person."""
+    """Learns from shadow sites, for at most `seconds`, how these exchanges' statements show a person."""
 
     def __init__(
         self, exchanges: Sequence[Exchange], draw: Callable[[], tuple[Site, np.ndarray]], seconds: float
     ) -> None:
+        last = max(place for place, each in enumerate(exchanges) if not each.step.summed)
+        exchanges = exchanges[: last + 1]
         statements, inside, started = [], [], time.process_time()
         while len(inside) < MAX_SHADOWS and time.process_time() - started < seconds:
             site, members = draw()
@@ -61,7 +62,7 @@ class Shadows:
                     for each in exchanges
                     if site.name in each.sites
                 }
-            except FedsurvError:
+            except Exception:  # A request for the real site may not suit this one.
                 continue
             said = {name: each.message for name, each in releases.items() if isinstance(each, Statement)}
             statements.append(dict(numbers(said)))

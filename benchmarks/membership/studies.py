@@ -1,6 +1,7 @@
 """Simulated studies of three sites, which run every analysis that their size allows."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -92,15 +93,14 @@ class Population:
         return site
 
 
-def run_round(members: Sequence[Site]) -> tuple[list[Exchange], Mapping[str, bool]]:
-    """What the coordinator saw, and whether each analysis ran to its end."""
+def run_round(members: Sequence[Site], ran: Counter[str]) -> list[Exchange]:
+    """What the coordinator saw. `ran` counts the analyses that the study's size did not stop."""
     study = members[0].study
     transport = RecordingTransport(members, allowed_steps(tuple(study.analyses)))
     sites = Sites(study, transport, SITES, round=1, nonce="attack")
-    profiles, ran = introduce_sites(sites), {}
+    profiles = introduce_sites(sites)
     for analysis, settings in plan(study):
-        ran[analysis.name] = False
         with suppress(FedsurvError):
             analysis.run(sites, profiles, settings)
-            ran[analysis.name] = True
-    return transport.transcript, ran
+            ran[analysis.name] += 1
+    return transport.transcript

@@ -19,8 +19,6 @@ from federation.protocol.site import Site
 
 PROBES = 8
 """Random draws that estimate each figure's variance."""
-SHRINKAGE = 0.1
-"""The covariance comes from a sample, so this share of its diagonal is added."""
 OUTLIER = 6
 """A figure so many standard deviations off is no plain sum of its patients, like a log likelihood."""
 ITERATIONS = 12
@@ -122,7 +120,17 @@ def replay(transcript: Sequence[Exchange], stand_ins: Mapping[str, StandIn]) -> 
     return View(found, stand_ins)
 
 
-def score(now: View, before: View | None = None) -> np.ndarray:
+def scores(now: View, before: View | None = None) -> dict[str, np.ndarray]:
+    """For all totals together and for each analysis. Whitening fully helps only where sums are linear."""
+    found = {"all totals": _score(now, before, shrinkage=2)}
+    for name in now.analyses:
+        earlier = before.of(name) if before and name in before.analyses else None
+        found[name] = _score(now.of(name), earlier, shrinkage=1)
+        found[f"{name}, whitened"] = _score(now.of(name), earlier, shrinkage=0.1)
+    return found
+
+
+def _score(now: View, before: View | None, shrinkage: float) -> np.ndarray:
     """Higher for a record that is more likely in the study or, given a round `before`, was added since."""
     figures = [*now.figures, *(before.figures if before else ())]
     ends = np.cumsum([each.size for each in figures])
@@ -146,7 +154,8 @@ def score(now: View, before: View | None = None) -> np.ndarray:
     excess = np.concatenate([each.excess for each in figures])
     usable = (excess**2 < OUTLIER**2 * (variance + sigma**2)) & (variance > 1e-12)
     scale = np.divide(1, np.sqrt(variance + sigma**2), out=np.zeros(len(sigma)), where=usable)
-    shrinkage = SHRINKAGE * added.sum() / now.weight.sum()
+    shrinkage *= added.sum() / now.weight.sum()
+    # The covariance comes from a sample, so a share of its diagonal is added.
     diagonal = np.where(usable, (sigma**2 + shrinkage * variance) * scale**2, 1)
     twin = _same_noise(figures, ends)
     lasting = np.where(twin >= 0, sigma * sigma[twin] * scale * scale[twin] / 2, 0)
@@ -172,6 +181,6 @@ def _same_noise(figures: Sequence[Figures], ends: np.ndarray) -> np.ndarray:
 
 
 def fit_of_terms(view: View) -> list[np.ndarray]:
-    """How well the terms themselves suit each record. Those chosen from the patients, like shapes, leak so."""
+    """How well the terms suit each record. Terms that were chosen from the patients, like shapes, leak so."""
     noisy = [each for each in view.figures if each.sigma][:1]
     return [clue for each in noisy for clue in (each.norms(), each.dot(each.expected))]
