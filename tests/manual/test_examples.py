@@ -37,6 +37,10 @@ def test_the_causal_page():
     assert (difference.estimate > 0).all()
 
 
+def test_the_cox_page():
+    assert run_examples("docs/cox.md")["cox"].summary_.upper["horTh=yes"] < 1
+
+
 def test_the_validation_page():
     names = run_examples("docs/validation.md")
     assert names["found"].summary_.estimate[0] > 0.65 and 0.4 < names["risk"].mean() < 0.6
