@@ -15,7 +15,7 @@ from federation.methods.cox.assessment import Evaluation, evaluation
 from federation.methods.cox.estimation import estimate
 from federation.methods.cox.model import FILE_NAME, CoxModel, LogisticModel, as_model
 from federation.methods.cox.prediction import SharedModel, consortium_model, share_model
-from federation.methods.cox.results import CoxAtSite, Estimates, Ratio
+from federation.methods.cox.results import CoxAtSite, CoxOverall, Estimates, Ratio
 from federation.methods.cox.settings import CoxSettings, problems
 from federation.study.dictionary import Feature
 from federation.study.expressions import Expression
@@ -27,18 +27,27 @@ class CoxFit:
     """What `fit_cox` found. `fit["north"]` is that site's model, with the site's own baseline.
 
     Every table of ratios has the columns coef, se, hr, lower, upper and p, with 95% intervals. For a binary
-    outcome `hr` holds odds ratios. The sites are asked for what a prediction needs only when one is wanted.
+    outcome `hr` holds odds ratios. Unadjusted ratios, tests and predictions are worked out on first use.
     """
 
     def __init__(self, study: LocalStudy, settings: CoxSettings) -> None:
-        self._study = study
-        self.results_, self._run = estimate(study.sites, study.profiles, settings)
+        self._study, self._settings = study, settings
+        self._found, self._run = estimate(study.sites, study.profiles, settings, brief=True)
+
+    @cached_property
+    def results_(self) -> CoxOverall:
         """What a study writes to results.json."""
+        return estimate(self._study.sites, self._study.profiles, self._settings)[0]
+
+    @property
+    def notes_(self) -> list[str]:
+        """Whatever could not be done as asked, in sentences."""
+        return list(self._found.notes)
 
     @property
     def summary_(self) -> pd.DataFrame:
         """The adjusted ratios: a row for each number, and for each level of a category but its reference."""
-        return _ratios(self.results_.adjusted)
+        return _ratios(self._found.adjusted)
 
     @property
     def unadjusted_(self) -> pd.DataFrame:
@@ -48,18 +57,18 @@ class CoxFit:
     @property
     def complete_cases_(self) -> pd.DataFrame | None:
         """The adjusted ratios of the patients who lack no value, if values were imputed."""
-        subset = self.results_.complete_cases
+        subset = self._found.complete_cases
         return _ratios(subset.estimates) if subset and subset.estimates else None
 
     @property
     def competing_(self) -> pd.DataFrame | None:
         """The cause-specific ratios of the competing events, if there are enough of them."""
-        return _ratios(self.results_.competing) if self.results_.competing else None
+        return _ratios(self._found.competing) if self._found.competing else None
 
     @property
     def covariance_(self) -> pd.DataFrame:
         """Of the adjusted coefficients."""
-        adjusted = self.results_.adjusted
+        adjusted = self._found.adjusted
         return pd.DataFrame(adjusted.covariance, index=list(adjusted.ratios), columns=list(adjusted.ratios))
 
     @property
@@ -76,11 +85,11 @@ class CoxFit:
     @property
     def subgroups_(self) -> pd.DataFrame:
         """The first term's adjusted ratios inside and outside each subgroup, with `p_difference`."""
-        labels = self.results_.design.labels[: len(self.results_.design.spans[0])]
+        labels = self._found.design.labels[: len(self._found.design.spans[0])]
         rows = {
             (name, side, label): dict(subset.estimates.ratios[label])
             | {"p_difference": subgroup.difference.p if subgroup.difference else float("nan")}
-            for name, subgroup in self.results_.subgroups.items()
+            for name, subgroup in self._found.subgroups.items()
             for side, subset in (("inside", subgroup.inside), ("outside", subgroup.outside))
             for label in labels
             if subset.estimates
@@ -103,10 +112,10 @@ class CoxFit:
         return self._models[site]
 
     def __repr__(self) -> str:
-        counts = self.results_.counts
+        counts = self._found.counts
         table = self.summary_.to_string(float_format="{:.4g}".format)
         return "\n".join(
-            [f"{counts.patients:,} patients, {counts.events:,} events", table, *self.results_.notes]
+            [f"{counts.patients:,} patients, {counts.events:,} events", table, *self._found.notes]
         )
 
     @cached_property
@@ -184,7 +193,7 @@ def fit_cox(
     if found := problems(study.sites.study, chosen, headers):
         raise InputError("\n".join(f"fit_cox: {problem}" for problem in found))
     fit = CoxFit(study, chosen)
-    for note in fit.results_.notes:
+    for note in fit.notes_:
         warnings.warn(note, stacklevel=2)
     return fit
 

@@ -45,7 +45,8 @@ def cox(smoke: bool) -> None:
         }
         fit = partial(fedsurv.fit_cox, sites, list(X), random_state=0)
         found, ours = fit(), seconds(fit, REPEATS)
-        cells = [effects, figure(ours), found.results_.round_trips + len(OPENING)]
+        whole = seconds(lambda fit=fit: fit().results_, REPEATS)
+        cells = [effects, figure(ours), figure(whole), found.results_.round_trips + len(OPENING)]
         for peer in (_coxph(rows), _lifelines(rows)):
             apart = peer and np.abs(peer[1] - found.summary_.coef.to_numpy()).max()
             cells.append(
@@ -55,7 +56,14 @@ def cox(smoke: bool) -> None:
     print_table(
         f"Cox regression, {patients:,} patients x {TERMS} terms at {SITES} sites: CPU seconds "
         "(their ratio; the largest difference in a coefficient)",
-        ["Effects", "fedsurv", "Round trips, with the opening", "R coxph", "lifelines"],
+        [
+            "Effects",
+            "fedsurv",
+            "And then unadjusted ratios and tests",
+            "Round trips, with the opening",
+            "R coxph",
+            "lifelines",
+        ],
         table,
     )
 

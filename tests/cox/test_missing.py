@@ -76,3 +76,12 @@ def test_features_that_no_site_holds_together_are_refused():
     }
     with pytest.raises(fedsurv.InputError, match="Leave out `x`, and site s0 records the rest"):
         fedsurv.fit_cox(frames, random_state=0)
+
+
+def test_a_subgroup_with_few_incomplete_patients_is_fitted_without_them():
+    X, y, site = simulate(1500)
+    old = np.flatnonzero(X.age > 60)
+    X.loc[[*old[:8], *np.flatnonzero(X.age <= 60)[:200]], "x"] = np.nan
+    found = fedsurv.fit_cox(divide(X, y, site), subgroups={"old": "age > 60"}, random_state=0).results_
+    inside, outside = found.subgroups["old"].inside, found.subgroups["old"].outside
+    assert (inside.counts.patients, outside.counts.patients) == (len(old) - 8, 1500 - len(old))

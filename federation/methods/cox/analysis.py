@@ -12,7 +12,7 @@ from federation.methods.cox.prediction import SharedModel, consortium_model, mom
 from federation.methods.cox.results import CoxAtSite, CoxOverall
 from federation.methods.cox.section import section
 from federation.methods.cox.settings import CoxSettings, problems
-from federation.methods.cox.subgroups import unknown
+from federation.methods.cox.subgroups import gaps
 from federation.methods.cox.sums import sums
 from federation.models import life_table, marginals
 from federation.protocol.participants import Profiles
@@ -52,7 +52,7 @@ def run(sites: Sites, participants: Profiles, settings: CoxSettings) -> Findings
 ANALYSIS = Analysis(
     name="cox",
     settings=CoxSettings,
-    steps=(sums, missing, imputation_sums, unknown, moments, evaluation, *marginals.STEPS, *life_table.STEPS),
+    steps=(sums, missing, imputation_sums, gaps, moments, evaluation, *marginals.STEPS, *life_table.STEPS),
     run=run,
     problems=problems,
     section=section,

@@ -25,15 +25,21 @@ _OUTER_KNOT = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05, 7: 0.025}
 """Harrell's lowest quantile for each number of knots. The others follow at even steps."""
 
 
-def estimate(sites: Sites, profiles: Profiles, settings: CoxSettings) -> tuple[CoxOverall, Run]:
-    """The results, and the fits behind the adjusted ratios. Raises if that model has no estimate."""
+def estimate(
+    sites: Sites, profiles: Profiles, settings: CoxSettings, *, brief: bool = False
+) -> tuple[CoxOverall, Run]:
+    """The results, and the fits behind the adjusted ratios. Raises if that model has no estimate.
+
+    A `brief` one has no unadjusted ratios, and tests no assumption.
+    """
     specification, trips = _specify(sites, settings), sites.round_trips
     compared, share = _large_sites(sites, specification.design)
     competing = specification.model == "cox" and any(profile.competing for profile in profiles.values())
     lacking, incomplete = find_missing(sites, specification)
 
     # The gate lets no sum leave out just a few patients, so their values are filled in instead.
-    main = first = Run(sites, specification.but(missing="left out" if incomplete else "filled"), compared)
+    unimputed = specification.but(missing="left out" if incomplete else "filled")
+    main = first = Run(sites, unimputed, None if brief else compared)
     if not first.opened:
         among = f" Only patients with a value for {_named(lacking)} count toward this." if incomplete else ""
         raise InputError(first.problem() + among)
@@ -54,7 +60,8 @@ def estimate(sites: Sites, profiles: Profiles, settings: CoxSettings) -> tuple[C
             f"Nothing was imputed: with fewer than {first.opening.needed:,} incomplete patients, the "
             "differences between imputations would describe them."
         )
-    main.add_unadjusted()
+    if not brief:
+        main.add_unadjusted()
     main.finish()
     _stop_if_failed(main)
     subgroups = fit_subgroups(sites, main.specification)
