@@ -60,11 +60,9 @@ def test_a_site_with_one_arm_or_short_follow_up_still_counts_among_all_sites():
         "never treats": hospital(2000, rng, age=0.7, treats=-50),
         "joined late": hospital(4000, rng, follow_up=0.7),
     }
-    ages = np.concatenate([X["age"] for X, _ in sites.values()])
-    assert (
-        errors(estimate(sites, confirmed={"joined late": ["*"], "never treats": ["*"]}), truth(ages)).max()
-        < 3
-    )
+    effect = estimate(sites, confirmed={"joined late": ["*"], "never treats": ["*"]})
+    assert errors(effect, truth(np.concatenate([X["age"] for X, _ in sites.values()]))).max() < 3
+    assert "lacking at `joined late`, `never treats`" in effect.notes[0]
 
 
 @pytest.fixture

@@ -221,6 +221,14 @@ def test_check_tries_the_causal_target(tmp_path, change, cause):
     assert cause in problems(study)
 
 
+def test_a_comparison_in_all_sites_adjusts_for_what_they_all_record(tmp_path):
+    tables = {"north": patients(200), "south": patients(200).drop(columns="age")}
+    drafted = draft(tmp_path, tables, treatment="smoker", target="*")
+    causal = drafted.study.analyses["causal"]
+    assert causal["target"] == "*" and causal["confounders"] and "age" not in causal["confounders"]
+    assert not problems(drafted.study_path)
+
+
 def test_the_target_is_found_among_sites_with_one_safe_name(tmp_path):
     tables = {"all": patients().assign(centre=["St Mary", "St/Mary"] * 40)}
     drafted = draft(tmp_path, tables, site_column="centre", treatment="smoker", target="St/Mary")

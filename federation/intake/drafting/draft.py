@@ -116,7 +116,7 @@ def draft_study(paths: Sequence[Path], out: Path, request: Request) -> Draft:
         if not is_survival:
             raise InputError("--treatment compares survival curves, so it needs --time.")
         target = _find_target(request.target, places)
-        times = horizons_within(min(follow_up[target], max(horizons, default=0)), unit)
+        times = horizons_within(min(follow_up.get(target, reach), max(horizons, default=0)), unit)
         treatment = selection.variables[position]
         analyses["causal"] = _causal(selection.variables, treatment, target, places, notes)
         analyses["causal"]["treated"] = treatment.feature.levels[treated]
@@ -198,7 +198,9 @@ def _name_sites(files: Sequence[Description]) -> dict[str, _Place]:
 
 def _find_target(target: str | None, places: Mapping[str, _Place]) -> str:
     if target is None:
-        raise InputError(f"--treatment needs --target, one of {listed(list(places), 20)}.")
+        raise InputError(f"--treatment needs --target, one of {listed(list(places), 20)}, or '*' for all.")
+    if target == "*":
+        return target
     # A value of the site column comes first, since several can have the same safe name.
     names = {cells.key(name): name for name in places}
     names |= {cells.key(place.sketch.value): name for name, place in places.items() if place.sketch.value}
@@ -216,6 +218,9 @@ def _causal(
     notes: list[str],
 ) -> dict[str, Any]:
     held = {name: [v.name for v in variables if place.records(v)] for name, place in places.items()}
+    if target == "*":
+        common = set.intersection(*(set(own) for own in held.values() if treatment.name in own))
+        held = {target: [v.name for v in variables if v.name in common]}
     if treatment.name not in held[target]:
         raise InputError(f"The target {target} does not record the treatment `{treatment.name}`.")
     for name, own in held.items():

@@ -29,6 +29,11 @@ def write_notes(
             f"have fared alike at {question.target}: the same care, definitions, follow-up and period. "
             "The data cannot test this, and any such difference between the sites counts as an effect."
         )
+    elif partial := [name for name, share in shares.items() if not share.complete]:
+        yield (
+            f"An arm, or follow-up to the last time, is lacking at {quoted(partial)}. Other sites stand in "
+            "there, which assumes that like patients fare alike at all of them. The data cannot test this."
+        )
     if not question.confounders:
         yield "No confounder is adjusted for, so the effect is causal only if treatment was randomised."
     if not question.pooled and not any(site.weight > 0 for site in sites.values() if site.role == "source"):

@@ -24,6 +24,8 @@ SQUARE_UNIT = 1e4
 class Share(Message):
     weight: NonNegativeFloat | None
     """None if it rests on too few patients."""
+    complete: bool
+    """Whether it has a patient in every arm, and follows any to the last time."""
     without_treatment: bool
     imputed: tuple[str, ...]
 
@@ -92,12 +94,13 @@ def sum_score(site: Site, request: RiskRequest) -> NoisySum:
 
 @step("causal.share")
 def state_share(site: Site, request: Request) -> Statement[Share]:
-    """What leaves the site: its patients' total weight, and which values some of them lack."""
+    """What leaves the site: its patients' total weight, and whether it lacks an arm, follow-up or values."""
     fit = fit_for(site, request)
     patients, treatment = fit.patients, site.cohort.column(request.question.treatment)
     lacking = np.isnan(patients.X[patients.used]).any(axis=0)
     share = Share(
         weight=fit.weight.sum(),
+        complete=patients.in_arm.any(axis=0).all() and (patients.followed & patients.used).any(),
         without_treatment=np.isnan(treatment).any(),
         imputed=tuple(name for name, some in zip(patients.features, lacking, strict=True) if some),
     )
