@@ -11,6 +11,7 @@ from federation.methods.forest.descent import SLOPE_CLIP, SLOPE_FRACTION, STRIDE
 from federation.methods.forest.local_leaves import alone
 from federation.methods.forest.members import Member
 from federation.methods.forest.selection import Uses, select_trees
+from federation.methods.forest.splits import weighted
 from federation.methods.forest.terms import Gradient, Paths, SiteTerms
 from federation.protocol.noise import clipped_sum, clipping_weights
 from federation.protocol.releases import NoisySum
@@ -91,7 +92,7 @@ class PooledLeaves:
     def cross_validate(
         self, site: Site, training: np.ndarray
     ) -> tuple[dict[Candidate, np.ndarray], np.ndarray]:
-        """Each candidate's log ratios from the `training` outcomes, and the federated coefficients."""
+        """Each candidate's log ratios from the `training` outcomes, and the federated model's steps."""
         outputs, causes = self._outputs(site, training), self.context.causes
         federated = self._adapted(site, outputs, self._refit(site, outputs, with_own=True))
         found: dict[Candidate, np.ndarray] = alone(site, self.context, training)
@@ -102,12 +103,14 @@ class PooledLeaves:
                 and self.context.size.events > self.context.sizes[site.name].events
             ):
                 found["external"] = by_cause(self._refit(site, outputs, with_own=False).log_ratios.T, causes)
-        return found, federated.coefficients * self.tree_weights
+        return found, weighted(self.terms.steps, federated.coefficients * self.tree_weights)
 
-    def influence(self, site: Site, coefficients: np.ndarray) -> np.ndarray:
+    def influence(self, site: Site, steps: np.ndarray) -> np.ndarray:
         """For each of the site's features, a rough measure of how far its splits move predictions."""
         columns = self.terms.columns[self.terms.splits.feature][self.terms.held]
-        return np.bincount(columns, (coefficients**2).sum(axis=0)[self.terms.held], len(site.cohort.features))
+        return np.bincount(
+            columns, -steps.prod(axis=-1).sum(axis=0)[self.terms.held], len(site.cohort.features)
+        )
 
     def predict(
         self, site: Site, models: list[np.ndarray], X: np.ndarray, rows: np.ndarray, folds: np.ndarray
@@ -118,9 +121,9 @@ class PooledLeaves:
         X_binned[: len(held)][held] = terms.splits.grid.bins.only(held).apply(X, terms.columns[held])
         paths = Paths(terms.leaves(X_binned), terms.paths.own, terms.paths.out_of_bag.take(rows, axis=1))
         log_ratios = np.empty((len(rows), self.pool.shape[0]))
-        for fold, coefficients in enumerate(models):
+        for fold, steps in enumerate(models):
             among = np.flatnonzero(folds == fold)
-            log_ratios[among] = paths.among(among).unseen(coefficients[..., None] * terms.steps).T
+            log_ratios[among] = paths.among(among).unseen(steps).T
         return log_ratios
 
     def _outputs(self, site: Site, training: np.ndarray | None = None) -> CauseSpecific:
@@ -138,7 +141,7 @@ class PooledLeaves:
         return gradient, _Evaluated(log_ratios, gradient.residuals * clipping, curvature)
 
     def _fitted(self, coefficients: np.ndarray, left: np.ndarray, steps: list[_Evaluated]) -> _Fit:
-        unseen = self.terms.paths.unseen((coefficients * self.tree_weights)[..., None] * self.terms.steps)
+        unseen = self.terms.paths.unseen(weighted(self.terms.steps, coefficients * self.tree_weights))
         for size, evaluated in zip(left, steps, strict=False):
             unseen -= size[:, None] * evaluated.weights * self.terms.squared_norms
         return _Fit(coefficients, unseen)

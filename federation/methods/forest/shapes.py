@@ -89,7 +89,7 @@ class ShapeRequest(Message):
     def of(cls, growth: Growth, sizes: Mapping[str, Size], most_from_each: int) -> Self:
         depth = int(np.searchsorted(DEEPER_FROM, Size.total(sizes).events, side="right"))
         depth = min(depth, growth.max_depth or depth)
-        affordable = -(-SPLITS_PER_ESTIMATOR * growth.n_estimators // ((2**depth - 1) * len(sizes)))
+        affordable = max(SPLITS_PER_ESTIMATOR * growth.n_estimators // ((2**depth - 1) * len(sizes)), 1)
         return cls(growth=growth, depth=depth, trees=min(most_from_each, affordable))
 
 

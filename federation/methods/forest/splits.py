@@ -77,7 +77,7 @@ class Splits:
 
     def log_ratios(self, coefficients: np.ndarray, leaf: np.ndarray) -> np.ndarray:
         """(outputs, rows) from (outputs, trees, splits), for rows that hold every feature."""
-        return along_paths(leaf, coefficients[..., None] * self.steps)
+        return along_paths(leaf, weighted(self.steps, coefficients))
 
     def matrix(self, leaf: np.ndarray) -> np.ndarray:
         """(rows, terms), for a few rows. A feature's terms shrink with the share of sites that lack it."""
@@ -94,7 +94,7 @@ class Splits:
 
         `coefficients` is (outputs, trees, splits).
         """
-        steps, splits = (coefficients[..., None] * self.steps)[:, kept], self.feature.shape[1]
+        steps, splits = weighted(self.steps, coefficients)[:, kept], self.feature.shape[1]
         value = np.zeros((*steps.shape[:2], 2 * splits + 1))
         for node in range(splits):
             value[..., 2 * node + 1 : 2 * node + 3] = value[..., node, None] + steps[:, :, node]
@@ -118,6 +118,11 @@ def _depth_first(node: int, nodes: int) -> list[int]:
     return (
         [node, *_depth_first(2 * node + 1, nodes), *_depth_first(2 * node + 2, nodes)] if node < nodes else []
     )
+
+
+def weighted(steps: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """(outputs, trees, splits, 2). Broadcasting along so short an axis would take twice as long."""
+    return np.asarray(np.stack([coefficients, coefficients], axis=-1) * steps)
 
 
 def along_paths(leaf: np.ndarray, steps: np.ndarray) -> np.ndarray:

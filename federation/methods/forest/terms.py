@@ -7,7 +7,7 @@ import numpy as np
 
 from federation.methods.forest.descent import PooledShapes
 from federation.methods.forest.shapes import bags
-from federation.methods.forest.splits import COINS, along_paths, on_sides
+from federation.methods.forest.splits import COINS, along_paths, on_sides, weighted
 from federation.protocol.site import Site
 from federation.stats.binning import MISSING
 
@@ -28,11 +28,11 @@ class Paths:
 
     def unseen(self, steps: np.ndarray) -> np.ndarray:
         """`along_paths`, in which the own shapes that did not draw a patient stand in for those that did."""
-        foreign = steps.copy()
-        foreign[:, self.own] = 0
-        own = along_paths(self.leaf[self.own] * self.out_of_bag, steps[:, self.own])
-        trees = np.maximum(self.out_of_bag.sum(axis=0, dtype=np.int16), 1)
-        return np.asarray(along_paths(self.leaf, foreign) + own * len(self.out_of_bag) / trees)
+        totals = along_paths(self.leaf[self.own] * self.out_of_bag, steps[:, self.own])
+        totals *= len(self.out_of_bag) / np.maximum(self.out_of_bag.sum(axis=0, dtype=np.int16), 1)
+        for foreign in (slice(self.own.start), slice(self.own.stop, None)):
+            totals += along_paths(self.leaf[foreign], steps[:, foreign])
+        return totals
 
 
 class SiteTerms:
@@ -62,7 +62,7 @@ class SiteTerms:
 
     def log_ratios(self, coefficients: np.ndarray) -> np.ndarray:
         """(outputs, patients), up to a constant, from (outputs, trees, splits)."""
-        return along_paths(self.paths.leaf, coefficients[..., None] * self.steps)
+        return along_paths(self.paths.leaf, weighted(self.steps, coefficients))
 
     def weighted_sums(self, weights: np.ndarray) -> np.ndarray:
         """(outputs, trees, splits) from (outputs, patients)."""

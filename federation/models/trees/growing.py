@@ -19,6 +19,8 @@ from federation.study.dictionary import Feature
 ROWS_PER_BATCH = 250_000
 """A kernel call grows trees on about this many rows in all: enough to hide its overhead, and few enough for
 an interruption to be felt at once."""
+TREES_PER_BATCH = 10
+"""But at least so many, or setting up its arrays would slow a large forest."""
 ROWS_PER_THREAD = 25_000
 MAX_FEATURES_COPIED = 100
 """With more features, copying a node's rows side by side costs more than the cache misses that it saves."""
@@ -97,7 +99,8 @@ def _batches(seeds: np.ndarray, rows: int, threads: int) -> list[np.ndarray]:
     """The seeds in equal batches, the same number for each thread that has enough to do."""
     work = rows * len(seeds)
     threads = max(1, min(threads, work // ROWS_PER_THREAD))
-    return np.array_split(seeds, min(len(seeds), threads * math.ceil(work / ROWS_PER_BATCH / threads)))
+    batches = min(work / ROWS_PER_BATCH, len(seeds) / TREES_PER_BATCH)
+    return np.array_split(seeds, min(len(seeds), threads * math.ceil(batches / threads)))
 
 
 def _distinct_records(

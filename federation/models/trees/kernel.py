@@ -22,6 +22,8 @@ PRIOR_EVENTS = 1.0
 SPLIT_RIDGE = 1e-6
 ROWS_TO_SEARCH = 400
 """A smaller node tries one random split for each feature, in place of all."""
+ROWS_SAMPLED, EVENTS_SAMPLED = 4096, 1000
+"""A larger node looks for its split in a sample, if that has enough events."""
 MAX_DRAWS = 16
 """A weight counts patients, each drawn or not by themselves. A larger one is drawn in this many parts."""
 
@@ -84,7 +86,10 @@ def grow_trees(
                 stretch, filled = size, filled + size
             may_split = len(node) >= 2 * min_leaf and depth < max_depth
             searches = len(node) >= ROWS_TO_SEARCH
-            events = (fill_stats(records, node, stats) if searches else 1.0) if may_split else 0.0
+            events, sample = 1.0 * may_split, node
+            if may_split and searches:
+                sample = _sample(records, node, min_leaf, spare)
+                events = fill_stats(records, sample, stats)
             # Where the features tried cannot split the node, others are.
             begin = 0
             while events and chosen == LEAF and begin < len(candidates):
@@ -96,7 +101,7 @@ def grow_trees(
                         X_binned,
                         is_category,
                         among,
-                        node,
+                        sample,
                         stats,
                         float(min_leaf),
                         SPLIT_RIDGE,
@@ -137,6 +142,21 @@ def grow_trees(
                 left_share[splits] = min(max(steps, 1), SHARE_STEPS - 1)
                 splits += 1
     return splits, leaves
+
+
+@kernel
+def _sample(records: np.ndarray, node: np.ndarray, min_leaf: int, spare: np.ndarray) -> np.ndarray:
+    """Evenly spaced rows of a node, and so evenly spaced in time; or else all of them."""
+    stride = len(node) // max(ROWS_SAMPLED, 100 * min_leaf)
+    while stride > 1:
+        events, size = 0, len(node) // stride
+        for i in range(size):
+            spare[i] = node[i * stride]
+            events += records[spare[i], OBSERVED] > 0
+        if events >= EVENTS_SAMPLED:
+            return spare[:size]
+        stride //= 4
+    return node
 
 
 @kernel
