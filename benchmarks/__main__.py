@@ -20,6 +20,8 @@ PARTS = {
     "reading": "reading.reading",
     "sksurv": "forest.beside_sksurv",
     "r": "forest.beside_r",
+    "federated": "forest.federated_beside_grf",
+    "comprisk": "forest.beside_comprisk",
     "threads": "forest.threads",
     "marginalised": "forest.marginalised",
     "patient": "forest.one_patient",

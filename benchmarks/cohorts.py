@@ -132,5 +132,14 @@ def simulate_crossing(rows: int, features: int = 8, *, seed: int = 0) -> Rows:
     return X, outcome(time <= censored, np.minimum(time, censored))
 
 
+def simulate_competing(rows: int, *, seed: int = 0) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """(X, time, cause): the event of `simulate`, a competing one that follows `x5` and `x0`, and censoring."""
+    rng = np.random.default_rng(seed)
+    X = _normal_table(rows, 20, rng)
+    event = 0.7 * X.x0 - 0.5 * X.x1 + 0.5 * X.x2 * X.x3 + 0.5 * (X.x4 > 0)
+    times = rng.exponential(np.exp(-np.array([np.full(rows, -0.3), event, 0.6 * X.x5 + 0.3 * X.x0 - 0.3])))
+    return X, times.min(axis=0), times.argmin(axis=0)
+
+
 def _normal_table(rows: int, features: int, rng: np.random.Generator) -> pd.DataFrame:
     return pd.DataFrame(rng.normal(size=(features, rows)).T, copy=False).add_prefix("x")

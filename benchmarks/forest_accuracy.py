@@ -1,4 +1,4 @@
-"""Naturally split cohorts, late survival, crossing hazards, and one table beside scikit-survival."""
+"""Naturally split cohorts, pure noise, crossing hazards, and one table beside scikit-survival."""
 
 import numpy as np
 import pandas as pd
@@ -8,43 +8,55 @@ from sksurv.metrics import brier_score
 import fedsurv
 from benchmarks import cohorts
 from benchmarks.forest_peers import one_hot
+from benchmarks.forest_small_sites import ROUND_STEPS
 from benchmarks.tables import print_table
 from federation.methods.forest.analysis import run
 from federation.methods.forest.settings import ForestSettings
 from federation.methods.forest.steps import STEPS
-from federation.stats.curves import kaplan_meier
 from fedsurv._memory import open_study
 
 HORIZONS = {"Rotterdam, GBSG": (730, 1825), "TCGA": (730, 1825), "METABRIC": (60, 120)}
 SEEDS = 3
+MODELS = ("local", "federated", "external")
 
 
 def natural_splits() -> None:
-    """The product's own cross-validation at each site, averaged over horizons and the sites' secrets."""
+    """The product's own cross-validation at each site in a whole round, averaged over horizons and seeds."""
     table = []
     for title, sites in cohorts.natural_federations():
         figures = []
         for seed in range(SEEDS):
-            study = open_study(sites, STEPS, random_state=seed, horizons=HORIZONS[title])
+            study = open_study(sites, ROUND_STEPS, random_state=seed, horizons=HORIZONS[title])
             for name, found in run(study.sites, study.profiles, ForestSettings()).by_site.items():
                 scores = [("C", found.c_index), *(("Brier", at.brier) for at in found.horizons)]
                 figures += [(name, metric, each.local, each.federated) for metric, each in scores]
         frame = pd.DataFrame(figures, columns=["site", "metric", "local", "federated"]).dropna()
         by_site = frame.groupby(["metric", "site"]).mean()
         means = by_site.groupby("metric").mean().loc[["C", "Brier"]].to_numpy().ravel()
-        table.append([title, f"{len(by_site.loc['C'])} of {len(sites)}", *(f"{mean:.4f}" for mean in means)])
+        worst = (by_site.loc["C"].federated - by_site.loc["C"].local).min()
+        counted = f"{len(by_site.loc['C'])} of {len(sites)}"
+        table.append([title, counted, *(f"{mean:.4f}" for mean in means), f"{worst:+.3f}"])
     columns = ["Cohort", "Sites with both models", "C local", "C federated", "Brier local", "Brier federated"]
-    print_table("Naturally split cohorts", columns, table)
+    print_table("Naturally split cohorts", [*columns, "Least gain in C"], table)
 
 
-def late_survival() -> None:
-    sites, day = cohorts.rotterdam_gbsg(), 15 * 365.25
-    X, y = sites["rotterdam"]
-    predicted = fedsurv.fit_forest(sites, random_state=0)["rotterdam"].survival_at(X, day).mean()
-    observed = kaplan_meier(y["time"], y["event"]).at(day)
-    print_table(
-        "Rotterdam at 15 years", ["Mean predicted", "Kaplan-Meier"], [[f"{predicted:.3f}", f"{observed:.3f}"]]
-    )
+def pure_noise(studies: int = 25) -> None:
+    """The cross-validated C when outcomes are shuffled."""
+    table = []
+    for count, patients, features in ((4, 150, 8), (2, 600, 20), (1, 400, 60)):
+        found = []
+        for seed in range(1000, 1000 + studies):
+            (X, y), rng = cohorts.simulate(count * patients, features, seed=seed), np.random.default_rng(seed)
+            study = open_study(
+                cohorts.scatter((X, rng.permutation(y)), count, 0, rng), STEPS, random_state=seed
+            )
+            sites = run(study.sites, study.profiles, ForestSettings()).by_site.values()
+            found.append(
+                pd.DataFrame([dict(site.c_index) for site in sites])[list(MODELS)].astype(float).mean()
+            )
+        means = (f"{c.mean():.3f} ({c.sem():.3f})" for _, c in pd.DataFrame(found).items())
+        table.append([f"{count} x {patients}", features, *means])
+    print_table("Pure noise, mean C (SE)", ["Sites", "Features", *MODELS], table)
 
 
 def crossing_hazards() -> None:
@@ -87,6 +99,6 @@ def one_table() -> None:
 
 if __name__ == "__main__":
     natural_splits()
-    late_survival()
+    pure_noise()
     crossing_hazards()
     one_table()

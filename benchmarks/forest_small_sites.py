@@ -23,11 +23,15 @@ from federation.stats.likelihoods import fit_ridge
 from federation.stats.ties import TiedLikelihood
 from fedsurv._memory import open_study
 
+ROUND_STEPS = [step for each in ANALYSES.values() for step in each.steps]
+"""Sites that allow all of these leave the forest only its share of the noise bound."""
+
 
 def fit(sites: Federation, seed: int, whole_round: bool = False) -> dict[str, ForestModel]:
-    """In a `whole_round` the sites allow every analysis, so the forest gets only its share of the bound."""
-    steps = [step for each in ANALYSES.values() for step in each.steps] if whole_round else STEPS
-    study, settings = open_study(sites, steps, random_state=seed), ForestSettings()
+    study, settings = (
+        open_study(sites, ROUND_STEPS if whole_round else STEPS, random_state=seed),
+        ForestSettings(),
+    )
     pool = analysis.aggregate_trees(
         study.sites.study, settings, analysis.train_locally(study.sites, settings)
     )

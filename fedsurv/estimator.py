@@ -34,8 +34,8 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
     """A random survival forest with log-rank splits, and a hazard ratio in each leaf.
 
     `X` is a DataFrame, whose columns are matched by name and may hold categories and missing values, or a
-    numeric array. `y` is scikit-survival's structured array. Results do not depend on `n_jobs`, or on the
-    order of the rows or of a DataFrame's columns.
+    numeric array. `y` is scikit-survival's structured array or, with competing events or delayed entry, from
+    `fedsurv.outcome`. Results do not depend on `n_jobs`, or on the order of rows or of a DataFrame's columns.
 
     Args:
         n_estimators: the number of trees.
@@ -52,6 +52,12 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
         model_: the fitted `ForestModel`.
         oob_prediction_: each row's log hazard ratio from the trees that did not draw it; NaN if all did.
         oob_score_: Harrell's C of those predictions.
+
+    Examples:
+        >>> from sksurv.datasets import load_gbsg2
+        >>> forest = SurvivalForest(oob_score=True, random_state=0).fit(*load_gbsg2())
+        >>> round(forest.oob_score_, 1)
+        0.7
     """
 
     def __init__(
@@ -78,7 +84,16 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A weight counts patients: two equals a duplicated row, and zero an absent one."""
+        """Grow the trees.
+
+        Args:
+            X: a table of patients.
+            y: their outcomes.
+            sample_weight: counts patients, so two equals a duplicated row, and zero an absent one.
+
+        Returns:
+            This estimator.
+        """
         growth = Growth.from_keywords(**{name: getattr(self, name) for name in Growth.model_fields})
         table = as_frame(X, _SITE)
         (event, time, competing_event, entry), weight = _outcome(

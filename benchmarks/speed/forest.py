@@ -3,6 +3,7 @@
 import pickle
 import time
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +14,7 @@ from sksurv.metrics import concordance_index_censored
 
 import fedsurv
 from benchmarks import forest_peers
-from benchmarks.cohorts import Rows, scatter, simulate, take
+from benchmarks.cohorts import Rows, scatter, simulate, simulate_competing, take
 from benchmarks.speed.timing import figure, ratio, seconds, timed
 from benchmarks.tables import print_table
 from federation.models.trees.routing import Router
@@ -48,6 +49,41 @@ def beside_r(smoke: bool) -> None:
             table.append([f"{rows:,}", peer, *times, trees, *concordances])
     columns = ["Rows", "Peer", "fedsurv", "Peer's time", "Peer / fedsurv", "Trees grown", "C", "Peer's C"]
     print_table("Fitting 100 trees beside R's forests, CPU s", columns, table)
+
+
+def federated_beside_grf(smoke: bool) -> None:
+    rows, grf_trees = (100, 3) if smoke else (20_000, 15)
+    training, test = simulate(3 * rows, 25), simulate(4000, 25, seed=1)
+    fit = partial(fedsurv.fit_forest, scatter(training, 3, 0, np.random.default_rng(0)), random_state=0)
+    if not forest_peers.has_r_package("grf"):
+        return
+    ours, (taken, _) = seconds(fit, 3), forest_peers.r_forest("grf", training, test[0], grf_trees)
+    taken *= 3 * TREES / grf_trees
+    table = [
+        [figure(ours), figure(taken), ratio(taken, ours), *_concordances(test, fit()["s00"].predict(test[0]))]
+    ]
+    columns = ["`fit_forest`", f"grf on the pooled rows, scaled from {grf_trees} trees", "grf / fedsurv", "C"]
+    print_table(f"300 trees on 3 sites of {rows:,}, CPU s", columns, table)
+
+
+def beside_comprisk(smoke: bool) -> None:
+    if find_spec("comprisk") is None:
+        return
+    import comprisk
+
+    (X_test, time_test, cause_test), table = simulate_competing(4000, seed=1), []
+    for rows in (200,) if smoke else (2_000, 20_000):
+        X, times, cause = simulate_competing(rows)
+        ours = forest()
+        theirs = comprisk.CompetingRiskForest(2, min_samples_leaf=5, max_features=4, n_jobs=1, random_state=0)
+        theirs.fit(X.to_numpy(), times, cause).set_params(n_estimators=5 if smoke else TREES)
+        taken = seconds(partial(ours.fit, X, fedsurv.outcome(times, cause)), 3)
+        peer = seconds(partial(theirs.fit, X.to_numpy(), times, cause))
+        risks = ours.predict(X_test), theirs.predict_risk(X_test.to_numpy())
+        c = (f"{comprisk.concordance_index_cr(cause_test, time_test, risk):.3f}" for risk in risks)
+        table.append([f"{rows:,}", figure(taken), figure(peer), ratio(peer, taken), *c])
+    columns = ["Rows", "fedsurv", "comprisk", "Peer / fedsurv", "C", "Peer's C"]
+    print_table("Fitting 100 trees with a competing event, CPU s", columns, table)
 
 
 def beside_sksurv(smoke: bool) -> None:

@@ -86,6 +86,14 @@ def test_a_tiny_site_gets_a_model(leaves, rows, events):
 
 
 @either
+def test_with_hardly_any_events_a_round_goes_on_and_the_api_says_why(leaves):
+    sites = sites_of(20, 20, event_share=0.05)
+    assert findings(sites, leaves=leaves).overall.contributors == ()
+    with pytest.raises(InputError, match=r"No site can grow a tree .*too few"):
+        fit(sites, leaves=leaves)
+
+
+@either
 def test_a_site_that_shares_no_feature_keeps_its_own_forest(leaves):
     sites = sites_of(200, 200)
     sites["a"] = sites["a"][0].add_prefix("own "), sites["a"][1]

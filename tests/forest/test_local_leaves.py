@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.cohorts import simulate, simulate_crossing
-from federation.errors import InputError, PolicyError, ProtocolError
+from federation.errors import PolicyError, ProtocolError
 from federation.methods.forest.analysis import Pool, fit_leaves, train_locally
 from federation.methods.forest.settings import ForestSettings
 from federation.methods.forest.steps import STEPS
@@ -12,7 +12,7 @@ from federation.protocol.messages import encode
 from fedsurv import Policy, fit_forest
 from fedsurv._memory import open_study
 from tests.forest.slow_forest import slow_bins, unpack
-from tests.forest.studies import ALLOWED, findings, fit, sites_of
+from tests.forest.studies import ALLOWED, findings, sites_of
 
 LOCAL = ForestSettings(leaves="local")
 
@@ -29,13 +29,6 @@ def test_a_release_does_not_depend_on_who_else_takes_part():
         for frames in (sites, sites | {"c": simulate(100, 12, seed=5)})
     )
     assert first == second
-
-
-def test_without_any_tree_a_round_goes_on_and_the_api_says_why():
-    sites = sites_of(6, 4)
-    assert findings(sites, leaves="local").overall.contributors == ()
-    with pytest.raises(InputError, match=r"No site can grow a tree .*too few"):
-        fit(sites, leaves="local")
 
 
 def test_periods_are_shared_only_where_the_policy_allows():

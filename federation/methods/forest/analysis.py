@@ -74,6 +74,9 @@ def fit_leaves(sites: Sites, pool: Pool) -> Fitted:
     context = Context(
         settings=pool.settings, sizes=sizes, causes=1 + sites.competing, life_table=life_table(sites)
     )
+    if not context.life_table.exact:
+        # With so few events in the whole study, leaves would hold nothing but noise.
+        pool = Pool(pool.settings, dict.fromkeys(pool.shared, SharedTrees(abstained="too few events")), None)
     if pool.shapes is None:
         trees = {name: each.trees for name, each in pool.shared.items() if each.trees}
         for name in trees:

@@ -69,7 +69,20 @@ class ForestModel(SurvivalModel):
     def only(self, sites: Iterable[str]) -> Self:
         """A new model from these sites' trees alone.
 
-        A model holds no patients to recalibrate on, so it keeps the baseline and the total of the weights.
+        Args:
+            sites: names from `trees_`.
+
+        Returns:
+            A model with the same baseline and total weight, since no patients are at hand to recalibrate on.
+            Pooled leaves have still learnt from every site.
+
+        Examples:
+            >>> import fedsurv
+            >>> from sksurv.datasets import load_gbsg2
+            >>> X, y = load_gbsg2()
+            >>> models = fedsurv.fit_forest({"north": (X[:400], y[:400]), "south": (X[400:], y[400:])})
+            >>> models["south"].only(["north"]).trees_
+            {'north': 100}
         """
         names = {sites} if isinstance(sites, str) else set(map(str, sites))
         if not names or not names <= self.trees_.keys():

@@ -104,10 +104,10 @@ def _growing(settings: ForestSettings, found: ForestResults, sites: Mapping[str,
         return (
             f"The sites grew {counted(found.pooled_trees, 'tree')} of depth {found.depth} by log-rank "
             f"splitting, {drawn}, and shared their shapes without leaves. A split compared at most "
-            f"{tried}, and fewer "
-            "where its node had few events. The contrasts at all splits were then fitted on every site's "
-            "patients by gradient steps on the site-stratified Cox likelihood, from sums with added noise, "
-            "and scaled by a calibration slope. Each site adjusted them to its own patients in private."
+            f"{tried}, and fewer where its node had few events. The contrasts at all splits were then fitted "
+            "on every site's patients by gradient steps on the site-stratified Cox likelihood, from sums "
+            "with added noise, and scaled by a calibration slope. Each site adjusted them to its own "
+            "patients in private."
         )
     leaf = min(filter(None, (site.min_leaf for site in sites.values())), default=settings.min_samples_leaf)
     depth = f", to a depth of at most {settings.max_depth}" if settings.max_depth else ""
