@@ -133,7 +133,7 @@ def simulate_crossing(rows: int, features: int = 8, *, seed: int = 0) -> Rows:
 
 
 def simulate_competing(rows: int, *, seed: int = 0) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """(X, time, cause): the event of `simulate`, a competing one that follows `x5` and `x0`, and censoring."""
+    """(X, time, cause): the event of `simulate`, a competing one led by `x5` and `x0`, and censoring."""
     rng = np.random.default_rng(seed)
     X = _normal_table(rows, 20, rng)
     event = 0.7 * X.x0 - 0.5 * X.x1 + 0.5 * X.x2 * X.x3 + 0.5 * (X.x4 > 0)

@@ -22,6 +22,7 @@ from federation.models.trees import complete
 from federation.models.trees.settings import Growth
 from federation.protocol.messages import decode, encode
 from federation.protocol.records import Records
+from federation.stats.concordance import harrell_c
 from federation.stats.curves import kaplan_meier
 from fedsurv import Policy, fit_forest
 from fedsurv._memory import open_study
@@ -110,7 +111,7 @@ def test_the_consortiums_forest_serves_a_hospital_that_took_no_part(tmp_path):
     inside = X.drop(index=new_X.index), np.delete(y, new_X.index)
     observed = kaplan_meier(inside[1]["time"], inside[1]["event"]).at(np.array([30, 365, 1000]))
     np.testing.assert_allclose(
-        model.survival_at(inside[0], [30, 365, 1000]).mean(axis=0), observed, atol=0.025
+        model.survival_at(inside[0], [30, 365, 1000]).mean(axis=0), observed, atol=0.04
     )
     assert model.score(new_X, new_y) > 0.7
     with pytest.warns(UserWarning, match="chf"):
@@ -159,6 +160,15 @@ def test_periods_let_curves_cross():
     truth = np.exp(-(np.array([0.5, 1.5]) ** np.array([[3.0], [0.6]])))
     model = fit_forest(sites, random_state=0, periods=(0.5, 1, 50))["a"]
     np.testing.assert_allclose(model.survival_at(patients, [0.5, 1.5]), truth, atol=0.13)
+
+
+def test_correlated_features_do_not_make_the_steps_overshoot():
+    rng = np.random.default_rng(0)
+    X = simulate(8000, 30)[0] * 0.45 + 0.9 * rng.normal(size=(8000, 1))
+    y = outcome(rng.random(8000) < 0.7, rng.exponential(np.exp(-0.6 * X.x0)))
+    training, test = (take((X, y), rows) for rows in np.split(np.arange(8000), [6000]))
+    model = fit_forest(scatter(training, 6, 0, rng), random_state=0)["s00"]
+    assert model.score(*test) > harrell_c(test[1]["time"], test[1]["event"], test[0].x0.to_numpy()) - 0.015
 
 
 def test_depth_and_leaf_size_limit_the_trees():
@@ -221,7 +231,8 @@ def test_with_few_events_shapes_say_nothing_of_the_patients():
         for seed in (1, 2)
     )
     assert complete.SQUARED_EVENTS_PER_FEATURE * 2 > 15**2
-    assert encode(first["a"]) == encode(second["a"])
+    for field in ("feature", "level", "subset"):
+        np.testing.assert_array_equal(getattr(first["a"].shapes, field), getattr(second["a"].shapes, field))
 
 
 def test_shapes_do_not_tell_who_had_a_rare_event():

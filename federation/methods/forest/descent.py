@@ -25,6 +25,8 @@ STEP_VARIANCE = 0.065
 """The most that a step may add to the prior variance of the log hazard ratio, at a signal of one. This is
 what limits a fit with few events or much noise."""
 MOST_SIGNAL = 2.0
+ADDITIVE_SHARE = 0.25
+"""About so much of the terms' variance follows the features' ranks, and so shares their correlation."""
 CLIP = 0.8
 """Of a typical patient's terms."""
 SLOPE_FRACTION, SLOPE_CLIP, SLOPE_SD = 0.1, 3.0, 0.5
@@ -114,9 +116,11 @@ class PooledShapes(Message):
     def step_sizes(self, events: np.ndarray, sigma: float) -> tuple[np.ndarray, np.ndarray]:
         """(steps, outputs), twice: each step's size, and what is left of it after the later steps."""
         signal = min(self.clip * np.sqrt(len(STRIDES)) / max(sigma, 1e-300), MOST_SIGNAL)
-        curvature = np.outer(np.maximum(events, 1), self.eigenvalues) * self.splits.variance
+        whole = np.maximum(events, 1) * self.splits.variance
+        curvature = np.outer(whole, self.eigenvalues)
+        strongest = whole * (self.eigenvalues[0] + ADDITIVE_SHARE * (self.shapes.correlation or 0))
         longest = STEP_VARIANCE * signal / self.clip**2
-        sizes = np.minimum(np.divide.outer(STRIDES, np.maximum(curvature[:, 0], 1e-12)), longest)
+        sizes = np.minimum(np.divide.outer(STRIDES, np.maximum(strongest, 1e-12)), longest)
         kept, left = np.ones(curvature.shape), np.empty(sizes.shape)
         for step in reversed(range(len(STRIDES))):
             left[step] = sizes[step] * (1 - (1 - kept) @ self.eigenvalues)

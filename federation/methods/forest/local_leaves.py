@@ -80,7 +80,7 @@ def _first(site: Site, grown: Grown, limit: int) -> Member:
 def _unseen(site: Site, grown: Grown, training: np.ndarray) -> np.ndarray:
     """(patients, outputs): out of bag for the `training` patients."""
     scores = np.nan_to_num(grown.out_of_bag)
-    member = Member.model_construct(trees=grown.trees, weight=np.ones(1))
+    member = Member(sites={site.name: len(grown.trees)}, trees=grown.trees, weight=np.ones(1))
     ensemble = Ensemble([member], tuple(site.cohort.features), scores.shape[1])
     scores[~training] = ensemble.log_ratios(site.cohort.X[~training], site_threads())
     return np.asarray(scores)

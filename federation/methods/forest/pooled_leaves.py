@@ -171,7 +171,7 @@ class PooledLeaves:
         others = np.maximum(events - self.outputs.observed.sum(axis=1), 0)
         multiple = (others / np.maximum(outputs.observed.sum(axis=1), 1))[:, None]
         sizes, left = self.pool.step_sizes(events if with_own else others, self.totals[0].sigma)
-        coefficients, steps = np.zeros(self.pool.shape), []
+        coefficients, steps = np.zeros(self.pool.shape), list[_Evaluated]()
         for size, total, sent in zip(sizes, self.totals, self.sent, strict=False):
             _, now = self._evaluate(outputs, coefficients)
             gradient = total.values.reshape(self.pool.shape) + terms.weighted_sums(

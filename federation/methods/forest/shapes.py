@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from pydantic import Field, PositiveInt, model_validator
 
 from federation.intake.cohort import hash_rows
@@ -12,6 +13,7 @@ from federation.models.trees.complete import LEVELS, draw_bags, grow_shapes
 from federation.models.trees.settings import Growth
 from federation.protocol.members import Size
 from federation.protocol.messages import Int32s, Message, UInt8s, UInt64s, decode, encode
+from federation.protocol.noise import spectrum
 from federation.protocol.site import Site
 from federation.stats.binning import MISSING
 from federation.stats.splitting import workspace
@@ -24,6 +26,7 @@ SPLITS_PER_ESTIMATOR = 100
 site is asked to grow."""
 MOST_ROWS = 8000
 """More patients would choose no better splits in so few levels."""
+ROWS_FOR_CORRELATION = range(20, 256)
 
 
 class Shapes(Message):
@@ -36,6 +39,9 @@ class Shapes(Message):
     """A number's quantile, in 1/LEVELS of the values that reach the split."""
     subset: UInt64s
     """Bit k is set when a category's bin k goes right. It also seeds the direction of missing values."""
+    correlation: float | None = Field(default=None, ge=0, le=1)
+    """The share of the features' variance that lies in one direction, beyond chance. It limits how long a
+    step can be, and synthetic rows cannot tell it. None from a site with too few patients to say."""
 
     @model_validator(mode="after")
     def _well_formed(self) -> Self:
@@ -61,15 +67,16 @@ class Shapes(Message):
         """The first few, which are a random sample, naming only the features that they use."""
         used, feature = np.unique(self.feature[:trees], return_inverse=True)
         features = tuple(self.features[position] for position in used)
-        return Shapes(
-            features=features, feature=feature, level=self.level[:trees], subset=self.subset[:trees]
-        )
+        arrays = {"feature": feature, "level": self.level[:trees], "subset": self.subset[:trees]}
+        return self.model_copy(update={"features": features, **arrays})
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         features = sorted({name for part in parts for name in part.features})
         positions = {name: position for position, name in enumerate(features)}
+        known = [part.correlation for part in parts if part.correlation is not None]
         return cls(
+            correlation=sum(known) / len(known) if known else None,
             features=tuple(features),
             feature=np.vstack(
                 [np.array([*map(positions.get, part.features)])[part.feature] for part in parts]
@@ -153,4 +160,17 @@ def _grow(site: Site, growth: Growth, depth: int, rng: np.random.Generator) -> S
         scratch,
         (feature, level, subset),
     )
-    return Shapes(features=bins.features, feature=feature, level=level, subset=subset)
+    enough = patients >= max(ROWS_FOR_CORRELATION.start, site.policy.min_cell)
+    correlation = _correlation(X_binned, feature, rng) if enough else None
+    return Shapes(
+        features=bins.features, feature=feature, level=level, subset=subset, correlation=correlation
+    )
+
+
+def _correlation(X_binned: np.ndarray, feature: np.ndarray, rng: np.random.Generator) -> float:
+    """In steps of 0.02. Each feature counts by how often the shapes split on it."""
+    used, splits = np.unique(feature, return_counts=True)
+    rows = rng.permutation(X_binned.shape[1])[: ROWS_FOR_CORRELATION.stop]
+    ranks = pd.DataFrame(X_binned[used][:, rows].T).rank().to_numpy()
+    weighted = ranks * np.sqrt(splits) / np.maximum(ranks.std(axis=0), 1e-9)
+    return round(max(spectrum(weighted)[0] - spectrum(rng.permuted(weighted, axis=0))[0], 0) * 50) / 50

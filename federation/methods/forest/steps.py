@@ -56,11 +56,15 @@ class TreeRequest(Message):
 
 @step("forest.shapes", stage="train", reusable=True)
 def share_shapes(site: Site, request: ShapeRequest) -> Statement[SharedTrees]:
-    """What leaves the site: the feature and the quantile level at each split of its trees, and no value."""
+    """What leaves the site: the feature and the quantile level at each split, and a rough correlation."""
     if not site.cohort.features:
         return Statement(SharedTrees(abstained="no features"))
     shapes = own_shapes(site, request.growth, request.depth).first(request.trees)
-    return Statement(SharedTrees(shapes=shapes), behind=[site.cohort.event & learns_from_outcomes(site)])
+    behind = [
+        site.cohort.event & learns_from_outcomes(site),
+        np.full(len(site.cohort), bool(shapes.correlation)),
+    ]
+    return Statement(SharedTrees(shapes=shapes), behind=behind)
 
 
 @step("forest.first_gradient", stage="aggregate", budget=BUDGET)
