@@ -11,9 +11,9 @@ from federation.files import write_file
 from federation.intake.inputs import Inputs
 from federation.methods.cox.design import Design, Values
 from federation.models.baseline import Baseline
+from federation.models.classifier import Classifier
 from federation.models.survival import SurvivalModel
 from federation.protocol.messages import Message
-from federation.stats.likelihoods import expit
 
 FILE_NAME = "cox.json"
 FORMAT = 1
@@ -110,10 +110,8 @@ class CoxModel(Regression, SurvivalModel):
         return self._with(slope, baseline)
 
 
-class LogisticModel(Regression):
+class LogisticModel(Regression, Classifier):
     """For a binary outcome, in scikit-learn's conventions."""
-
-    classes_ = np.array([0, 1])
 
     def __init__(self, saved: SavedCox) -> None:
         super().__init__(saved)
@@ -123,15 +121,6 @@ class LogisticModel(Regression):
     def decision_function(self, X: Any) -> np.ndarray:
         """Each row's log odds."""
         return np.asarray(self.intercept + self.log_ratios(X)[:, 0])
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """(rows, 2): the probability of not having the outcome, and of having it."""
-        risk = expit(self.decision_function(X))
-        return np.column_stack([1 - risk, risk])
-
-    def predict(self, X: Any) -> np.ndarray:
-        """1 where the outcome is more likely than not, else 0."""
-        return (self.decision_function(X) > 0).astype(np.int64)
 
     def recalibrated(self, slope: float, intercept: float) -> Self:
         """A copy whose log odds are `intercept + slope` times these."""

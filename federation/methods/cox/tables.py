@@ -28,7 +28,7 @@ def ratios_table(results: Results, found: CoxOverall, rows: Sequence[Row]) -> Ta
     cells = []
     for row in rows:
         ratio, patients = row.ratio(found.adjusted), found.counts.levels.get(row.level)
-        p = found.tests[row.term].effect.p if row.weights is None else ratio and ratio.p
+        p = found.tests[row.term].effect.p if row.weights is None else ratio.p if ratio else None
         cells.append(
             [
                 row.label,
@@ -83,10 +83,13 @@ def tests_table(results: Results, found: CoxOverall) -> Iterator[Table]:
     ]
     if whole := found.proportional_hazards:
         rows.append(["All terms", *(_p(whole) if name == "proportional_hazards" else "" for name in shown)])
+    by_term = {term: dict(tests) for term, tests in found.tests.items()} | {
+        "": {"proportional_hazards": whole}
+    }
     values = [
         [term, name, test.statistic, test.df, test.p]
-        for term, tests in [*found.tests.items(), ("", [("proportional_hazards", whole)])]
-        for name, test in tests
+        for term, tests in by_term.items()
+        for name, test in tests.items()
         if test
     ]
     note = "A small p value speaks against the assumption. With many terms, some are small by chance."
@@ -104,7 +107,8 @@ def subgroups_table(results: Results, found: CoxOverall) -> Table:
     compared = [
         row for row in rows_of(results, found.design, 0) if row.weights is not None and not row.is_reference
     ]
-    cells, values = [], []
+    cells = []
+    values: list[list[str | float]] = []
     for name, subgroup in found.subgroups.items():
         cells.append(
             [f"{name}: {results.study.subgroups[name]}", "", *[""] * len(compared), _p(subgroup.difference)]

@@ -15,9 +15,9 @@ from federation.intake.inputs import Inputs
 from federation.methods.rules.ensemble import Ensemble, Rule, TermRow
 from federation.methods.rules.results import RulesAtSite, RulesOverall
 from federation.models.baseline import Baseline
+from federation.models.classifier import Classifier
 from federation.models.survival import SurvivalModel
 from federation.protocol.messages import Message
-from federation.stats.likelihoods import expit
 
 FILE_NAME = "rules.json"
 FORMAT = 2
@@ -132,27 +132,10 @@ class RuleModel:
         return load_rules(path)
 
 
-class RuleClassifier(RuleModel):
+class RuleClassifier(RuleModel, Classifier):
     """For a binary outcome, in scikit-learn's conventions."""
 
     _RATIO = "odds_ratio"
-    classes_ = np.array([0, 1])
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """(rows, 2): the probability of not having the outcome, and of having it."""
-        risk = expit(self.decision_function(X))
-        return np.column_stack([1 - risk, risk])
-
-    def predict(self, X: Any) -> np.ndarray:
-        """1 where the outcome is more likely than not, else 0."""
-        return (self.decision_function(X) > 0).astype(np.int64)
-
-    def score(self, X: Any, y: Any) -> float:
-        """Accuracy."""
-        predicted = self.predict(X)
-        if np.shape(y) != predicted.shape or not np.isin(y, (0, 1)).all():
-            raise InputError("`y` must hold a 0 or a 1 for each row of `X`.")
-        return float(np.mean(predicted == np.asarray(y)))
 
     def recalibrated(self, slope: float, intercept: float) -> Self:
         """A copy whose log odds are `intercept + slope * decision_function(X)`."""
