@@ -26,25 +26,35 @@ def fit_rules(
 ) -> dict[str, RuleClassifier | RuleSurvivalModel]:
     """Fit one sparse ensemble of rules across the sites, and return each site's model.
 
-    Each model also has `results_`, the account of the shared fit.
-
     Args:
-        sites: `{name: (X, y)}`, with `X` a DataFrame and `y` scikit-survival's structured array, or 0 and 1.
-            Columns are matched by name, and sites need not hold the same ones.
+        sites: `{name: (X, y)}`, with `X` a DataFrame, and `y` from `fedsurv.outcome` or 0 and 1. Columns are
+            matched by name, and sites need not hold the same ones.
         random_state: stands in for the sites' secrets.
         policy: every site's disclosure policy.
         features: declares columns, in place of what is inferred from them.
         confirmed: for each site, the columns (or "time") whose scale truly differs from the other sites'.
-        evaluate: also fit each site's own ensemble, and give each model `accuracy_`: its site's held-out
-            accuracy, local against federated. This takes about twice as long.
+        evaluate: also give each model `accuracy_`: its site's held-out accuracy, beside that of the site's
+            own ensemble and of one fitted without the site.
         horizons: the times at which `accuracy_` judges survival curves.
-        settings: as under `analyses: {rules: ...}` in a study file: `max_rules`, `max_conditions`, `trees`,
-            `cutoffs`, `epsilon`, `penalty`, `solver`, `local_steps` and `max_iterations`.
+        settings: as under `analyses: {rules: ...}` in a study file: `max_rules`, `max_conditions`,
+            `cutoffs`, `penalty`, `max_iterations`, `solver`, `trees` and `local_steps`.
+
+    Returns:
+        Each site's model. All have the same table, `rules_`, less the terms whose features a site lacks,
+        and `results_`, the account of the shared fit.
+
+    Examples:
+        >>> from sksurv.datasets import load_whas500
+        >>> X, y = load_whas500()
+        >>> sites = {"north": (X[::2], y[::2]), "south": (X[1::2], y[1::2])}
+        >>> model = fit_rules(sites, max_rules=10, random_state=0)["north"]
+        >>> "age" in model.importance_, model.survival_at(X, [365]).shape
+        (True, (500, 1))
     """
     chosen = RulesSettings.from_keywords(**settings)
     study = open_study(
         sites,
-        analysis.ANALYSIS.steps,
+        analysis.STEPS,
         random_state=random_state,
         policy=policy,
         features=features,

@@ -152,17 +152,6 @@ def test_a_given_penalty_and_the_grid_are_used():
     assert (model.results_.penalty, model.results_.cutoffs) == (0.02, "grid")
 
 
-def test_held_out_accuracy_finds_nothing_in_noise():
-    rng = np.random.default_rng(0)
-    X, _ = simulate("linear", 1200, rng)
-    models = fit_rules(
-        divide((X, rng.integers(2, size=1200)), [1, 1]), random_state=0, evaluate=True, penalty=0.004
-    )
-    for model in models.values():
-        assert len(model.rules_) > 10
-        assert max(model.accuracy_.auc.federated, model.accuracy_.auc.local) < 0.56
-
-
 @pytest.mark.parametrize("survival", [False, True])
 def test_every_kind_of_site_receives_a_model(survival):
     X, y = ward(500, 6)

@@ -25,6 +25,8 @@ from federation.protocol.messages import Message
 from federation.protocol.participants import Profiles
 from federation.protocol.sites import Sites
 
+STEPS = (*marginals.STEPS, *life_table.STEPS, outcomes, correlations, gradient, *fedda.STEPS, complete)
+
 
 class Fitted(Message):
     overall: RulesOverall
@@ -93,7 +95,7 @@ def run(sites: Sites, profiles: Profiles, settings: RulesSettings) -> Findings:
 ANALYSIS = Analysis(
     name="rules",
     settings=RulesSettings,
-    steps=(*marginals.STEPS, *life_table.STEPS, outcomes, correlations, gradient, *fedda.STEPS, complete),
+    steps=STEPS,
     run=run,
     section=section,
     upgrade=upgrade,

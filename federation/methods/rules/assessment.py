@@ -111,7 +111,7 @@ class _Candidates:
         if len(self.request.population.sites) == 1 or self.request.causes[0].folds:
             return {}
         nobody = np.zeros(len(self.site.cohort), dtype=bool)
-        return {"external": self._scored([refits.federated(nobody) for refits in self._refits], nobody, True)}
+        return {"external": self._scored([refits.external for refits in self._refits], nobody, True)}
 
     def _scored(self, causes: list[Coefficients], training: np.ndarray, shared: bool = False) -> np.ndarray:
         """Log hazard ratios, or probabilities whose level owes nothing to the held-out outcomes either."""

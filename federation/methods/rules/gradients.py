@@ -20,7 +20,7 @@ from federation.protocol.steps import step
 BUDGET = Budget("rules", 4)
 CELLS_AT_ONCE = 2**24
 LENGTH = 0.85
-CLIP = 1.0
+"""Of the root mean square, so that most patients contribute as much as the gate lets them."""
 
 
 Product = Annotated[tuple[Term, ...], Field(min_length=1, max_length=2)]
@@ -109,10 +109,10 @@ class Gradient(Message):
 def gradient(site: Site, request: GradientRequest) -> NoisySum:
     """What leaves the site: its share of the loss's gradient over all sites, with noise."""
     rows = Rows.at_site(site.cohort, request.cutoffs)
-    residual, _ = Outcome(site, request.cause).residuals(rows.score(request.score.coefficients), True)
+    residual = Outcome(site, request.cause).bounded_residuals(rows.score(request.score.coefficients))
     return NoisySum(
         request.directions.values(rows).T,
-        clip=request.directions.length * CLIP,
+        clip=request.directions.length,
         fraction=request.fraction,
         residual=residual,
         spectrum=request.spectrum.ravel(),

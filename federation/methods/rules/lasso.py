@@ -7,7 +7,7 @@ from federation.stats.kernels import kernel
 MAX_SWEEPS = 1000
 REPEATS = 3.0
 """The variance inflation factor of a rule that nearly repeats others."""
-NEEDED = 6.0
+NEEDED = 4.0
 
 
 def soft_threshold(values: np.ndarray, threshold: np.ndarray) -> np.ndarray:

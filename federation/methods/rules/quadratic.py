@@ -61,17 +61,19 @@ class NoisyQuadratic:
         self.curvature = curvature = risks.curvature
         information = curvature.sum()
         shares, self._root = (curvature / information).astype("f4"), np.sqrt(curvature).astype("f4")
-        values = np.concatenate([each.values for each in evidence])
-        values -= (values @ shares)[:, None]
-        values *= self._root
-        covariance = (values @ values.T).astype(np.float64)
         error = STAND_IN_ERROR**2 + min(synthetic.population.correlation_noise, 0.2) ** 2
-        surplus, noise, doubt = [], [], []
+        stretched, surplus, noise, doubt = [], [], [], []
         for each in evidence:
-            surplus.append(each.total - each.values @ risks.residuals(each.score).astype(np.float32))
+            residuals, stretch = risks.at(each.score)
+            stretched.append(each.values * np.float32(stretch))
+            surplus.append(each.total - stretched[-1] @ residuals.astype(np.float32))
             distance = shares @ (score - each.score) ** 2 - (shares @ (score - each.score)) ** 2
             noise += [each.sigma**2] * len(each.total)
             doubt += [error * information * distance + FLOOR] * len(each.total)
+        values = np.concatenate(stretched)
+        values -= (values @ shares)[:, None]
+        values *= self._root
+        covariance = (values @ values.T).astype(np.float64)
         np.fill_diagonal(covariance, covariance.diagonal() * (1 + np.array(doubt)) + noise + 1e-9)
         whitening = lapack.dtrtri(np.linalg.cholesky(covariance), lower=True)[0]
         self._values, self._whitening = values, whitening.astype(np.float32)

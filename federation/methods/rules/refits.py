@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from federation.methods.rules.gradients import CLIP, Gradient
+from federation.methods.rules.gradients import Gradient
 from federation.methods.rules.outcome import Outcome
 from federation.methods.rules.quadratic import Evidence, ExactQuadratic, NoisyQuadratic
 from federation.methods.rules.search import Dictionary
@@ -17,7 +17,8 @@ from federation.methods.rules.training import shortlist
 from federation.protocol.noise import clipped_sum
 from federation.protocol.site import Site
 
-PASSES = 2
+MINOR_SHARE = 0.4
+"""A site with less of the study's patients moves the fit little, so one step from the others' fit will do."""
 MOST_ALONE = 20_000
 """A site's own ensemble, which only serves for comparison, is fitted on at most so many patients."""
 
@@ -32,29 +33,43 @@ class Refits:
     gradients: tuple[Gradient, ...]
     settings: RulesSettings
 
-    def federated(self, training: np.ndarray) -> Coefficients:
-        """The study's fit, begun afresh from totals in which only these of the site's patients remain.
-
-        The shortlist, the rules, their cut-offs and the slope are all chosen again.
-        """
-        if not self.gradients:
+    @cached_property
+    def external(self) -> Coefficients:
+        """The study's fit, begun afresh from totals that hold none of this site's patients."""
+        if len(self.synthetic.population.sites) == 1:
             return {}
-        synthetic = self.synthetic.without(self.site.name, 1 - training.mean())
-        population, basis = synthetic.population, self.gradients[0].directions.basis
-        kept = self._own_part(training) if training.any() else [0.0] * len(self.gradients)
-        evidence = [
-            replace(each, total=each.total + own) for each, own in zip(self._others, kept, strict=True)
-        ]
+        return self._fit(self._others, 1.0, None)
+
+    def federated(self, training: np.ndarray) -> Coefficients:
+        """The study's fit from totals in which only these of the site's patients remain."""
+        kept = zip(self._others, self._own_part(training), strict=True)
+        evidence = [replace(each, total=each.total + own) for each, own in kept]
+        minor = len(training) < MINOR_SHARE * self.synthetic.population.patients
+        return self._fit(evidence, 1 - training.mean(), self.external if minor else None)
+
+    def _fit(self, evidence: list[Evidence], left_out: float, start: Coefficients | None) -> Coefficients:
+        """The shortlist, the rules, their cut-offs and the slope are all chosen again."""
+        if not evidence:
+            return {}
+        synthetic, basis = (
+            self.synthetic.without(self.site.name, left_out),
+            self.gradients[0].directions.basis,
+        )
+        population = synthetic.population
         features, chosen = shortlist(
             basis, self._spread, evidence[0].total, population.events(synthetic.cause)
         )
-        evidence[0] = evidence[0].only(chosen)
+        evidence = [evidence[0].only(chosen), *evidence[1:]]
         lasso = Lasso(self._dictionary, features, self.settings, population.patients)
-        coefficients = lasso.step(NoisyQuadratic(synthetic, evidence[:1], evidence[0].score), {}, searches=0)
-        for _ in range(PASSES):
-            loss = NoisyQuadratic(synthetic, evidence, synthetic.rows.score(coefficients))
-            coefficients = lasso.step(loss, coefficients)
-        return coefficients
+
+        def step(known: list[Evidence], present: Coefficients, searches: int) -> Coefficients:
+            return lasso.step(
+                NoisyQuadratic(synthetic, known, synthetic.rows.score(present)), present, searches
+            )
+
+        if start is None:
+            start = step(evidence, step(evidence[:1], {}, 0), 2)
+        return step(evidence, start, 2)
 
     def local(self, training: np.ndarray) -> Coefficients:
         """The same lasso on these patients alone, with exact gradients and no noise."""
@@ -71,9 +86,9 @@ class Refits:
         basis, total = [(term,) for term in terms], Z @ outcome.residuals(score)[0]
         features, _ = shortlist(basis, Z.std(axis=1), total, outcome.event.sum())
         lasso, coefficients = Lasso(dictionary, features, self.settings, len(rows)), Coefficients()
-        for taken in range(1 + PASSES):
+        for searches in (0, 1, 1):
             loss = ExactQuadratic(*outcome.residuals(score), score)
-            coefficients = lasso.step(loss, coefficients, searches=min(taken, 1))
+            coefficients = lasso.step(loss, coefficients, searches)
             score = rows.score(coefficients)
         return coefficients
 
@@ -100,6 +115,6 @@ class Refits:
         outcome, residuals = Outcome(self.site, self.synthetic.cause, training), np.zeros(len(training))
         parts = []
         for gradient, own in zip(self.gradients, self._at_site, strict=True):
-            residuals[training] = outcome.residuals(own.score[training], True)[0]
-            parts.append(clipped_sum(own.values.T, residuals, gradient.directions.length * CLIP))
+            residuals[training] = outcome.bounded_residuals(own.score[training])
+            parts.append(clipped_sum(own.values.T, residuals, gradient.directions.length))
         return parts

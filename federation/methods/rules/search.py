@@ -22,6 +22,8 @@ from federation.stats.kernels import kernel
 RAREST = 0.01
 """The least share of the patients on either side of a rule."""
 SHIFTS = np.array([-0.15, -0.04, 0.04, 0.15])
+ENDS = 1 | 1 << MISSING - 1 | 1 << MISSING
+"""A condition that admits none of these bins has two bounds."""
 MOST_HALVED = 25
 MOST_PARENTS = 16
 
@@ -31,6 +33,8 @@ class Dictionary:
 
     def __init__(self, rows: Rows, cutoffs: Cutoffs) -> None:
         self.rows, self.is_category = rows, cutoffs.bins.is_category
+        self._halves: dict[int, list[Term]] = {}
+        self._categories = set(np.flatnonzero(self.is_category).tolist())
 
     @cached_property
     def shares(self) -> np.ndarray:
@@ -41,16 +45,18 @@ class Dictionary:
 
     def main_effects(self, feature: int) -> list[Term]:
         """A number's linear term or a category's levels, and whether the value is missing."""
-        shares = self.shares[feature]
-        levels = np.flatnonzero((shares > RAREST / 2) & (shares < 1 - RAREST / 2)).tolist()
         if not self.is_category[feature]:
-            return [((feature, LINEAR),), *(((feature, 1 << MISSING),) for _ in {MISSING} & set(levels))]
+            missing = RAREST / 2 < self.shares[feature, MISSING] < 1 - RAREST / 2
+            return [((feature, LINEAR),), *[((feature, 1 << MISSING),)] * bool(missing)]
+        levels = np.flatnonzero(np.abs(self.shares[feature] - 0.5) < 0.5 - RAREST / 2).tolist()
         return [((feature, 1 << level),) for level in levels[len(levels) == 2 :]]
 
     def bounds(self, term: Term) -> int:
         """The number of a rule's conditions, with an interval counted as two."""
-        closed = [feature for feature, admitted in term if not admitted & (1 | 3 << MISSING - 1)]
-        return len(term) + sum(not self.is_category[feature] for feature in closed)
+        count = len(term)
+        for feature, admitted in term:
+            count += not (admitted & ENDS or feature in self._categories)
+        return count
 
     def neighbours(self, term: Term) -> list[Term]:
         """The rule with one of its cut-offs moved a little."""
@@ -66,9 +72,15 @@ class Dictionary:
                     found += [(*term[:place], (feature, changed), *term[place + 1 :])] * bool(changed)
         return found
 
+    def half(self, feature: int) -> list[Term]:
+        """That a number is at most its median, or a category its commonest level, unless all are alike."""
+        if feature not in self._halves:
+            self._halves[feature] = self.conditions(feature, [0.5])
+        return self._halves[feature]
+
     def leading(self, feature: int) -> list[Term]:
         """The one term that stands for a feature in a pair, if it has any."""
-        return self.conditions(feature, [0.5]) if self.is_category[feature] else [((feature, LINEAR),)]
+        return self.half(feature) if self.is_category[feature] else [((feature, LINEAR),)]
 
     def conditions(self, feature: int, levels: Sequence[float]) -> list[Term]:
         """That a number is at most each of these quantiles, or a category one of as many common levels."""
@@ -108,10 +120,11 @@ def parents(
         if not is_linear(rule):
             found += [rule, *(rule[:place] + rule[place + 1 :] for place in range(len(rule)))]
     found = [rule for rule in dict.fromkeys(found) if 0 < len(rule) < conditions][:MOST_PARENTS]
-    strength = importance(coefficients, dictionary.rows)
-    for feature in sorted(features, key=lambda each: -strength[each])[: MOST_HALVED * (conditions > 1)]:
-        found += dictionary.conditions(feature, [0.5])
     found += [complement(rule) for rule in found if dictionary.bounds(rule) == 1]
+    used = {feature for term in coefficients for feature, _ in term}
+    for feature in sorted(features, key=lambda each: each not in used)[: MOST_HALVED * (conditions > 1)]:
+        found += dictionary.half(feature)
+        found += map(complement, dictionary.half(feature) if feature in used else ())
     return list(dict.fromkeys(found))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from federation.methods.rules.results import RulesAtSite, RulesOverall
 from federation.methods.rules.settings import RulesSettings
+from federation.methods.rules.worksheet import worksheet
 from federation.report.accuracy import Assessment
 from federation.report.blocks import Block, Heading, Section, Sheet, Table, Text
 from federation.report.importance import importance_figure
@@ -25,7 +26,12 @@ def section(results: Results) -> Section:
     )
     return Section(
         "Rule ensemble",
-        [*_rules(found, sites), Heading("Accuracy"), *assessment.blocks()],
+        [
+            *_rules(results, found, sites),
+            Heading("Accuracy"),
+            *assessment.blocks(),
+            *(worksheet(results, found.ensembles, found.baseline) if found.ensembles else ()),
+        ],
         methods={"Rule ensemble": _methods(results, found), **assessment.methods()},
         released=f"Noisy histograms; {sums}; accuracy summaries.",
         answer=assessment.answer(),
@@ -33,7 +39,7 @@ def section(results: Results) -> Section:
     )
 
 
-def _rules(found: RulesOverall, sites: Mapping[str, RulesAtSite]) -> Iterator[Block]:
+def _rules(results: Results, found: RulesOverall, sites: Mapping[str, RulesAtSite]) -> Iterator[Block]:
     if not found.rules:
         yield Text("No term was kept, so there is no table of rules.")
         return
@@ -49,8 +55,10 @@ def _rules(found: RulesOverall, sites: Mapping[str, RulesAtSite]) -> Iterator[Bl
     note = (
         f"A patient's {found.ratio} is the product over the terms that apply. The penalty shrinks each ratio "
         "toward 1, and terms overlap, so none is the effect of one feature alone. Support is the share of "
-        "patients whom a rule covers."
+        f"patients whom a rule covers{'' if results.is_format_1 else ', estimated from noisy histograms'}."
     )
+    if results.competing:
+        note += " The ratios are cause-specific: they compare patients who have had neither event yet."
     if partial := [f"{name} ({site.terms})" for name, site in sites.items() if site.terms < len(rows)]:
         note += f" Sites that lack a feature use fewer terms: {listed(partial)}."
     columns = ["rule", "kind", "coefficient", "ratio", "support", "importance"]
@@ -66,7 +74,7 @@ def _rules(found: RulesOverall, sites: Mapping[str, RulesAtSite]) -> Iterator[Bl
         ),
     )
     note = "A term's importance is the spread of its contribution, shared among its features."
-    yield importance_figure("rules", MODEL, found.importance, "Share of importance", note, percent)
+    yield importance_figure("rules", MODEL, found.importance, "Share of importance", note, percent, results)
 
 
 def _methods(results: Results, found: RulesOverall) -> str:
@@ -78,6 +86,8 @@ def _methods(results: Results, found: RulesOverall) -> str:
         f"site, on linear terms and rules of up to {counted(settings.max_conditions, 'condition')}. "
         f"Cut-offs were {cutoffs}, and at most {counted(settings.max_rules, 'term')} could be kept."
     )
+    if len(found.ensembles) > 1:
+        text += " A second ensemble, of single conditions, modelled the hazard of the competing event."
     if found.exact:
         solver = "proximal Newton" if found.solver == "newton" else "Federated Dual Averaging"
         text += (

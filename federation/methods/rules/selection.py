@@ -10,15 +10,16 @@ from federation.methods.rules.lasso import eliminate, quadratic_lasso
 from federation.methods.rules.quadratic import Quadratic
 from federation.methods.rules.search import Dictionary, best_rules, parents
 from federation.methods.rules.settings import RulesSettings
-from federation.methods.rules.terms import Coefficients, Term
+from federation.methods.rules.terms import Coefficients, Term, is_linear
 
 SEARCHES = 2
-RIDGE = 3.0
-THRESHOLDS = (0.5, 2.0, 2.6, 3.2)
+RIDGE, LEVEL_RIDGE = 15.0, 4.0
+"""The precision of a normal prior on a coefficient, and on that of a category's level."""
+THRESHOLDS = (0.5, 1.7, 2.3, 3.0)
 """The standard errors that a gradient must reach: a main effect's, then a rule's by its conditions."""
 GROWTH = 0.45
 """Added to them for each factor of e by which there are more than ten features."""
-RELAX = 0.3
+RELAX = 0.15
 """A term that lies z standard errors from zero keeps 1 / (1 + RELAX z) of its penalty."""
 REWEIGHTS = 2
 OPTIMISM = 1.5
@@ -48,8 +49,10 @@ class Lasso:
         beta = np.array([start.get(term, 0.0) for term in terms])
         for left in reversed(range(1 + searches * bool(self.settings.trees))):
             gram, pull = (projected @ projected.T).astype(np.float64), projected @ loss.target
-            hessian = gram + RIDGE * np.eye(len(terms))
-            penalties = strictness * self._penalties(terms, hessian)
+            ridge = np.full(len(terms), RIDGE)
+            ridge[np.flatnonzero([not is_linear(term) for term in self._main_effects])] = LEVEL_RIDGE
+            hessian = gram + np.diag(ridge)
+            penalties = strictness * self._penalties(terms, gram, hessian)
             beta = quadratic_lasso(hessian, hessian @ beta - pull, beta, penalties, TOLERANCE)
             if left:
                 residuals = loss.residuals(loss.target - beta.astype(np.float32) @ projected)
@@ -57,14 +60,15 @@ class Lasso:
                 terms, beta = terms + new, np.append(beta, np.zeros(len(new)))
                 projected = np.vstack([projected, loss.project(self.dictionary.rows.design(new))])
         for _ in range(0 if self.settings.penalty else REWEIGHTS):
-            relaxed = penalties / (1 + RELAX * np.abs(beta) * np.sqrt(gram.diagonal()))
-            beta = quadratic_lasso(hessian, hessian @ beta - pull, beta, relaxed, TOLERANCE)
+            kept = 1 / (1 + RELAX * np.abs(beta) * np.sqrt(gram.diagonal()))
+            hessian = gram + np.diag(kept * ridge)
+            beta = quadratic_lasso(hessian, hessian @ beta - pull, beta, kept * penalties, TOLERANCE)
         active = np.flatnonzero(beta)
         is_rule = active >= len(self._main_effects)
         beta[active] = eliminate(
             hessian[np.ix_(active, active)], beta[active], self.settings.max_rules, is_rule
         )
-        return _nonzero(terms, beta if self.settings.penalty else beta * _slope(hessian, pull, beta))
+        return _nonzero(terms, beta if self.settings.penalty else beta * _slope(gram, hessian, pull, beta))
 
     def _search(
         self, coefficients: Coefficients, residuals: np.ndarray, curvature: np.ndarray, known: set[Term]
@@ -73,7 +77,7 @@ class Lasso:
         found = best_rules(self.dictionary, self.features, starts, residuals, curvature)
         return [term for term in dict.fromkeys(found) if term not in known]
 
-    def _penalties(self, terms: Sequence[Term], hessian: np.ndarray) -> np.ndarray:
+    def _penalties(self, terms: Sequence[Term], gram: np.ndarray, hessian: np.ndarray) -> np.ndarray:
         main, variance = len(self._main_effects), hessian.diagonal().copy()
         if self.settings.penalty:
             penalties = np.full(len(terms), self.settings.penalty * self.patients)
@@ -83,10 +87,10 @@ class Lasso:
             variance[main:] -= (np.linalg.solve(hessian[:main, :main], shared) * shared).sum(axis=0)
             kinds = [0] * main + [min(self.dictionary.bounds(term), 3) for term in terms[main:]]
             added = GROWTH * np.log(max(len(self.dictionary.is_category) / 10, 1))
-            penalties = (np.take(THRESHOLDS, kinds) + added) * np.sqrt(np.maximum(variance, RIDGE))
+            penalties = (np.take(THRESHOLDS, kinds) + added) * np.sqrt(np.maximum(variance, LEVEL_RIDGE))
         # Of terms that are the same or each other's complement, the first stays.
-        squares = hessian.diagonal() - RIDGE
-        penalties[np.triu(hessian**2 > 0.9999 * np.outer(squares, squares), 1).any(axis=0)] = np.inf
+        twins = np.triu(gram**2 > 0.9999 * np.outer(gram.diagonal(), gram.diagonal()), 1)
+        penalties[twins.any(axis=0)] = np.inf
         return np.asarray(penalties)
 
 
@@ -94,11 +98,11 @@ def _nonzero(terms: Sequence[Term], beta: np.ndarray) -> Coefficients:
     return {term: value for term, value in zip(terms, beta.tolist(), strict=True) if value}
 
 
-def _slope(hessian: np.ndarray, pull: np.ndarray, beta: np.ndarray) -> float:
+def _slope(gram: np.ndarray, hessian: np.ndarray, pull: np.ndarray, beta: np.ndarray) -> float:
     """The calibration slope expected on new patients: the apparent one, less its optimism."""
-    explained = beta @ hessian @ beta - RIDGE * beta @ beta
+    explained = beta @ gram @ beta
     if explained <= 0:
         return 1.0
-    active = np.flatnonzero(beta)
-    freedom = len(active) - RIDGE * np.trace(np.linalg.inv(hessian[np.ix_(active, active)]))
+    active = np.ix_(beta != 0, beta != 0)
+    freedom = np.trace(np.linalg.solve(hessian[active], gram[active]))
     return float(np.clip((pull @ beta - OPTIMISM * freedom) / explained, 0.5, 2))

@@ -130,28 +130,29 @@ class Risks:
 
     @classmethod
     def of(cls, score: np.ndarray, patients: np.ndarray, rate: float, binary: bool) -> Self:
-        from federation.methods.rules import outcome
-
         risk = _risk(score + level(score, patients, rate, binary), binary)[0]
-        return cls(
-            patients,
-            risk if binary else -risk * np.expm1(-1.3 * outcome.LIMIT / np.maximum(risk, 1e-9)),
-            score,
-            binary,
-        )
+        if not binary:
+            # Sites count follow-up until one event is expected. This is what remains under usual censoring.
+            risk *= -np.expm1(-1.3 / np.maximum(risk, 1e-9))
+        return cls(patients, risk, score, binary)
 
     @property
     def curvature(self) -> np.ndarray:
         return np.asarray(self.patients * self.risk * (1 - self.binary * self.risk))
 
-    def residuals(self, assumed: np.ndarray) -> np.ndarray:
-        """The events less those expected that a site would find if it took the score to be `assumed`."""
+    def at(self, assumed: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+        """The events less those expected, and their stretch, if a site took the score to be `assumed`."""
         events = self.patients * self.risk
         if self.binary:
-            rate = events.sum() / self.patients.sum()
-            return events - self.patients * Risks.of(assumed, self.patients, rate, True).risk
+            risk = Risks.of(assumed, self.patients, events.sum() / self.patients.sum(), True).risk
+            return events - self.patients * risk, stretch(risk)
         expected = events * np.exp(np.clip(assumed - self.score, -30, 30))
-        return np.asarray(events - expected * events.sum() / expected.sum())
+        return events - expected * events.sum() / expected.sum(), 1.0
+
+
+def stretch(risk: np.ndarray) -> np.ndarray:
+    """The factor that takes the larger of a binary outcome's two possible residuals to one."""
+    return np.asarray(1 / np.maximum(risk, 1 - risk))
 
 
 def level(score: np.ndarray, weight: np.ndarray, rate: float, binary: bool = True) -> float:

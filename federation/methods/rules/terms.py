@@ -96,8 +96,10 @@ class Rows:
         return self.design_and_means(terms)[0]
 
     def design_and_means(self, terms: Sequence[Term]) -> tuple[np.ndarray, np.ndarray]:
-        padded = [term + term[:1] * (MAX_CONDITIONS - len(term)) for term in terms]
-        conditions = np.array(padded, dtype=np.uint64).reshape(len(terms), MAX_CONDITIONS, 2)
+        padded = (
+            each for term in terms for pair in (term * MAX_CONDITIONS)[:MAX_CONDITIONS] for each in pair
+        )
+        conditions = np.fromiter(padded, dtype=np.uint64).reshape(len(terms), MAX_CONDITIONS, 2)
         if len(terms) and conditions[:, :, 0].max() >= len(self.X_binned):
             raise ProtocolError("A term of the rule ensemble uses a feature that has no cut-offs.")
         Z, means = np.empty((len(terms), len(self)), dtype=np.float32), np.empty(len(terms))
