@@ -1,159 +1,93 @@
-"""Accuracy of the rule ensemble on test patients: python -m benchmarks.rules_accuracy [--only PART]
+"""Accuracy of the rule ensemble on test patients: python -m benchmarks.rules_accuracy [--only NAME]
 
-"Pooled" and "local" are the same ensemble at one site, with histograms free of noise.
-The figures for imodels need `pip install imodels six`.
+"No noise" is the same federation with `noise: 0`, and "own site" is that fit at each site alone.
 """
 
 import argparse
-import warnings
-from collections import defaultdict
-from collections.abc import Callable
-from importlib.util import find_spec
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
-from benchmarks.cohorts import Federation, Rows, cohort, scatter
-from benchmarks.rules_cohorts import dictionary, divide, pool, print_records, simulate, splits, trauma
+from benchmarks import cohorts, rules_cohorts
+from benchmarks.cohorts import Federation, Rows, scatter
+from benchmarks.rules_cohorts import calibration_slope, confirming, fit_in_a_round, print_records, splits
 from fedsurv import Policy, fit_rules
 
-KINDS = ("linear", "non-linear")
-LAVISH = Policy(max_epsilon=1000, epsilon_budget=1000)
+Splits = Iterator[tuple[Federation, Federation]]
+SEED = 2000
 
-DIVISIONS: dict[str, tuple[list[int], ...]] = {
-    **{f"{count} sites": ([1] * count,) for count in (2, 5, 10, 20)},
-    "Size imbalance": ([5, 5, 10, 20, 60],),
-    "Prevalence imbalance": ([5, 10, 20, 30, 35], [35, 30, 20, 10, 5]),
+
+def dealt(name: str, sites: int, count: int) -> Splits:
+    for seed, (training, test) in enumerate(splits({"s00": cohorts.cohort(name)}, count, SEED), SEED):
+        yield scatter(training["s00"], sites, 0, np.random.default_rng(seed)), test
+
+
+def simulated(draw: Callable[..., Rows], rows: int, sites: int, count: int) -> Splits:
+    for rng in map(np.random.default_rng, range(SEED, SEED + count)):
+        yield scatter(draw(rows, rng), sites, 0, rng), {"s00": draw(3000, rng)}
+
+
+STUDIES: dict[str, Callable[[], Splits]] = {
+    "gbsg2": lambda: dealt("gbsg2", 5, 20),
+    "whas500": lambda: dealt("whas500", 3, 20),
+    "aids": lambda: dealt("aids", 5, 20),
+    "flchain": lambda: dealt("flchain", 3, 3),
+    "trauma": lambda: splits(rules_cohorts.trauma(), 20, SEED),
+    "rotterdam": lambda: splits(cohorts.rotterdam_gbsg(), 5, SEED),
+    "metabric": lambda: splits(cohorts.metabric(), 5, SEED),
+    "tcga": lambda: splits(cohorts.tcga(), 10, SEED),
+    "rare": lambda: simulated(rules_cohorts.rare_factor, 960, 12, 10),
+    "correlated": lambda: simulated(rules_cohorts.correlated, 1000, 3, 8),
+    "interactions": lambda: simulated(partial(rules_cohorts.simulate, "non-linear"), 1000, 5, 8),
 }
-VARIANTS: dict[str, dict[str, Any]] = {
-    "5 sites, epsilon 0.1": {"epsilon": 0.1},
-    "5 sites, epsilon 10": {"epsilon": 10, "policy": LAVISH},
-    "5 sites, grid": {"cutoffs": "grid"},
-    "5 sites, 10 terms": {"max_rules": 10},
-}
-LACKING = [[], ["x1", "x7"], ["x3", "x8"], ["x5", "x9"], ["x1", "x6"]]
-
-Score = Callable[[pd.DataFrame], np.ndarray]
 
 
-def alone(rows: Rows, seed: int, **options: Any) -> Any:
-    return fit_rules({"one": rows}, random_state=seed, epsilon=1000, policy=LAVISH, **options)["one"]
+def _events(y: np.ndarray) -> int:
+    return int((y["event"] if y.dtype.names else y).sum())
 
 
-def pooled_peers(rows: Rows, seed: int) -> dict[str, Score]:
-    logistic = make_pipeline(StandardScaler(), LogisticRegression()).fit(*rows)
-    peers: dict[str, Score] = {"Pooled logistic regression": logistic.decision_function}
-    if find_spec("imodels"):
-        from imodels import RuleFitClassifier
-
-        with warnings.catch_warnings(action="ignore"):
-            rulefit = RuleFitClassifier(random_state=seed).fit(rows[0].to_numpy(), rows[1])
-        peers["Pooled imodels"] = lambda X: rulefit.predict_proba(X.to_numpy())[:, 1]
-    return peers
+def discrimination(models: dict[str, Any], test: Federation) -> float:
+    """Harrell's C or the AUC within each site, averaged by the sites' events."""
+    found = [
+        models[name].score(X, y) if y.dtype.names else roc_auc_score(y, models[name].decision_function(X))
+        for name, (X, y) in test.items()
+    ]
+    return float(np.average(np.nan_to_num(found, nan=0.5), weights=[_events(y) for _, y in test.values()]))
 
 
-def _simulated(kind: str, seed: int) -> dict[str, float]:
-    rng = np.random.default_rng(seed)
-    training, (X, y) = simulate(kind, 1000, rng), simulate(kind, 5000, rng)
-    features = dictionary(X)
+def _slope(models: dict[str, Any], test: Federation) -> float:
+    """At the site with the most events."""
+    name = max(test, key=lambda name: _events(test[name][1]))
+    return calibration_slope(models[name].decision_function(test[name][0]), test[name][1])
 
-    def auc(*models: Any) -> float:
-        return float(np.mean([roc_auc_score(y, model.decision_function(X)) for model in models]))
 
-    found = {"Pooled": auc(alone(training, seed, features=features))}
-    found |= {name: roc_auc_score(y, score(X)) for name, score in pooled_peers(training, seed).items()}
-    for name, shares in DIVISIONS.items():
-        sites = divide(training, *shares)
-        found[name] = auc(fit_rules(sites, random_state=seed, features=features)["s00"])
-        found[f"local {name}"] = auc(
-            *(alone(sites[end], seed, features=features) for end in (min(sites), max(sites)))
+def _risk_ratio(models: dict[str, Any], test: Federation) -> float:
+    X = test["s00"][0]
+    risk = models["s00"].incidence_at(X, 1)[:, 0]
+    return float(risk[X.factor == 1].mean() / risk[X.factor == 0].mean())
+
+
+def measure(name: str) -> dict[str, object]:
+    found, medians = [], []
+    for seed, (training, test) in enumerate(STUDIES[name](), SEED):
+        fit = partial(fit_rules, random_state=seed)
+        alone, in_a_round = fit(training, confirmed=confirming(training)), fit_in_a_round(training, seed)
+        exact = fit(training, confirmed=confirming(training), policy=Policy(noise=0))
+        own = {site: fit({site: training[site]}, policy=Policy(noise=0))[site] for site in test}
+        found.append([discrimination(models, test) for models in (alone, in_a_round, exact, own)])
+        medians.append(
+            [(_risk_ratio if name == "rare" else _slope)(each, test) for each in (alone, in_a_round)]
         )
-    for name, options in VARIANTS.items():
-        found[name] = auc(
-            fit_rules(divide(training, [1] * 5), random_state=seed, features=features, **options)["s00"]
-        )
-    return found
+    columns = ["Rules alone", "In a round", "No noise", "Own site", "Slope, alone", "Slope, in a round"]
+    figures = [*np.mean(found, axis=0), *np.median(medians, axis=0)]
+    return {"Study": name, "Splits": len(found)} | dict(zip(columns, figures, strict=True))
 
-
-def simulations(seeds: int) -> None:
-    means = {kind: pd.DataFrame([_simulated(kind, seed) for seed in range(seeds)]).mean() for kind in KINDS}
-
-    def cell(found: pd.Series, name: str) -> str:
-        return f"{found[name]:.3f}" + (f" ({found[f'local {name}']:.3f})" if name in DIVISIONS else "")
-
-    names = [name for name in means["linear"].index if not name.startswith("local")]
-    rows = [{"Setting": name} | {kind: cell(means[kind], name) for kind in KINDS} for name in names]
-    print_records("Mean AUC, federated (local: the mean of the first and the last site)", rows)
-
-
-def overlap(seeds: int) -> None:
-    found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for kind, seed in ((kind, seed) for kind in KINDS for seed in range(seeds)):
-        rng = np.random.default_rng(seed)
-        whole, (X, y) = divide(simulate(kind, 1000, rng), [1] * 5), simulate(kind, 5000, rng)
-        lacks = dict(zip(whole, LACKING, strict=True))
-        sites = {name: (rows[0].drop(columns=lacks[name]), rows[1]) for name, rows in whole.items()}
-        federated = fit_rules(sites, random_state=seed, features=dictionary(X))
-        for name, rows in sites.items():
-            features = dictionary(rows[0])
-            alike = {other: (table[list(features)], outcome) for other, (table, outcome) in whole.items()}
-            models = {
-                "Federated": federated[name],
-                "Local": alone(rows, seed, features=features),
-                "Ceiling": fit_rules(alike, random_state=seed, features=features)[name],
-            }
-            for label, model in models.items():
-                found[label][kind].append(roc_auc_score(y, model.decision_function(X)))
-    rows = [{"Model": label} | {kind: np.mean(aucs[kind]) for kind in KINDS} for label, aucs in found.items()]
-    print_records("Mean AUC when four of five sites each lack two features", rows)
-
-
-def _auc_over_sites(scores: dict[str, Score], test: Federation) -> float:
-    return roc_auc_score(pool(test)[1], np.concatenate([scores[name](X) for name, (X, _) in test.items()]))
-
-
-def on_trauma(seeds: int) -> None:
-    aucs, shares = defaultdict(list), []
-    for seed, (training, test) in enumerate(splits(trauma(), 3 * seeds, seed=0)):
-        federated = fit_rules(training, random_state=seed)
-        shares.append(federated["hospital1"].importance_)
-        local = {name: alone(rows, seed) for name, rows in training.items()}
-        pooled = {"Pooled": alone(pool(training), seed).decision_function} | pooled_peers(
-            pool(training), seed
-        )
-        for label, models in {"Federated": federated, "Local": local}.items():
-            aucs[label].append(_auc_over_sites({name: models[name].decision_function for name in test}, test))
-        for label, score in pooled.items():
-            aucs[label].append(_auc_over_sites(dict.fromkeys(test, score), test))
-    print_records("Trauma: mean AUC", [{label: np.mean(values) for label, values in aucs.items()}])
-    print_records("Trauma: mean importance", [pd.DataFrame(shares).fillna(0).mean().to_dict()])
-
-
-def on_gbsg2(seeds: int) -> None:
-    concordances = defaultdict(list)
-    for seed, (training, test) in enumerate(splits({"all": cohort("gbsg2")}, 2 * seeds, seed=0)):
-        sites = scatter(training["all"], 5, 0, np.random.default_rng(seed))
-        models = {
-            "Federated": fit_rules(sites, random_state=seed)["s00"],
-            "Local": alone(sites["s00"], seed),
-            "Pooled": alone(training["all"], seed),
-        }
-        for label, model in models.items():
-            concordances[label].append(model.score(*test["all"]))
-    print_records("GBSG2 over five sites: mean C", [{label: np.mean(c) for label, c in concordances.items()}])
-
-
-PARTS = {"trauma": on_trauma, "gbsg2": on_gbsg2, "simulations": simulations, "overlap": overlap}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=PARTS, action="append")
-    parser.add_argument("--seeds", type=int, default=10, help="trauma gets 3 splits a seed, and GBSG2 gets 2")
-    arguments = parser.parse_args()
-    for part in arguments.only or PARTS:
-        PARTS[part](arguments.seeds)
+    parser.add_argument("--only", choices=STUDIES, action="append")
+    title = "Mean C or AUC, and the median calibration slope (for the rare factor, its risk ratio)"
+    print_records(title, [measure(name) for name in parser.parse_args().only or STUDIES])

@@ -13,14 +13,11 @@ from federation.methods.rules.terms import Coefficients
 
 MOST_DIRECTIONS = 64
 MOST_PAIRS = 300
-STEPS_AT = (0.1, 0.3, 0.5, 0.7, 0.9)
-# What each kind of term is expected to add to the variance of the true score.
-MAIN_EFFECTS, CUT_OFFS, PAIRS, PROMISING, NEIGHBOURS = 0.3, 0.3, 0.15, 0.5, 1.0
 MOST_REFINED = 6
-FOCUS = 0.5
-MIDDLE = 0.5
-POWER = 0.5
-PAIRED = 2.3
+"""So many of the largest terms have their neighbouring cut-offs measured."""
+STEPS_AT = (0.1, 0.3, 0.5, 0.7, 0.9)
+MAIN_EFFECTS, CUT_OFFS, PAIRS, PROMISING, NEIGHBOURS = 0.3, 0.3, 0.15, 0.5, 1.0
+"""What each kind of term is expected to add to the variance of the true score."""
 
 
 def screening(dictionary: Dictionary, narrow: bool, pairs: float) -> Directions | None:
@@ -35,14 +32,15 @@ def screening(dictionary: Dictionary, narrow: bool, pairs: float) -> Directions 
         weights |= {(term,): 1.0 for term in dictionary.main_effects(feature)}
         ends = dictionary.conditions(feature, (0.2, 0.8)) if narrow else []
         if len(ends) == 2 and not dictionary.is_category[feature]:
-            weights[(((feature, ends[1][0][1] & ~ends[0][0][1]),),)] = MIDDLE
+            weights[(((feature, ends[1][0][1] & ~ends[0][0][1]),),)] = 0.5
     if len(features) * (len(features) - 1) / 2 <= min(pairs, MOST_PAIRS):
         leading = [term for feature in features for term in dictionary.leading(feature)]
         weights |= dict.fromkeys(combinations(leading, 2), np.sqrt(1 / max(len(features), 1)))
     if not weights:
         return None
+    # Rare levels are scaled up only half way, since a large coefficient is needed for them to matter.
     spread = np.maximum(products(dictionary.rows, list(weights)).std(axis=1), 0.05)
-    return Directions.of(list(weights), np.array(list(weights.values())) / spread**POWER, dictionary.rows)
+    return Directions.of(list(weights), np.array(list(weights.values())) / np.sqrt(spread), dictionary.rows)
 
 
 def focused(lasso: Lasso, promising: Coefficients, information: float, signal: float) -> Directions:
@@ -69,7 +67,7 @@ def _prior(lasso: Lasso, promising: Coefficients, information: float) -> dict[Pr
     """The variance that each term may add to the score. Features that matter so far are expected to bend."""
     dictionary, features = lasso.dictionary, lasso.features
     strength = importance(promising, dictionary.rows)[features] + 1e-9
-    shares = dict(zip(features, (1 - FOCUS) / len(features) + FOCUS * strength / strength.sum(), strict=True))
+    shares = dict(zip(features, (1 / len(features) + strength / strength.sum()) / 2, strict=True))
     prior: dict[Product, float] = defaultdict(float)
 
     def spread(candidates: Sequence[Product], variance: float) -> None:
@@ -79,7 +77,7 @@ def _prior(lasso: Lasso, promising: Coefficients, information: float) -> dict[Pr
     for feature, share in shares.items():
         spread([(term,) for term in dictionary.main_effects(feature)], MAIN_EFFECTS * share)
         spread([(term,) for term in dictionary.conditions(feature, STEPS_AT)], CUT_OFFS * share)
-    paired = int(np.clip(np.sqrt(information) / PAIRED, 3, 8)) * (lasso.settings.max_conditions > 1)
+    paired = int(np.clip(np.sqrt(information / 5), 3, 8)) * (lasso.settings.max_conditions > 1)
     strongest = sorted(shares, key=lambda feature: -shares[feature])[:paired]
     spread(list(combinations([term for each in strongest for term in dictionary.leading(each)], 2)), PAIRS)
     sizes = np.abs(list(promising.values())) * dictionary.rows.design(list(promising)).std(axis=1)

@@ -11,7 +11,8 @@ from federation.methods.rules.gradients import Gradient
 from federation.methods.rules.synthetic import Synthetic
 from federation.methods.rules.terms import Rows
 
-FLOOR = 0.1
+LEAST_DOUBT = 0.1
+"""Of a direction's variance. Directions that agree on the synthetic rows may not on the real ones."""
 STAND_IN_ERROR = 0.08
 """How far the synthetic rows' correlations are off, apart from the noise in measuring them."""
 
@@ -69,7 +70,7 @@ class NoisyQuadratic:
             surplus.append(each.total - stretched[-1] @ residuals.astype(np.float32))
             distance = shares @ (score - each.score) ** 2 - (shares @ (score - each.score)) ** 2
             noise += [each.sigma**2] * len(each.total)
-            doubt += [error * information * distance + FLOOR] * len(each.total)
+            doubt += [error * information * distance + LEAST_DOUBT] * len(each.total)
         values = np.concatenate(stretched)
         values -= (values @ shares)[:, None]
         values *= self._root

@@ -19,8 +19,9 @@ THRESHOLDS = (0.5, 1.7, 2.3, 3.0)
 """The standard errors that a gradient must reach: a main effect's, then a rule's by its conditions."""
 GROWTH = 0.45
 """Added to them for each factor of e by which there are more than ten features."""
-RELAX = 0.15
-"""A term that lies z standard errors from zero keeps 1 / (1 + RELAX z) of its penalty."""
+RELAX, CLEAR = 0.15, 3.0
+"""A term that lies z standard errors from zero keeps 1 / (1 + RELAX z) of its penalty. At `CLEAR` standard
+errors it keeps half of its ridge. So what stands out is hardly shrunk."""
 REWEIGHTS = 2
 OPTIMISM = 1.5
 """Degrees of freedom for each term, counting its selection."""
@@ -60,9 +61,11 @@ class Lasso:
                 terms, beta = terms + new, np.append(beta, np.zeros(len(new)))
                 projected = np.vstack([projected, loss.project(self.dictionary.rows.design(new))])
         for _ in range(0 if self.settings.penalty else REWEIGHTS):
-            kept = 1 / (1 + RELAX * np.abs(beta) * np.sqrt(gram.diagonal()))
-            hessian = gram + np.diag(kept * ridge)
-            beta = quadratic_lasso(hessian, hessian @ beta - pull, beta, kept * penalties, TOLERANCE)
+            z = np.abs(beta) * np.sqrt(gram.diagonal())
+            hessian = gram + np.diag(ridge / (1 + (z / CLEAR) ** 2))
+            beta = quadratic_lasso(
+                hessian, hessian @ beta - pull, beta, penalties / (1 + RELAX * z), TOLERANCE
+            )
         active = np.flatnonzero(beta)
         is_rule = active >= len(self._main_effects)
         beta[active] = eliminate(

@@ -19,17 +19,17 @@ from federation.protocol.sites import Sites
 STEPS = 4
 COMPETING_SHARE = 0.2
 """Of the budget, for the ensemble of the competing event, which takes half as many steps."""
-FIRST = 0.25
-FIRST_WIDE = 0.5
-SHORT = 1.5
-KEPT_PAIRS = 10
+FIRST_SHARE, FIRST_SHARE_IF_WIDE = 0.25, 0.5
+"""Of the budget, for the first gradient. Where features are many, it also has to shortlist them."""
 EVENTS_FOR_PAIRS = 120
-LENIENT = 0.5
+"""With k times so many events, the first gradient can afford k squared pairs of features."""
+KEPT_PAIRS = 10
+PROMISING_PENALTY = 0.5
 
 
 def shortlist_size(events: float) -> int:
     """How many features the fit goes on with, after the first gradient."""
-    return int(np.clip(SHORT * np.sqrt(events), 12, 100))
+    return int(np.clip(1.5 * np.sqrt(events), 12, 100))
 
 
 def shortlist(
@@ -57,7 +57,7 @@ def train(
     budget = COMPETING_SHARE if cause else 1 - COMPETING_SHARE * (population.causes - 1)
     steps = min(STEPS // (1 + cause), settings.max_iterations or STEPS)
     narrow = len(cutoffs.bins) <= shortlist_size(events)
-    first = max(1 / steps, FIRST if narrow else FIRST_WIDE)
+    first = max(1 / steps, FIRST_SHARE if narrow else FIRST_SHARE_IF_WIDE)
 
     def measure(along: Directions, at: Coefficients, fraction: float, leading: np.ndarray) -> Gradient:
         request = GradientRequest(
@@ -73,7 +73,7 @@ def train(
 
     pairs = (events / EVENTS_FOR_PAIRS) ** 2 * (settings.max_conditions > 1)
     along = screening(Dictionary(synthetic.rows, cutoffs), narrow, pairs)
-    if along is None:
+    if along is None or not events:
         return synthetic, {}, []
     values = along.values(synthetic.rows)
     # Later gradients add directions, and the bound is on all of them together.
@@ -91,7 +91,7 @@ def train(
         loss = NoisyQuadratic(synthetic, evidence, rows.score(coefficients))
         coefficients = lasso.step(loss, coefficients)
         if left:
-            promising = lasso.step(loss, coefficients, searches=1, strictness=LENIENT)
+            promising = lasso.step(loss, coefficients, searches=1, strictness=PROMISING_PENALTY)
             along = focused(lasso, promising, loss.curvature.sum(), signal)
             fraction = (1 - first) / (steps - 1)
             sent.append(along.values(rows) * np.sqrt(fraction) / along.length)
