@@ -7,7 +7,7 @@ from sksurv.nonparametric import cumulative_incidence_competing_risks, kaplan_me
 from sksurv.util import Surv
 
 import fedsurv
-from benchmarks.cohorts import scatter, take
+from benchmarks.cohorts import cohort, scatter, take
 from benchmarks.rules_cohorts import calibration_slope, fit_in_a_round, rare_factor, wilms
 from tests.sites import simulate
 
@@ -87,3 +87,13 @@ def test_a_new_site_without_events_does_not_promise_survival():
     model = fedsurv.fit_rules(sites, confirmed={"young": ["time"]}, random_state=0)["young"]
     times, survival = kaplan_meier_estimator(y["event"], y["time"])
     assert model.survival_at(X, [100]).mean() == pytest.approx(survival[times <= 100][-1], abs=0.1)
+
+
+def test_little_noise_does_not_magnify_what_the_synthetic_rows_lack():
+    X, y = cohort("whas500")
+    for seed in range(4):
+        sites = dealt(take((X, y), np.random.default_rng(seed).permutation(500)[:350]), 3)
+        assert (
+            fedsurv.fit_rules(sites, random_state=seed, policy=fedsurv.Policy(noise=0))["s00"].score(X, y)
+            > 0.74
+        )

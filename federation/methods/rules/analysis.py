@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from federation.errors import InputError
 from federation.intake.inputs import Inputs
 from federation.methods.analysis import Analysis, Findings
 from federation.methods.rules import fedda
@@ -23,6 +24,7 @@ from federation.models import life_table, marginals
 from federation.models.baseline import Baseline
 from federation.protocol.messages import Message
 from federation.protocol.participants import Profiles
+from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 
 STEPS = (*marginals.STEPS, *life_table.STEPS, outcomes, correlations, gradient, *fedda.STEPS, complete)
@@ -92,11 +94,20 @@ def run(sites: Sites, profiles: Profiles, settings: RulesSettings) -> Findings:
     return summarise(sites, fitted, evaluate(sites, fitted))
 
 
+def check_site(site: Site, settings: RulesSettings) -> None:
+    if settings.solver == "fedda" and not site.policy.allow_exact_rules:
+        raise InputError(
+            f"Site {site.name} does not allow `solver: fedda`, whose exact gradients can tell who took part. "
+            "Remove `solver` from the study file, or set `allow_exact_rules: true` in the site's policy."
+        )
+
+
 ANALYSIS = Analysis(
     name="rules",
     settings=RulesSettings,
     steps=STEPS,
     run=run,
     section=section,
+    check_site=check_site,
     upgrade=upgrade,
 )

@@ -12,6 +12,7 @@ from federation.methods.rules.selection import Lasso
 from federation.methods.rules.terms import Coefficients
 
 MOST_DIRECTIONS = 64
+LEAST_VARIANCE = 1e-3
 MOST_PAIRS = 300
 MOST_REFINED = 6
 """So many of the largest terms have their neighbouring cut-offs measured."""
@@ -56,7 +57,9 @@ def focused(lasso: Lasso, promising: Coefficients, information: float, signal: f
     root = np.sqrt(list(prior.values())) / np.maximum(Z.std(axis=1), 0.05)
     Z *= root[:, None]
     variances, vectors = np.linalg.eigh(Z @ Z.T / Z.shape[1])
-    variances, vectors = np.maximum(variances[::-1][:MOST_DIRECTIONS], 1e-7), vectors.T[::-1]
+    variances, vectors = variances[::-1][:MOST_DIRECTIONS], vectors.T[::-1]
+    # A direction in which the synthetic rows hardly vary would be magnified, though patients may vary there.
+    variances = np.maximum(variances[variances >= LEAST_VARIANCE * variances[0]], 1e-9)
     precision = _water_filling(variances, information, signal * information**2)
     kept = np.flatnonzero(precision)
     weights = np.sqrt(precision[kept] / precision.sum() / variances[kept])

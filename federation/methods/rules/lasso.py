@@ -8,6 +8,7 @@ MAX_SWEEPS = 1000
 REPEATS = 3.0
 """The variance inflation factor of a rule that nearly repeats others."""
 NEEDED = 4.0
+"""The chi-squared statistic that keeps such a rule in."""
 
 
 def soft_threshold(values: np.ndarray, threshold: np.ndarray) -> np.ndarray:
@@ -35,7 +36,7 @@ def quadratic_lasso(
 
 
 def eliminate(hessian: np.ndarray, beta: np.ndarray, most: int, rules: np.ndarray) -> np.ndarray:
-    """Backward elimination from an optimum `beta`, whose terms are all active, until at most `most` remain.
+    """Backward elimination from `beta`, whose terms are all active, until at most `most` remain.
 
     It also drops those of the `rules` that nearly repeat other terms and that the loss hardly needs, since
     the lasso shares an uncertain cut-off out among its neighbours.

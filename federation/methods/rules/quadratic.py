@@ -75,7 +75,8 @@ class NoisyQuadratic:
         values -= (values @ shares)[:, None]
         values *= self._root
         covariance = (values @ values.T).astype(np.float64)
-        np.fill_diagonal(covariance, covariance.diagonal() * (1 + np.array(doubt)) + noise + 1e-9)
+        doubted = np.maximum(covariance.diagonal(), covariance.diagonal().mean() / 10)
+        covariance += np.diag(doubted * doubt + noise + 1e-9)
         whitening = lapack.dtrtri(np.linalg.cholesky(covariance), lower=True)[0]
         self._values, self._whitening = values, whitening.astype(np.float32)
         self.target = whitening @ np.concatenate(surplus) + self.project(score[None].astype(np.float32))[0]

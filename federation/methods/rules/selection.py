@@ -68,9 +68,9 @@ class Lasso:
             )
         active = np.flatnonzero(beta)
         is_rule = active >= len(self._main_effects)
-        beta[active] = eliminate(
-            hessian[np.ix_(active, active)], beta[active], self.settings.max_rules, is_rule
-        )
+        # Without the ridge, which would rather keep a coefficient spread over rules that are nearly alike.
+        measured = gram[np.ix_(active, active)] + np.eye(len(active))
+        beta[active] = eliminate(measured, beta[active], self.settings.max_rules, is_rule)
         return _nonzero(terms, beta if self.settings.penalty else beta * _slope(gram, hessian, pull, beta))
 
     def _search(

@@ -85,7 +85,7 @@ def train(
     rows, coefficients = synthetic.rows, Coefficients()
     lasso = Lasso(Dictionary(rows, cutoffs), features, settings, population.patients)
     evidence = [Evidence.of(gradients[0], rows).only(kept)]
-    signal = (1 - first) / first / max(gradients[0].sigma / along.length, 1e-3) ** 2
+    signal = (1 - first) / first / max(gradients[0].sigma / along.length, 1.0) ** 2
     sent = [evidence[0].values * np.sqrt(first) / along.length]
     for left in reversed(range(steps)):
         loss = NoisyQuadratic(synthetic, evidence, rows.score(coefficients))
