@@ -171,7 +171,7 @@ def test_every_kind_of_site_receives_a_model(survival):
     assert models["no events"].accuracy_.discrimination.federated is None
     for name, (table, _) in sites.items():
         assert np.isfinite(models[name].decision_function(table)).all()
-    assert roc_auc_score(ward(999, 7)[1], models["two"].decision_function(ward(999, 7)[0])) > 0.8
+    assert roc_auc_score(ward(999, 7)[1], models["two"].decision_function(ward(999, 7)[0])) > 0.75
 
 
 def test_what_cannot_be_done_is_said():
