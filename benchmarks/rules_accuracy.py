@@ -1,6 +1,6 @@
 """Accuracy of the rule ensemble on test patients: python -m benchmarks.rules_accuracy [--only NAME]
 
-"No noise" is the same federation with `noise: 0`, and "own site" is that fit at each site alone.
+"Own site" is the same fit at each test site alone, without noise.
 """
 
 import argparse
@@ -75,13 +75,12 @@ def measure(name: str) -> dict[str, object]:
     for seed, (training, test) in enumerate(STUDIES[name](), SEED):
         fit = partial(fit_rules, random_state=seed)
         alone, in_a_round = fit(training, confirmed=confirming(training)), fit_in_a_round(training, seed)
-        exact = fit(training, confirmed=confirming(training), policy=Policy(noise=0))
         own = {site: fit({site: training[site]}, policy=Policy(noise=0))[site] for site in test}
-        found.append([discrimination(models, test) for models in (alone, in_a_round, exact, own)])
+        found.append([discrimination(models, test) for models in (alone, in_a_round, own)])
         medians.append(
             [(_risk_ratio if name == "rare" else _slope)(each, test) for each in (alone, in_a_round)]
         )
-    columns = ["Rules alone", "In a round", "No noise", "Own site", "Slope, alone", "Slope, in a round"]
+    columns = ["Rules alone", "In a round", "Own site", "Slope, alone", "Slope, in a round"]
     figures = [*np.mean(found, axis=0), *np.median(medians, axis=0)]
     return {"Study": name, "Splits": len(found)} | dict(zip(columns, figures, strict=True))
 

@@ -11,7 +11,7 @@ from federation.methods.analysis import Analysis, Findings
 from federation.methods.rules import fedda
 from federation.methods.rules.assessment import CauseFit, Completion, complete
 from federation.methods.rules.copula import correlations
-from federation.methods.rules.gradients import gradient
+from federation.methods.rules.gradients import Gradient, gradient
 from federation.methods.rules.model import FILE_NAME, SavedRules
 from federation.methods.rules.naming import as_ensemble
 from federation.methods.rules.population import describe_population, outcomes
@@ -41,16 +41,18 @@ def fit(sites: Sites, profiles: Profiles, settings: RulesSettings, assess: bool 
     table = life_table.life_table(sites) if study.outcome == "survival" else None
     synthetic = describe_population(sites, profiles, settings, table).draw()
     causes, scores, exact = [], [], []
+    gradients: list[Gradient] = []
+    folds: tuple[Score, ...] = ()
     for cause in range(synthetic.population.causes):
         synthetic, chosen = replace(synthetic, cause=cause), settings.for_cause(cause)
         if settings.solver == "fedda":
             synthetic, solution = fedda.train(sites, synthetic, chosen, assess)
             exact.append(solution)
-            coefficients, rest = solution.fits[0], {"folds": tuple(map(Score.of, solution.fits[1:]))}
+            coefficients, folds = solution.fits[0], tuple(map(Score.of, solution.fits[1:]))
         else:
             synthetic, coefficients, gradients = train(sites, synthetic, chosen)
-            rest = {"gradients": gradients}
-        causes.append(CauseFit(ensemble=as_ensemble(coefficients, synthetic, study.features), **rest))
+        ensemble = as_ensemble(coefficients, synthetic, study.features)
+        causes.append(CauseFit(ensemble=ensemble, gradients=gradients, folds=folds))
         scores.append(synthetic.rows.score(coefficients))
 
     ensemble, converged = causes[0].ensemble, all(solution.converged for solution in exact)

@@ -94,8 +94,11 @@ class _Candidates:
             for cause, refits in zip(self.request.causes, self._refits, strict=True)
         ]
         local = [refits.local(training) for refits in self._refits]
-        found = {"local": self._scored(local, training), "federated": self._scored(federated, training, True)}
-        return found | self._external
+        return {
+            "local": self._scored(local, training),
+            "federated": self._scored(federated, training, shared=True),
+            **self._external,
+        }
 
     @cached_property
     def _refits(self) -> list[Refits]:

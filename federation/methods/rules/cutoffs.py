@@ -54,8 +54,9 @@ class Cutoffs(Message):
                 low, high = rounded if len(rounded) == 2 else (low, high)
             values = values.clip(low, high)
             limits[:, position] = low, high, values.mean(), values.std() if np.ptp(values) else high - low
-        low, high, centre, scale = limits
-        return cls(bins=Bins.of(features, cuts), low=low, high=high, centre=centre, scale=scale)
+        return cls(
+            bins=Bins.of(features, cuts), low=limits[0], high=limits[1], centre=limits[2], scale=limits[3]
+        )
 
 
 def _rounded(values: np.ndarray, feature: Feature) -> np.ndarray:

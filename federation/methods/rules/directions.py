@@ -36,7 +36,8 @@ def screening(dictionary: Dictionary, narrow: bool, pairs: float) -> Directions 
             weights[(((feature, ends[1][0][1] & ~ends[0][0][1]),),)] = 0.5
     if len(features) * (len(features) - 1) / 2 <= min(pairs, MOST_PAIRS):
         leading = [term for feature in features for term in dictionary.leading(feature)]
-        weights |= dict.fromkeys(combinations(leading, 2), np.sqrt(1 / max(len(features), 1)))
+        for pair in combinations(leading, 2):
+            weights[pair] = 1 / np.sqrt(len(features))
     if not weights:
         return None
     # Rare levels are scaled up only half way, since a large coefficient is needed for them to matter.

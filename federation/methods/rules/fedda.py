@@ -93,7 +93,8 @@ def average_duals(site: Site, request: Duals) -> ExactSum:
     for fit, dual in request.fits.items():
         if fit not in fits or dual.z.shape != fits[fit][0].shape[:1]:
             raise ProtocolError(f"Site {site.name} was sent dual vectors that do not fit the rules.")
-        (Z, outcome), z, residuals = fits[fit], dual.z, []
+        (Z, outcome), z = fits[fit], dual.z
+        residuals: list[np.ndarray] = []
         for taken in range(request.steps):
             if taken:
                 z = z + dual.rate * (Z @ residuals[-1]) / max(Z.shape[1], 1)

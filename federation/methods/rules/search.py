@@ -142,7 +142,9 @@ def best_rules(
     admitted = np.zeros(gains.shape, dtype=np.uint64)
     statistics = np.column_stack([residuals, curvature]).astype(np.float32)
     _best_conditions(rows.X_binned, columns, dictionary.is_category, inside, statistics, gains, admitted)
-    found = [((features[each], int(admitted[0, each])),) for each in np.flatnonzero(gains[0]).tolist()]
+    found: list[Term] = [
+        ((features[each], int(admitted[0, each])),) for each in np.flatnonzero(gains[0]).tolist()
+    ]
     for position, start in enumerate(starts, 1):
         if gains[position, best := gains[position].argmax()]:
             found.append(conjunction([*start, (features[best], int(admitted[position, best]))]))

@@ -14,7 +14,7 @@ from federation.methods.rules.terms import Coefficients, Term, is_linear
 
 SEARCHES = 2
 RIDGE, LEVEL_RIDGE = 15.0, 4.0
-"""The precision of a normal prior on a coefficient, and on that of a category's level."""
+"""The most precision of the normal prior on a coefficient, and on that of a category's level."""
 THRESHOLDS = (0.5, 1.7, 2.3, 3.0)
 """The standard errors that a gradient must reach: a main effect's, then a rule's by its conditions."""
 GROWTH = 0.45
@@ -48,10 +48,13 @@ class Lasso:
             return {}
         projected = loss.project(self.dictionary.rows.design(terms))
         beta = np.array([start.get(term, 0.0) for term in terms])
+        levels = [place for place, term in enumerate(self._main_effects) if not is_linear(term)]
+        # Where few features carry a wide score, large coefficients are to be expected.
+        precision = min(RIDGE, len(self.features) / max(self.dictionary.rows.score(start).var(), 1e-9))
+        precision = max(precision, 1.0)
         for left in reversed(range(1 + searches * bool(self.settings.trees))):
             gram, pull = (projected @ projected.T).astype(np.float64), projected @ loss.target
-            ridge = np.full(len(terms), RIDGE)
-            ridge[np.flatnonzero([not is_linear(term) for term in self._main_effects])] = LEVEL_RIDGE
+            ridge = np.where(np.isin(np.arange(len(terms)), levels), min(LEVEL_RIDGE, precision), precision)
             hessian = gram + np.diag(ridge)
             penalties = strictness * self._penalties(terms, gram, hessian)
             beta = quadratic_lasso(hessian, hessian @ beta - pull, beta, penalties, TOLERANCE)
@@ -90,7 +93,7 @@ class Lasso:
             variance[main:] -= (np.linalg.solve(hessian[:main, :main], shared) * shared).sum(axis=0)
             kinds = [0] * main + [min(self.dictionary.bounds(term), 3) for term in terms[main:]]
             added = GROWTH * np.log(max(len(self.dictionary.is_category) / 10, 1))
-            penalties = (np.take(THRESHOLDS, kinds) + added) * np.sqrt(np.maximum(variance, LEVEL_RIDGE))
+            penalties = (np.take(THRESHOLDS, kinds) + added) * np.sqrt(np.maximum(variance, 0))
         # Of terms that are the same or each other's complement, the first stays.
         twins = np.triu(gram**2 > 0.9999 * np.outer(gram.diagonal(), gram.diagonal()), 1)
         penalties[twins.any(axis=0)] = np.inf

@@ -139,7 +139,7 @@ def _fill_design(
             values = standardised[features[0]]
             total = values.sum()
         else:
-            values, count = z, 0
+            values, count = z, np.int64(0)
             for row in range(len(z)):
                 met = (
                     (in_a >> (a[row] & MISSING)) & (in_b >> (b[row] & MISSING)) & (in_c >> (c[row] & MISSING))
