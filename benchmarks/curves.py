@@ -37,7 +37,7 @@ def dealt(X: pd.DataFrame, y: np.ndarray, sites: int) -> SiteFrames:
 def replicate(
     seed: int, patients: int, shape: float, unit: int = 0, competing: float = 0.0, late: bool = False
 ) -> np.ndarray:
-    """(2, 2, times): for every round's curve and the finer one, its distance from pooled, and its coverage."""
+    """(2, 2, times): for every round's curve and the finer one, the distance from pooled and coverage."""
     rng, onset = np.random.default_rng([seed, patients, 12]), weibull_min(shape, scale=1200)
     due, censoring = onset.rvs(3 * patients, random_state=rng), rng.uniform(400, 3000, 3 * patients)
     entry, times = late * rng.uniform(-300, 700, len(due)).clip(0), onset.ppf(RISKS)

@@ -1,6 +1,5 @@
 """Cox, Fine-Gray and logistic regression across sites, with every site's data in memory."""
 
-import re
 import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -18,7 +17,6 @@ from federation.methods.cox.prediction import SharedModel, consortium_model, sha
 from federation.methods.cox.results import CoxAtSite, CoxOverall, Estimates, Ratio
 from federation.methods.cox.settings import CoxSettings, problems
 from federation.study.dictionary import Feature
-from federation.study.expressions import Expression
 from federation.study.policy import Policy
 from fedsurv._memory import LocalStudy, SiteFrames, open_study
 
@@ -175,7 +173,6 @@ def fit_cox(
         {'horTh=yes': 0.7, 'pnodes': 1.06}
     """
     chosen = CoxSettings.from_keywords(terms=terms, model=model, robust=robust, **settings)
-    words = re.findall(r"`([^`]*)`|(\w+)", " ".join(map(str, (subgroups or {}).values())))
     study = open_study(
         sites,
         ANALYSIS.steps,
@@ -184,11 +181,9 @@ def fit_cox(
         features=features,
         horizons=horizons,
         confirmed=confirmed,
-        columns=chosen.terms and {*chosen.named(), *(features or ()), *map("".join, words)},
+        columns=chosen.terms and {*chosen.named(), *(features or ())},
         subgroups=subgroups,
     )
-    for name, text in study.sites.study.subgroups.items():
-        Expression(text, study.sites.study.features, f"`subgroups.{name}`").holds({}, 0)
     headers = {str(column) for name, (X, _) in sites.items() for column in as_frame(X, str(name)).columns}
     if found := problems(study.sites.study, chosen, headers):
         raise InputError("\n".join(f"fit_cox: {problem}" for problem in found))

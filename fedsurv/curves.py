@@ -67,7 +67,8 @@ class Curves(Displayed):
         Examples:
             >>> from sksurv.datasets import load_whas500
             >>> X, y = load_whas500()
-            >>> curves = fit_curves({"a": (X[:250], y[:250]), "b": (X[250:], y[250:])}, random_state=0)
+            >>> sites = {"north": (X[:250], y[:250]), "south": (X[250:], y[250:])}
+            >>> curves = fit_curves(sites, horizons=[30, 365], random_state=0)
             >>> curves.to_frame([30, 365])["estimate"].round(2).tolist()
             [0.89, 0.72]
         """
@@ -126,7 +127,7 @@ def fit_curves(
         >>> sites = {"north": (X[:343], y[:343]), "south": (X[343:], y[343:])}
         >>> curves = fit_curves(sites, by="horTh", random_state=0)
         >>> curves.summary_["events"].to_dict(), round(curves.test_["p"], 3)
-        ({'no': 205.0, 'yes': 94.0}, 0.004)
+        ({'no': 205.0, 'yes': 94.0}, 0.003)
     """
     settings = CurvesSettings.from_keywords(by=by, restricted_to=restricted_to)
     described = [characteristics] if isinstance(characteristics, str) else list(map(str, characteristics))

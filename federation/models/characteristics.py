@@ -29,8 +29,8 @@ from federation.study.dictionary import Feature
 STEPS = (*noisy.STEPS, count_features)
 
 PATIENTS_PER_FIGURE = 25
-MOST_FEATURES = 200
-"""No reader needs more of them exactly, and each costs the gate a set of locks."""
+MOST_FEATURES = 100
+"""No reader needs more of them exactly, and a site holds all their contributions at once."""
 NOISIEST = 0.1
 """An estimate from the marginals is shown if the noise in its shares is no larger."""
 ATTEMPTS = 3

@@ -143,7 +143,7 @@ class LifeTable(Message):
         return events, np.divide(events.sum(axis=0), chance, out=self.at_risk(grid[1:]), where=chance > 1e-9)
 
     def influence(self, times: np.ndarray) -> np.ndarray:
-        """Roughly how much it matters to curves and hazards where a patient's time falls, if it is near these."""
+        """Roughly how much it matters to curves and hazards where a time falls, if it is near these."""
         return np.interp(times, self.times, self._influence)
 
     @cached_property

@@ -36,7 +36,7 @@ def characteristics_table(results: Results, columns: Sequence[Column], caption: 
         if any(cell.startswith(mark) or f"({mark}" in cell for cell in cells):
             note += f" {mark}: {meaning}."
     if left_out := len(columns[0].entries) - len(described):
-        note += f" Left out, since the study has too few patients to describe more: {counted(left_out, 'feature')}."
+        note += f" The study is too small to describe the rest: {counted(left_out, 'feature')}."
     if len(described) > MAX_FEATURES or len(shown) < len(columns):
         note += " The file holds the features and columns that do not fit here."
     header = ["Feature", *(f"{column.name}\nn = {column.patients:,}" for column in shown)]

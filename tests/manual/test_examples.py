@@ -31,6 +31,10 @@ def test_a_prediction_methods_page(page, model):
     assert names[model].score(names["X"], names["y"]) > 0.65
 
 
+def test_the_curves_page():
+    assert run_examples("docs/curves.md")["curves"].test_["p"] < 0.01
+
+
 def test_the_causal_page():
     frame = run_examples("docs/causal.md")["effect"].to_frame()
     difference = frame.query("estimator == 'federated' and estimand == 'difference'")

@@ -60,7 +60,8 @@ def count_groups(site: Site, request: GroupDivisions) -> ExactSum:
         size = len(each.division.cuts) + 1
         counts = np.concatenate([np.bincount(part[left], minlength=size) for left in (~own, remainder)])
         parts[f"{each.name} left"] = _lock(counts, site.members.min_cell)
-    return ExactSum(parts, terms=0, among=among, cut_at=repr(site.study.horizons))
+    cuts = repr([each.division.cuts for each in request.asked])
+    return ExactSum(parts, terms=0, among=among, cut_at=cuts)
 
 
 def _lock(counts: np.ndarray, min_cell: int) -> Products:
