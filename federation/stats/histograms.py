@@ -7,6 +7,8 @@ from scipy.special import ndtr, softmax
 
 CONCENTRATION = 12.0
 """A number's histogram differs from the nearest bell by about as much as a sample of this size would."""
+SWAMPED = 0.25
+"""With more noise than this in a share, a departure from the bell is nearly always the noise's."""
 TYPICAL_SHAPES = 10.0
 """What ranges are usually like weighs as much as so many of the study's own features."""
 BATCH = 2**22
@@ -37,8 +39,9 @@ def estimate_shares(measured: np.ndarray, error: np.ndarray, ordered: bool) -> n
     shares = np.empty((features, bins))
     for batch in np.array_split(np.arange(features), 1 + features * bins**2 // BATCH):
         mean = prior[batch]
+        stiffness = concentration * (1 + ordered * (error[batch, None, None] / SWAMPED) ** 4)
         # The covariance of a Dirichlet distribution's shares with their encoding.
-        cross = mean[:, :, None] * (rows - (mean @ rows)[:, None, :]) / (1 + concentration)
+        cross = mean[:, :, None] * (rows - (mean @ rows)[:, None, :]) / (1 + stiffness)
         covariance = rows.T @ cross + error[batch, None, None] ** 2 * np.eye(bins - 1)
         surprise = np.linalg.solve(covariance, (measured[batch] - mean @ rows)[:, :, None])
         shares[batch] = mean + (cross @ surprise)[:, :, 0]
