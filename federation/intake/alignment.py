@@ -9,15 +9,16 @@ from federation.intake.columns import Table, fold
 from federation.intake.eligibility import eligible_patients, within_window
 from federation.intake.inputs import Inputs
 from federation.intake.outcomes import COMPETING, EVENT, Outcome, find_entry, read_outcome
+from federation.intake.repeats import shared_too_often
 from federation.intake.screening import IDENTIFIER
-from federation.intake.selection import select_patients
+from federation.intake.selection import patient_column, select_patients
 from federation.intake.tables import note_encoding
 from federation.study.confirmations import unknown_confirmations
 from federation.study.dictionary import Study
 from federation.study.expressions import Expression
 from federation.study.files import SiteFile
 from federation.study.mapping import Source
-from federation.study.problems import Problems, listed, suggestion
+from federation.study.problems import Problems, suggestion
 from federation.study.units import DAYS
 
 
@@ -40,6 +41,8 @@ def inspect_cohort(site_file: SiteFile, study: Study, problems: Problems) -> tup
     with problems.gather():
         table = _open(site_file, inputs)
         cohort = _align(table, site_file, study, inputs)
+        if cohort is not None and site_file.id is None:
+            _ask_about_repeats(table, site_file, inputs, cohort)
         _note_unused(table, site_file, inputs)
         problems.include(table.problems)
         if cohort is not None:
@@ -177,6 +180,15 @@ def _note_unused(table: Table, site_file: SiteFile, inputs: Inputs) -> None:
             table.problems.unused[name] = reasons.get(name, "gives none of the study's features")
 
 
+def _ask_about_repeats(table: Table, site_file: SiteFile, inputs: Inputs, cohort: Cohort) -> None:
+    if (name := shared_too_often(cohort)) and not patient_column(table, site_file.outcome, inputs.columns):
+        table.problems.add(
+            f"rows share their outcome and `{name}` far more often than by chance, so a patient may have "
+            "several. Export the patient's identifier too, and name it as `id`; if each row is a patient, "
+            "give `id: false` (`--id none`)."
+        )
+
+
 def _ask_about_entry(table: Table, site_file: SiteFile, outcome: Outcome, unit: str) -> None:
     """Ignoring delayed entry biases every result, and a later export may hold one that `init` never saw."""
     if any(endpoint.entry is not None for endpoint in site_file.outcome):
@@ -206,11 +218,4 @@ def _ask_about_codes(table: Table, inputs: Inputs, X: np.ndarray) -> None:
             values = column.parse(column.missing_codes | dict.fromkeys(map(cells.key, source.codes), np.nan))[
                 0
             ]
-            codes = unknown_codes.suspects_in(column, values, source.real)
-            if codes and source.bins:
-                table.problems.note(
-                    f"`{column.name}` holds {listed(codes)}, which is binned as a measurement. "
-                    f"{unknown_codes.question(column, codes)}."
-                )
-            else:
-                unknown_codes.refuse_suspects(column, codes)
+            unknown_codes.refuse_suspects(column, unknown_codes.suspects_in(column, values, source.real))

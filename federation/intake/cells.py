@@ -17,12 +17,14 @@ MISSING_SPELLINGS = (
     *("missing", "unknown", "not available", "[Not Available]", "[Not Applicable]", "[Not Evaluated]"),
     *("[Unknown]", "'--", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"),
 )
-MISSING = frozenset(spelling.casefold() for spelling in MISSING_SPELLINGS)
+MISSING = frozenset({"n.a", *map(str.casefold, MISSING_SPELLINGS)})
 """A declared level or code comes first, so `-` can mean negative and `NA` North America."""
 
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?inf(inity)?", re.ASCII)
 _EITHER_MARK = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
 _GROUPED = re.compile(r"([-+]?[1-9]\d{0,2}([., '])\d{3}(?:\2\d{3})*)(?:(?!\2)([.,])(\d+))?", re.ASCII)
+_BOOKKEEPING = re.compile(r"\((\d[\d., ']*)\)|(\d[\d., ']*[.,]\d+)-", re.ASCII)
+"""Negative numbers like (1.5) and 1.5-. A whole number before a dash may be a class, as in 0-, 5-, 10-."""
 _INVISIBLE = dict.fromkeys(map(ord, "\0\N{ZERO WIDTH SPACE}\N{BYTE ORDER MARK}"))
 _WORDS = {"true": 1.0, "false": 0.0, "none": math.nan}
 
@@ -78,8 +80,9 @@ def spelling(cell: Any) -> str:
 
 
 def key(cell: Any) -> str:
-    """Equal for cells that differ only in spaces, letter case or the spelling of a number."""
+    """Equal for cells that differ only in spaces, letter case, a full stop or the spelling of a number."""
     text = spelling(cell).casefold()
+    text = text.removesuffix(".") if text[-2:-1].isalpha() else text
     number = None if text in MISSING or text in _WORDS else _parse(text)
     # Past 2**53 a float would merge neighbouring identifiers.
     return text if number is None or not abs(number.value) < 2**53 else spelling(number.value)
@@ -107,7 +110,11 @@ def number(cell: Any) -> Number | None:
 
 
 def _parse(text: str) -> Number | None:
-    text = text.replace("\N{MINUS SIGN}", "-")
+    text = (
+        f"-{found[1] or found[2]}"
+        if (found := _BOOKKEEPING.fullmatch(text))
+        else text.replace("\N{MINUS SIGN}", "-")
+    )
     if _PLAIN.fullmatch(pointed := text.replace(",", ".")):
         mark = "," if "," in text else "." if "." in text else ""
         return Number(float(pointed), mark, _EITHER_MARK.fullmatch(text) is not None)

@@ -18,34 +18,41 @@ _FORMATS = {
     "month-first": (*_ANY_ORDER, "%m %d %Y", "%m %d %y"),
     "year-first": (*_ANY_ORDER, "%y %m %d"),
 }
-_MONTH_OF_YEAR = ("%Y %m", "%m %Y", "%b %Y", "%B %Y", "%b %y")
 _CLOCK = r"^(.*?)(?:[T:, ]+(\d{1,2}:\d\d.*))?$"
 _BETWEEN = r"[-/., ]+|(?<=\d)(?=[A-Z])|(?<=[A-Z])(?=\d)"
 
-_EARLIEST, _LATEST = (float(np.datetime64(day).astype(int)) for day in ("1801-01-01", "2090-01-01"))
+_YEAR, _MONTH = r"(?<!\d)(19|20)\d\d(?!\d)", r"(?<!\d)(0?[1-9]|1[0-2])(?!\d)"
+_ANY_DATE = re.compile(
+    rf"{_YEAR}([-/. 年년]+{_MONTH}|-?w\d)|(?<!\w){_MONTH}[-/. ]{_YEAR}"
+    r"|\b\d\d?(?P<by>[-/.])\d\d?(?P=by)\d\d(\d\d)?\b"
+    rf"|\b\d\d?\.?[- ](de )?[^\W\d]{{3,}}\.?[- ](de )?{_YEAR}|(?<![a-z])"
+    r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    r"(r?uary|ch|il|e|y|ust|t|(t?em|o)ber)?[-/., ]*(\d\d?, )?\d\d"
+)
+
+_EARLIEST, _LATEST, _LATEST_SHIFTED = np.array(["1801", "2090", "2250"], "datetime64[D]").astype(float)
+"""De-identified data, such as MIMIC's, move all their dates into the next century."""
+_SERIAL_DAYS = 10_000, 60_000
+_SERIAL_1970 = 25_569
 _ZEROS = np.array(["1899-12-30", "1899-12-31", "1900-01-01", "1901-01-01", "1904-01-01", "1960-01-01",
                    "1970-01-01"], dtype="datetime64[D]").astype(float)  # fmt: skip
 """What programs show for an empty date."""
 
 
 def holds_dates(found: Sequence[Any]) -> bool:
-    """Whether any of these cells is a date, or a month of a year."""
-    texts = [
-        cell
-        for cell in found
-        if re.search(r"^(?=.{6}).*\d\d", cells.spelling(cell)) and not cells.number(cell)
-    ]
-    formats = (*_FORMATS["day-first"], *_FORMATS["month-first"][-2:], *_MONTH_OF_YEAR)
-    days = _parse(texts, formats)
-    return bool(((days > _EARLIEST) & (days < _LATEST)).any())
+    """Whether any of these cells holds a date, or a month of a year."""
+    return any(_ANY_DATE.search(cells.spelling(cell).casefold()) and not cells.number(cell) for cell in found)
 
 
-def read_dates(columns: Sequence[Column]) -> tuple[list[np.ndarray], list[np.ndarray]]:
+def read_dates(columns: Sequence[Column], any_epoch: bool) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Each column as days since 1970, NaN if missing or refused, and where it is missing.
 
-    The first column holds the earliest date of each row.
+    The first column holds the earliest date of each row. With `any_epoch` only differences matter, so the
+    columns may all count days from a program's own first day.
     """
     table = columns[0].table
+    if any_epoch and (serial := _serial_days(columns)):
+        return serial, [np.isnan(days) for days in serial]
     if not (order := table.reading.date_order or _evident_order(columns)):
         names = " and ".join(f"`{column.name}`" for column in columns)
         table.problems.add(
@@ -53,35 +60,55 @@ def read_dates(columns: Sequence[Column]) -> tuple[list[np.ndarray], list[np.nda
             "day-first`, `month-first` or `year-first` under `reading` (`--date-order` in `fedsurv init`)."
         )
         return [np.full(len(table), np.nan) for _ in columns], [column.is_missing() for column in columns]
-    found, absent = [], []
+    found: list[np.ndarray] = []
+    absent = []
     for column in columns:
         days = _days(column, order)
         missing = column.is_missing() | np.isin(days, _parse(list(column.missing_codes), _FORMATS[order]))
         column.refuse(
-            np.isnan(days) & ~missing,
+            invalid := np.isnan(days) & ~missing,
             "has no valid date in {}",
-            "write dates like 2019-03-27, and never as a serial number",
+            "write dates like 2019-03-27",
+            _answer(column, invalid) if len(set(column.values[invalid])) == 1 else "",
         )
         days[missing] = np.nan
-        if (placeholders := _placeholders(days)).any():
+        if (placeholders := _placeholders(days, found[0] if found else days)).any():
             column.refuse(
                 placeholders,
-                "has a date far from any patient's lifetime in {}",
+                "has a date far from those of other patients in {}",
                 "correct it or, if it stands for unknown, list it under `missing` in `outcome`",
-                answer_missing(
-                    column, sorted(set(map(cells.spelling, column.values[placeholders])))[:5], True
-                ),
+                _answer(column, placeholders),
             )
         found.append(np.where(placeholders, np.nan, days))
         absent.append(missing)
     return found, absent
 
 
-def _placeholders(days: np.ndarray) -> np.ndarray:
+def _answer(column: Column, rows: np.ndarray) -> str:
+    return answer_missing(column, sorted(set(map(cells.spelling, column.values[rows])))[:5], True)
+
+
+def _serial_days(columns: Sequence[Column]) -> list[np.ndarray]:
+    """Nothing unless every cell is such a number, and they cannot be short dates like 50327."""
+    parsed = [column.parse(column.missing_codes) for column in columns]
+    days = np.concatenate([values[~np.isnan(values)] for values, _, _ in parsed])
+    if any((text | ambiguous).any() for _, text, ambiguous in parsed) or not (days // 100 % 100 > 12).any():
+        return []
+    fits = _SERIAL_DAYS[0] <= days.min() and days.max() <= _SERIAL_DAYS[1]
+    return [values - _SERIAL_1970 for values, _, _ in parsed] if fits else []
+
+
+def _placeholders(days: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Impossible dates, and those that lie apart and are shared or are a program's zero."""
+    is_shifted = (starts > _LATEST).mean() > 0.5
+    wrong = (days < _EARLIEST) | (days > (_LATEST_SHIFTED if is_shifted else _LATEST))
     zeros = np.isin(days, _ZEROS)
-    wrong = (days < _EARLIEST) | (days > _LATEST)
-    others = days[~zeros & ~wrong & ~np.isnan(days)]
-    return wrong | (zeros & (days < others.min() - 365) if len(others) else False)
+    others, counts = np.unique(days[~zeros & ~wrong & ~np.isnan(days)], return_counts=True)
+    if len(others) > 10:
+        low, high = np.quantile(others, [0.1, 0.9])
+        reach = high - low + 3652
+        wrong |= np.isin(days, others[(counts > 1) & ((others < low - reach) | (others > high + reach))])
+    return wrong | (zeros & (days < others[0] - 365) if len(others) else False)
 
 
 def _evident_order(columns: Sequence[Column]) -> str | None:

@@ -4,16 +4,15 @@ import shlex
 from itertools import combinations
 
 import numpy as np
-import pandas as pd
 
-from federation.intake.cohort import Cohort, hash_rows
+from federation.intake.cohort import Cohort
 from federation.intake.levels import differ_by_a_slip
-from federation.intake.screening import MAX_TESTED, Leaks
+from federation.intake.screening import Leaks
 from federation.intake.unknown_codes import says_unknown
 from federation.study.dictionary import Feature
 
 MAX_COMPARED = 60
-"""The most levels, or features, that are compared with each other."""
+"""The most levels that are compared with each other."""
 
 
 def doubtful_levels(name: str, feature: Feature) -> list[str]:
@@ -39,23 +38,3 @@ def doubtful_features(cohort: Cohort) -> list[str]:
         for name, feature in cohort.features.items()
         if (reason := leaks.find(cohort.column(name), not feature.is_category))
     ]
-
-
-def doubtful_repeats(cohort: Cohort) -> list[str]:
-    """Without an identifier, a patient's rows show only as sharing a value and a time too often."""
-    rows = slice(MAX_TESTED)
-    time, event = cohort.time[rows], cohort.event[rows]
-
-    def repeats(values: np.ndarray) -> int:
-        return int(pd.Index(hash_rows([time, event, values])).duplicated().sum())
-
-    for name in list(cohort.features)[:MAX_COMPARED]:
-        values = cohort.column(name)[rows]
-        if len(np.unique(values)) < 10 or (found := repeats(values)) < max(5, 0.05 * len(time)):
-            continue
-        if found > 4 * (repeats(np.random.default_rng(0).permutation(values)) + 1):
-            return [
-                f"{found:,} rows repeat another's outcome and `{name}`, far more than by chance. If a "
-                "patient has several rows, export the patient's identifier too, and name it as `id`."
-            ]
-    return []

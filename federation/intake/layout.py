@@ -1,5 +1,6 @@
 """Where the table is in a file: its header row, and the empty rows around its patients."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ LONG_CELL = (
     f"a cell is longer than the limit of {MAX_CELL_CHARACTERS:,} characters; look for an unclosed quote, or "
     "leave that column out of the export."
 )
+_TOTAL = re.compile(r"(grand )?(total[es]?|totaal|sum|summe|somme|gesamt):?", re.IGNORECASE)
 
 
 class Fit(NamedTuple):
@@ -84,6 +86,15 @@ def check_cells(frame: pd.DataFrame) -> None:
         is_text = pd.api.types.infer_dtype(found).startswith(("string", "mixed", "bytes"))
         if is_text and found.astype(str).str.len().max() > MAX_CELL_CHARACTERS:
             raise InputError(LONG_CELL)
+
+
+def without_totals(frame: pd.DataFrame) -> pd.DataFrame:
+    """A last row is no patient if it is labelled as a total and also adds up a column."""
+    if len(frame) < 4 or not _TOTAL.fullmatch(str(frame.iloc[-1, :3].dropna().iloc[:1].squeeze()).strip()):
+        return frame
+    numbers = frame.iloc[:, :100].select_dtypes("number").replace([np.inf, -np.inf], np.nan)
+    adds_up = np.isclose(numbers[:-1].sum(), numbers.iloc[-1]) & (numbers[:-1].fillna(0).ne(0).sum() > 1)
+    return frame[:-1] if adds_up.any() else frame
 
 
 def is_blank(column: pd.Series) -> np.ndarray:

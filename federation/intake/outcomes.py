@@ -1,5 +1,6 @@
 """Who had the event, and when. Event codes are declared, never guessed."""
 
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -177,7 +178,27 @@ def _read_status(column: Column, endpoint: Endpoint, whole_file: Table, gaps: Ga
             "list it under `event_codes`, `censored_codes` or `competing_codes`",
         )
     gaps[column] = np.isnan(status)
+    if (
+        gaps[column].any()
+        and not endpoint.exclude_incomplete
+        and _marks_only_events(everyone.levels(meanings))
+    ):
+        column.table.problems.add(
+            f"column `{column.name}` holds either an event or nothing, so leaving out its empty cells would "
+            'leave only events. If they mean no event, give `event_codes` and `censored_codes: [""]` under '
+            f"`outcome` (`--event {shlex.quote(column.name)}=CODE --censored ''`); if not, fill them in."
+        )
+        gaps[column] = np.zeros(len(status), dtype=bool)
     return np.where(np.isinf(status), np.nan, status)
+
+
+def _marks_only_events(status: np.ndarray) -> bool:
+    unknown = np.isnan(status)
+    return bool(
+        SELECTIVE < unknown.mean() < 1
+        and unknown.sum() > 2
+        and np.isin(status[~unknown], (EVENT, COMPETING)).all()
+    )
 
 
 def _read_follow_up(
@@ -190,7 +211,7 @@ def _read_follow_up(
         if name
     ]
     if endpoint.start:
-        dates, missing = read_dates([columns[name] for name in names])
+        dates, missing = read_dates([columns[name] for name in names], not endpoint.closing_date)
         absent = dict(zip(names, missing, strict=True))
         values = {name: np.round(days - dates[0], 6) for name, days in zip(names, dates, strict=True)}
         what, remedy = "is before the start, which makes follow-up negative, in {}", "correct the dates"

@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from federation.intake import cells
+from federation.intake.cohort import Cohort, hash_rows
 from federation.intake.columns import Column, Table
 from federation.intake.dates import holds_dates
 from federation.intake.levels import count_levels
-from federation.study.names import names_patient, words
+from federation.intake.screening import are_drawn
+from federation.study.names import names_a_number, names_patient, words
 from federation.study.problems import listed
 
 MAX_SEARCHED = 20_000, 200
@@ -109,6 +111,24 @@ class PatientRows:
         return min(found, key=lambda each: (not _ENDPOINT.search(each.name), each.is_numeric), default=None)
 
 
+def shared_too_often(cohort: Cohort) -> str | None:
+    """Without an identifier, a patient's rows show only as sharing a time and the value of this feature."""
+    rows = slice(MAX_SEARCHED[0])
+    time, event = cohort.time[rows], cohort.event[rows]
+
+    def repeats(values: np.ndarray) -> int:
+        return len(time) - len(pd.unique(hash_rows([time, event, values])))
+
+    if repeats(time) < (least := max(5, 0.05 * len(time))):
+        return None
+    for name in list(cohort.features)[: MAX_SEARCHED[1]]:
+        values = cohort.column(name)[rows]
+        is_telling = len(pd.unique(values)) >= 10 and (found := repeats(values)) >= least
+        if is_telling and found > 4 * (repeats(np.random.default_rng(0).permutation(values)) + 1):
+            return name
+    return None
+
+
 def _number(ids: Column) -> np.ndarray:
     keys = pd.Series(ids.values)
     if not ids.is_numeric:
@@ -142,7 +162,12 @@ def find_id(table: Table, follow_up: Collection[str], taken: Collection[str]) ->
     ]
     if candidates:
         return min(candidates, key=lambda column: len(column.distinct[1])).name
-    numbered = [name for name in free if re.search(r"\b(id|identifier|barcode)$", " ".join(words(name)))]
+    numbered = [
+        name
+        for at, name in enumerate(free)
+        if re.search(r"\b(id|identifier|barcode)$", " ".join(words(name)))
+        or (at < MAX_SEARCHED[1] and _repeats_drawn_numbers(head.at(head.matches(name)[0])))
+    ]
     counts = {name: PatientRows.of(table, table.column(name)).count for name in numbered[: MAX_SEARCHED[1]]}
     # With a few rows for each value it names patients who repeat, rather than wards or doctors.
     enough = min(0.9 * len(table), max(20, len(table) / 4))
@@ -151,10 +176,21 @@ def find_id(table: Table, follow_up: Collection[str], taken: Collection[str]) ->
     )
 
 
+def _repeats_drawn_numbers(column: Column) -> bool:
+    """So few numbers from so wide a range do not repeat by chance."""
+    if not column.is_numeric:
+        return False
+    values = column.parse({})[0]
+    distinct = np.unique(values := values[np.isfinite(values)])
+    is_named = names_a_number(column.name)
+    is_sparse = len(distinct) < 0.9 * len(values) and np.ptp(distinct) > (5 if is_named else 50) * len(values)
+    return is_sparse and are_drawn(distinct, 1000)
+
+
 def _groups_rows(column: Column, constants: Collection[Column]) -> bool:
     """Whether codes repeat, and the follow-up or the age, which they do not measure, repeats with them."""
     found = [cell for cell in column.distinct[1][:50] if cells.key(cell) not in cells.MISSING]
-    is_code = all(re.fullmatch(r"[^\s.]+|\D\S+", cells.spelling(cell)) for cell in found)
+    is_code = all(re.fullmatch(r"[^\s.]+|\D.+", cells.spelling(cell)) for cell in found)
     if len(found) < 3 or not is_code:
         return False
     rows = PatientRows.of(column.table, column)

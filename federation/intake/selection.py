@@ -3,14 +3,18 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
 from federation.intake.columns import Column, Table
-from federation.intake.repeats import PatientRows, find_id
+from federation.intake.layout import is_blank
+from federation.intake.repeats import MAX_SEARCHED, PatientRows, find_id
 from federation.study.files import SiteFile
 from federation.study.mapping import Criterion, Endpoint, Source
 
 NO_SITE = "no site recorded"
 NOT_ELIGIBLE = "outside the site's inclusion criteria"
+STRAY = 0.1
+"""Up to this share of rows, repeats and gaps in an identifier are mistakes, and not the file's design."""
 
 
 def select_patients(
@@ -31,10 +35,24 @@ def select_patients(
         rows = rows.where(own, blank & site_file.merge_rows)
     eligible = keep_rows(rows, site_file.keep)
     excluded[NOT_ELIGIBLE] = rows.count - eligible.count
+    if ids is not None:
+        _refuse_unnamed(eligible.table, ids.name, site_file.outcome[0].event)
     if ids is None or not eligible.repeated.any():
         return eligible.table, excluded
     allowed = site_file.merge_rows and bool(site_file.id)
     return merge_rows(eligible, ids.name, site_file.outcome, features, allowed), excluded
+
+
+def _refuse_unnamed(table: Table, name: str, event: str) -> None:
+    """Listings and merged cells name a patient in the first of their rows only."""
+    ids = table.at(table.matches(name)[0])
+    if table.matches(event) and is_blank(pd.Series(ids.values[: MAX_SEARCHED[0]])).sum() > 2:
+        unnamed = is_blank(pd.Series(ids.values)) & ~table.at(table.matches(event)[0]).is_missing()
+        ids.refuse(
+            unnamed & (unnamed.mean() > STRAY),
+            "is empty in {} with an outcome, which may repeat a patient",
+            "name the patient in every row or, if each row is a patient, give `id: false` (`--id none`)",
+        )
 
 
 def patient_column(table: Table, endpoints: Sequence[Endpoint], others: Iterable[str]) -> str | None:

@@ -10,7 +10,7 @@ from federation.intake import typed_files
 from federation.intake.cells import spelling
 from federation.intake.columns import Table, fold
 from federation.intake.delimited import read_delimited
-from federation.intake.layout import EMPTY_FILE, check_cells, check_size, is_blank
+from federation.intake.layout import EMPTY_FILE, check_cells, check_size, is_blank, without_totals
 from federation.study.mapping import Reading
 
 
@@ -38,7 +38,7 @@ def read_table(
             frame = read_delimited(path, reading, names, set(map(fold, labels)))
         check_size(*frame.shape)
         check_cells(frame)
-        frame = _name_columns(frame)
+        frame = without_totals(_name_columns(frame))
     except InputError as error:
         raise InputError(
             f"{where}: {error}", private=error.private and f"  {where}: {error.private}"

@@ -116,7 +116,13 @@ def read_statistical(path: Path, reading: Reading) -> pd.DataFrame:
         extra_datetime_formats=list(filter(_DATE_TIME_FORMATS.fullmatch, formats)),
     )
     for name, column in frame.items():
-        if metadata.readstat_variable_types.get(name) == "float" and column.dtype.kind == "f":
+        if period := re.match("%-?t([wmqh])", metadata.original_variable_types.get(name) or ""):
+            # Stata counts these from 1960. As a month of a year they are dates, but none to count days from.
+            years = 1960 + column / {"w": 52, "m": 12, "q": 4, "h": 2}[period[1]] + 1e-6
+            frame[name] = years.map(
+                lambda year: f"{year // 1:.0f}-{year % 1 * 12 // 1 + 1:02.0f}", na_action="ignore"
+            )
+        elif metadata.readstat_variable_types.get(name) == "float" and column.dtype.kind == "f":
             frame[name] = _as_written(pa.array(column.to_numpy(np.float32))).to_numpy()
         elif column.dtype == object and any(isinstance(cell, time) for cell in column.dropna()[:1]):
             # As a time of day, a duration has lost its whole days.

@@ -9,9 +9,9 @@ from federation.intake import cells
 from federation.intake.columns import Column
 
 _LONG = [10.0**digits - less for digits in range(2, 9) for less in (1, 2)]
-_LONG += [88, 888, 8888, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
+_LONG += [88, 777, 888, 7777, 8888, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
 _CODES = np.sort([*_LONG, 9, 9.9, 9.99, *(-code for code in (*_LONG, *range(1, 10), 9.9, 77))])
-_BESIDE_CODES = np.array([7, 8, 77, 777, 7777, *range(95, 98), *range(988, 998), *range(9990, 9998)])
+_BESIDE_CODES = np.array([7, 8, 77, *range(95, 98), *range(988, 998), *range(9990, 9998)])
 """Registries number their other reasons for a gap next to a code, as SEER does with 990 to 999."""
 
 MAX_TESTED = 20_000
@@ -19,8 +19,9 @@ PANEL = 1000
 """Among this many columns, chance alone sets a 9 or a 99 apart in some."""
 
 _UNKNOWN = re.compile(
-    r"(.* )?(unk|unkn|unknown|unspecified|undetermined|unavailable|unstaged|unrecorded|untested|refused"
-    r"|declined|unbekannt|inconnue?|desconocido|onbekend|missing)( .*)?|n ?[kdr]|k ?a|dk|tbd|blanks?( s)?"
+    r"(.* )?(unk|unkn|unknown|unspecified|undef|undefined|undetermined|unavailable|unstaged|unrecorded"
+    r"|untested|refused|declined|unbekannt|inconnue?|desconocido|onbekend|missing)( .*)?"
+    r"|n ?[kdr]|k ?a|u|dk|tbd|blanks?( s)?"
     r"|(not|non) (known|done|reported|recorded|assessed|tested|stated|specified|applicable|evaluated"
     r"|documented|performed|determined|collected|available)( .*)?|no (data|answer|information)"
     r"|(do not|don t|dont) know|cannot be \w+|prefer not .*|[cp]?[tnmg]x|stage x|9{2,}"

@@ -11,7 +11,7 @@ from federation.intake.alignment import inspect_cohort, read_cohort
 from federation.intake.cohort import Cohort
 from federation.intake.columns import Table
 from federation.intake.counts import Counts
-from federation.intake.doubts import doubtful_features, doubtful_levels, doubtful_repeats
+from federation.intake.doubts import doubtful_features, doubtful_levels
 from federation.intake.tables import read_table
 from federation.protocol.scales import Scales, measure_scales, mismatches
 from federation.protocol.site import Site
@@ -138,7 +138,7 @@ def _load_or_explain(path: Path) -> Study:
 
 
 def _site_notes(site_file: SiteFile, cohort: Cohort, study: Study) -> list[str]:
-    notes = doubtful_features(cohort) + ([] if site_file.id is not None else doubtful_repeats(cohort))
+    notes = doubtful_features(cohort)
     if not cohort.features:
         notes.append("it records none of the study's features, so its model cannot tell patients apart.")
     if cohort.sparse:

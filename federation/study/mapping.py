@@ -124,8 +124,8 @@ class Endpoint(Settings):
 
     event: Label
     event_codes: OneOrMore[Label] = ()
-    censored_codes: OneOrMore[Label] = ()
-    """The codes of a patient without the event."""
+    censored_codes: OneOrMore[Literal[""] | Label] = ()
+    """The codes of a patient without the event, of which an empty cell may be one."""
     competing_codes: OneOrMore[Label] = ()
     """Events that rule out the one under study."""
     time: Label | None = None

@@ -21,10 +21,11 @@ _EVENT = re.compile(
 _ENTRY = re.compile(
     r"(t ?|(time|days|weeks|months|years) (of |at |to |until |from \w+ to )?|delayed )?(study |cohort )?"
     r"(start|entry|enter|enroll?ment|inclusion|recruitment)( (time|days?|weeks|months|years))?"
-    r"|t0|left trunc\w*( time)?|trunc\w*( time)?"
+    r"|t0|l(eft)? ?trunc\w*( time)?|trunc\w*( time)?"
 )
 _NOT_THE_EVENT = re.compile(
-    r"cnsr|(?<!li)cens(?!us)|zens|alive|living|surviv(ed|or|es|ing)|\b(lost|ltfu|free|no (event|death))\b"
+    r"cnsr|(?<!li)cens(?!us)|zens|alive|living|surviv|vital|\b(lost|ltfu|free|no (event|death)|csr|cns$"
+    r"|lebt|lebend|levend|vivant|vivo)\b"
 )
 _UNITS = {
     **{unit: unit for unit in ("mm", "cm", "kg", "lb", "hours", "days", "weeks", "months", "years")},
@@ -46,6 +47,11 @@ def is_named(pattern: re.Pattern[str], name: str) -> bool:
 
 def names_patient(name: str) -> bool:
     return is_named(_PATIENT_ID, name)
+
+
+def names_a_number(name: str) -> bool:
+    """Like `LopNr` or `hosp_no`, but also like `node_number` and `lipid`, so the values must agree."""
+    return re.search(r"(id|nr|no|num|number|nummer|code|key)\W*$", name.casefold()) is not None
 
 
 def names_date(name: str) -> bool:

@@ -98,7 +98,7 @@ def test_identifiers_and_columns_that_give_the_outcome_away_are_left_out(tmp_pat
         ([1, 2], "status", "never guessed"),
         (["Alive", "Dead"], "status", "never guessed"),
         ([0, 1, 1, 2], "status=1", "--competing"),
-        (["Alive", "Dead"], "status=Deceased", "more than one code"),
+        (["Alive", "Dead"], "status=Deceased", "never holds Deceased"),
         ([0], "status=1", "Nobody has the event"),
     ],
 )

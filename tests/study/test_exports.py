@@ -54,7 +54,9 @@ def visits(table=TABLE, each=3):
     return pd.concat([table.assign(visit=number, weight=table.age + number) for number in range(each)])
 
 
-@pytest.mark.parametrize("name", ["CNSR", "os_censored", "PFSCens", "alive", "event_free"])
+@pytest.mark.parametrize(
+    "name", ["CNSR", "os_censored", "PFSCens", "alive", "event_free", "vital_status", "lebt"]
+)
 def test_a_flag_that_may_mean_censored_is_asked_about(clean, tmp_path, name):
     table = TABLE.drop(columns="status").assign(**{name: 1 - TABLE.status})
     assert_same_patients(answered(tmp_path, table, f"--event {name} --time time", "--event"), clean)
@@ -97,6 +99,7 @@ def test_the_last_contact_never_stands_in_for_the_time_of_an_event(tmp_path):
         visits(),
         visits().sample(frac=1, random_state=0).rename(columns={"patient_id": "cases.submitter_id"}),
         visits().rename(columns={"patient_id": "Fall"}),
+        visits(TABLE.assign(patient_id="Ann " + TABLE.patient_id), 6).rename(columns={"patient_id": "who"}),
         visits(TABLE.assign(patient_id=np.arange(80) * 7919 % 1000)).rename(columns={"patient_id": "x"}),
         pd.concat([TABLE, TABLE.head(1)]),
         pd.concat([TABLE.iloc[:, :6].assign(form="baseline"), TABLE.iloc[:, [0, 6, 7]].assign(form="end")]),
@@ -140,9 +143,32 @@ def test_intervals_of_follow_up_are_refused_without_an_offer_to_cut_them_short(t
     assert "keep" not in str(error) + error.private
 
 
-def test_repeats_without_an_identifier_are_pointed_out(tmp_path):
+def test_repeats_without_an_identifier_are_asked_about(tmp_path):
     study = draft(tmp_path, {"north": visits().drop(columns="patient_id")}).study_path
-    assert "160 rows repeat another's outcome" in run("check", study)
+    assert "a patient may have several" in str(refusal(align, study))
+    assert len(align(study, id=False)[0]) == 240
+
+
+def test_a_patient_named_only_in_the_first_of_their_rows_is_asked_about(tmp_path):
+    table = visits().assign(patient_id=lambda rows: rows.patient_id.where(rows.visit == 0))
+    assert "`patient_id` is empty in 160 rows" in str(
+        refusal(align, draft(tmp_path, {"north": table}).study_path)
+    )
+
+
+def test_drawn_numbers_name_patients_even_if_nothing_else_repeats_with_them(tmp_path):
+    table = visits(TABLE.assign(patient_id=np.arange(80) * 7919 % 90_000))
+    table = table.eval("time = time + visit\nage = age + visit").rename(columns={"patient_id": "LopNr"})
+    assert "`LopNr` has a duplicate patient id" in str(refusal(draft, tmp_path, {"north": table}))
+
+
+def test_a_flag_that_is_empty_for_the_censored_drops_nobody(clean, tmp_path):
+    tables = {"north": TABLE.assign(status=TABLE.status.where(TABLE.status == 1))}
+    message = str(refusal(align, draft(tmp_path, tables).study_path))
+    assert "--censored ''" in message
+    assert "exclude_incomplete" not in message
+    (folder := tmp_path / "answered").mkdir()
+    assert_same_patients(align(draft(folder, tables, event="status=1", censored=[""]).study_path)[0], clean)
 
 
 def test_identifiers_dates_and_one_patient_s_levels_are_never_published(tmp_path):
@@ -154,6 +180,15 @@ def test_identifiers_dates_and_one_patient_s_levels_are_never_published(tmp_path
         "x2": rng.choice(["2019-03-27", "2020-01-05", "none", "pending", "later"], 80),
         "x3": rng.choice([20190327, 20200105], 80),
         "x4": rng.choice(["Mar 2019", "Jan 2020"], 80),
+        "x5": rng.choice(["Monday, 07 January 2019", "Friday, 10 January 2020"], 80),
+        "x6": rng.choice(["2019年03月27日", "2020年01月05日"], 80),
+        "x7": rng.choice(["2019-03-UN", "2020-01-UN"], 80),
+        "x8": rng.choice(["27. März 2019", "5. Mai 2020"], 80),
+        "x9": rng.choice([43551, 43835], 80),
+        "x10": rng.choice(["Dr Ames", "Dr Bell"], 80),
+        "hosp_no": np.arange(80) * 7919 % 90_000,
+        "x11": (TABLE.time > 400).astype(int),
+        "x12": TABLE.status * rng.integers(2005, 2018, 80),
         "RANDDT": rng.choice([21635, 21919], 80),
     }
     table = visits(TABLE.assign(**hidden, job=["astronaut", *np.resize(["nurse", "clerk"], 79)]), each=6)
@@ -233,12 +268,19 @@ def test_a_code_for_unknown_stops_the_check_until_it_is_declared(tmp_path, colum
     assert not np.isnan(cohort.column("age")).any()
 
 
+def test_a_code_among_binned_numbers_is_asked_about(tmp_path):
+    classes = TABLE.assign(size=np.where(TABLE["size"] <= 20, "<=20", ">20"))
+    coded = patients(seed=1).assign(size=lambda table: table["size"].mask(table.index < 3, 999))
+    study = draft(tmp_path, {"south": classes, "north": coded}).study_path
+    assert "--missing size=999" in refusal(align, study).private
+
+
 def test_a_number_that_only_looks_like_a_code_can_be_declared_real(tmp_path):
     table = TABLE.assign(age=TABLE.age.mask(TABLE.index < 15, 99))
     assert answered(tmp_path, table, "--event status --time time", "--real").column("age").max() == 99
 
 
-@pytest.mark.parametrize("day", ["9999-12-31", "1900-01-01", "0217-05-04"])
+@pytest.mark.parametrize("day", ["9999-12-31", "1900-01-01", "0217-05-04", "2050-01-01", "0000-00-00"])
 def test_a_date_that_stands_for_unknown_is_asked_about(tmp_path, day):
     table = dated()
     table.loc[TABLE.status == 0, "last"] = day
@@ -258,6 +300,17 @@ def test_a_date_that_stands_for_unknown_is_asked_about(tmp_path, day):
 @pytest.mark.parametrize("form", ["%m/%d/%y", "%d.%m.%y", "%d-%b-%y", "%d%b%Y:%H:%M:%S", "%m/%d/%Y %I:%M %p"])
 def test_short_years_and_date_times(clean, tmp_path, form):
     assert_same_patients(align(draft(tmp_path, {"north": dated(form)}, **DATED).study_path)[0], clean)
+
+
+@pytest.mark.parametrize("first_day", ["1899-12-30", "1960-01-01"])
+def test_dates_as_serial_numbers(clean, tmp_path, first_day):
+    table = dated()
+    for name in ("first", "last"):
+        table[name] = (pd.to_datetime(table[name]) - pd.Timestamp(first_day)).dt.days
+    study = draft(tmp_path, {"north": table}, **DATED).study_path
+    assert_same_patients(align(study)[0], clean)
+    edit_site(study, lambda site: site["outcome"].update(closing_date="2020-01-01"))
+    assert "no valid date" in str(refusal(align, study))
 
 
 def test_doubtful_levels_are_pointed_out(tmp_path):

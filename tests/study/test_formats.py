@@ -222,6 +222,13 @@ def test_dates_in_any_display_format_are_dates(study, tmp_path, write, form, per
     assert_same_patients(align(found.study_path)[0], align(study)[0])
 
 
+def test_months_counted_by_stata_are_dates(tmp_path):
+    table = patients().assign(seen=pd.date_range("2001-01-01", periods=80, freq="MS")[::-1])
+    table.to_stata(path := tmp_path / "north.dta", convert_dates={"seen": "tm"}, write_index=False)
+    drafted = draft_study([path], tmp_path / "study", Request(event="status", time="time"))
+    assert drafted.left_out["seen"] == "holds dates"
+
+
 def test_text_in_a_workbook_has_no_usual_decimal_mark(tmp_path):
     table = patients().assign(time=[f"{time:,.0f}".replace(",", ".") for time in patients().time])
     table.to_excel(path := tmp_path / "north.xlsx", index=False)

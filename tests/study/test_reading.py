@@ -1,6 +1,7 @@
 """A file as people really save it gives the same patients as a clean one, or says why not."""
 
 import gzip
+import re
 
 import numpy as np
 import pandas as pd
@@ -52,6 +53,10 @@ TEXTS = {
     "R's row names": lambda table: table.to_csv(sep=" ", na_rep="NA", index_label=False, quoting=2),
     "delimiter after the data rows": lambda table: csv(table).replace("\n", ",\n").replace(",\n", "\n", 1),
     "unused repeated header": lambda table: csv(table.assign(a="yes", b="no")).replace(",a,b", ",done,done"),
+    "totals": lambda table: csv(table) + f"Total,{table.age.sum()},,,,,{table.status.sum()},\n",
+    "full stops": lambda table: csv(table).replace("high", "high.", 1),
+    "negatives in brackets": lambda table: re.sub(r",-([\d.]+)", r",(\1)", csv(table)),
+    "minus signs behind": lambda table: re.sub(r",-([\d.]+)", r",\1-", csv(table)),
     "upper case": lambda table: csv(table).upper(),
     "all quoted": lambda table: csv(table, quoting=1),
     "shuffled": lambda table: csv(table.sample(frac=1, random_state=0).iloc[:, ::-1]),
@@ -133,6 +138,19 @@ def test_a_mark_that_may_group_thousands_must_be_declared(study, tmp_path, delim
     path.write_text(csv(grouped, sep=delimiter, decimal="." if mark == "," else ","))
     assert "may group thousands" in str(refusal(align, study, data=path))
     assert_same_patients(align(study, data=path, reading=Reading(thousands=mark))[0], align(study)[0])
+    request = Request(event="status", time="time")
+    assert_same_patients(
+        align(draft_study([path], tmp_path / "shown", request).study_path)[0], align(study)[0]
+    )
+    path.write_text(csv(grouped.drop(columns=["size", "marker"]), sep=delimiter))
+    assert "may group thousands" in str(refusal(draft_study, [path], tmp_path / "unshown", request))
+
+
+def test_a_last_patient_is_no_row_of_totals(tmp_path):
+    table = (
+        patients().assign(patient_id=["Partial"] * 79 + ["Total"]).rename(columns={"patient_id": "surgery"})
+    )
+    assert len(align(draft(tmp_path, {"north": table}).study_path)[0]) == 80
 
 
 @pytest.mark.parametrize(

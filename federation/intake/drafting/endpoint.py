@@ -91,7 +91,7 @@ def _event_codes(column: Column, request: Request) -> dict[str, Any]:
     def declared(given: Sequence[str]) -> tuple[str, ...]:
         """Commas separate codes, unless they belong to one. A labelled code becomes its label."""
         lists = [[text] if cells.key(text) in present else text.split(",") for text in given]
-        codes = [code.strip() for codes in lists for code in codes if code.strip()]
+        codes = [code.strip() for codes in lists for code in codes if code.strip() or codes == [""]]
         return tuple(
             code if cells.key(code) in present else labels.get(cells.key(code), code) for code in codes
         )
@@ -116,13 +116,18 @@ def _event_codes(column: Column, request: Request) -> dict[str, Any]:
     # 1 is still self-evident beside true, or a word for death in another file. Beside a 2 it is not.
     if is_evident and {read.value for value in values if (read := cells.number(value))} <= {1}:
         return {}
-    _ask_for_codes(column, list(present.values()), any(values), is_flag)
+    named = [code for codes in options for code in codes]
+    _ask_for_codes(column, list(present.values()), named, is_flag)
     return {}
 
 
-def _ask_for_codes(column: Column, present: list[str], has_code: bool, is_flag: bool) -> None:
+def _ask_for_codes(column: Column, present: list[str], named: list[str], is_flag: bool) -> None:
     name = column.name
-    if has_code:
+    if named and not column.is_in(named).any():
+        question = (
+            f"column `{name}` never holds {listed(named)}; name the event's code with `--event {name}=CODE`."
+        )
+    elif named:
         question = (
             f"column `{name}` has more than one code besides the event's, or one that means unknown. Name "
             f"the event's code with `--event {name}=CODE`, each competing event with `--competing CODE`, "

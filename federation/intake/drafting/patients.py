@@ -9,13 +9,11 @@ from federation.intake.columns import Table
 from federation.intake.drafting.request import Request
 from federation.intake.repeats import PatientRows
 from federation.intake.screening import IDENTIFIER, excluded_by_name
-from federation.intake.selection import keep_rows, patient_column
+from federation.intake.selection import STRAY, keep_rows, patient_column
 from federation.study.mapping import Criterion, Endpoint
 from federation.study.problems import counted
 
 NO_ID = "none"
-STRAY = 0.1
-"""Up to this share of rows, repeats are mistakes for `check` to point at, and not the file's design."""
 
 
 @dataclass

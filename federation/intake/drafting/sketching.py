@@ -70,7 +70,7 @@ class Sketcher:
             column.refuse_ambiguous(ambiguous)
             if screening.holds_numeric_dates(name, values[~np.isnan(values)]):
                 return screening.DATES
-            if screening.is_serial(values[~np.isnan(values)]) and name not in self.wanted:
+            if screening.is_serial(name, values[~np.isnan(values)]) and name not in self.wanted:
                 self.ids += [name] * bool(np.nanmin(values) < screening.LONG_CODE)
                 return screening.IDENTIFIER
         elif reason := self._unusable_text(column):
@@ -98,6 +98,8 @@ class Sketcher:
         found = [cell for cell in column.distinct[1][:1000] if cells.key(cell) not in cells.MISSING]
         if holds_dates(found):
             return screening.DATES
+        if screening.names_people(found):
+            return screening.IDENTIFIER
         distinct = len(set(map(cells.key, found)))
         if not too_varied(distinct, len(column.values)):
             return None

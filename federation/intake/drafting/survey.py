@@ -20,7 +20,7 @@ from federation.intake.screening import Leaks
 from federation.intake.tables import note_encoding, read_table
 from federation.study.limits import MAX_SITES
 from federation.study.mapping import Endpoint, Reading
-from federation.study.names import safe_name, words
+from federation.study.names import safe_name
 from federation.study.problems import Problems, counted
 from federation.study.units import DAYS
 
@@ -104,23 +104,27 @@ def _open(path: Path, request: Request) -> Table:
     if not len(table):
         table.problems.add("it has no rows below its header.")
         raise table.problems.error()
-    table.reading = _with_evident_decimal(table)
+    table.reading = _with_evident_marks(table)
     return table
 
 
-def _with_evident_decimal(table: Table) -> Reading:
-    """Record a decimal mark that is unusual for the delimiter, since one row alone may not show it."""
-    marks = set()
+def _with_evident_marks(table: Table) -> Reading:
+    """Record what the whole file shows of its decimal and thousands marks, since one row alone may not."""
+    evident, doubtful = set(), set()
     for column in table.columns:
         if not column.is_numeric:
             numbers = [cells.number(cell) for cell in column.distinct[1][:200]]
-            if numbers.count(None) < len(numbers) / 2:
-                marks |= {read.mark for read in numbers if read and read.mark and not read.ambiguous}
-        elif column.values.dtype.kind == "f" and (np.nan_to_num(column.values, posinf=0, neginf=0) % 1).any():
-            return table.reading
-    if len(marks) != 1 or table.decimal in marks or table.reading.decimal or table.reading.thousands:
+            for read in filter(None, numbers) if numbers.count(None) < len(numbers) / 2 else ():
+                (doubtful if read.ambiguous else evident).add(read.mark)
+        elif (
+            table.decimal not in evident
+            and (np.nan_to_num(column.values[:1000], posinf=0, neginf=0) % 1).any()
+        ):
+            evident.add(table.decimal)
+    if len(marks := evident - {""}) != 1 or table.reading.decimal or table.reading.thousands:
         return table.reading
-    return table.reading.model_copy(update={"decimal": marks.pop()})
+    found = {"decimal": marks - {table.decimal}, "thousands": doubtful - marks}
+    return table.reading.model_copy(update={key: mark for key in found for mark in found[key]})
 
 
 def _read_outcome(table: Table, endpoint: Endpoint, unit: str) -> tuple[Outcome, list[str]]:
@@ -185,9 +189,4 @@ def _outcome_notes(endpoint: Endpoint, outcome: Outcome, unassigned: int) -> lis
         )
     if not (outcome.status == EVENT).any():
         notes.append(f"nobody has the event in `{endpoint.event}`. If that is unexpected, check its code.")
-    if not endpoint.event_codes and {"vital", "survival"} & set(words(endpoint.event)):
-        notes.append(
-            f"1 in `{endpoint.event}` is read as the event. If it means the opposite, give "
-            f"`--event {endpoint.event}=0`."
-        )
     return notes
