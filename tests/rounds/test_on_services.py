@@ -125,7 +125,7 @@ def test_in_the_browser_a_failed_site_is_the_red_task_and_retry_finishes_the_rou
 
 
 def test_a_site_that_is_killed_rejoins_and_a_waiting_steward_shows_as_that(net):
-    run, go_on = net.paused(net.start_in_terminal, at="forest.shapes")
+    run, go_on = net.paused(net.start_in_terminal, at="forest.evaluate")
     assert "fedsurv site preview" in net.task_in("AwaitingSteward", "south")["message"]
     assert net.terminal.status()[2]["south"] == ("held", 1)
     assert "still running" in net.terminal.run("run", ".", code=1)
@@ -160,8 +160,14 @@ def test_a_flow_a_worker_or_both_are_killed_and_no_run_stays_running(net):
     def retry():
         attempts = len(net.exchange.attempts(number))
         net.reaches("CRASHED")
-        net.press("Retry")
-        until(lambda: len(net.exchange.attempts(number)) > attempts)
+
+        def resumed():
+            # Prefect's worker reports a crash twice, which can undo a Retry that comes within a second.
+            if net.flow_run()["state_type"] == "CRASHED":
+                net.press("Retry")
+            return len(net.exchange.attempts(number)) > attempts
+
+        until(resumed)
 
     _, go_on = net.paused(net.start_on_worker)
     number = net.exchange.rounds()[-1]
