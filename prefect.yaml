@@ -27,4 +27,6 @@ deployments:
         command: "{{ $FEDSURV_FLOW_COMMAND }}"
         env:
           PREFECT_FLOWS_HEARTBEAT_FREQUENCY: "30"
+          # A run logs to the server. Writing to a worker that has been killed would end it too.
+          PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL: CRITICAL
           PYTHONSAFEPATH: "1"

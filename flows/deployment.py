@@ -14,7 +14,7 @@ import yaml
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import DeploymentUpdate, WorkPoolCreate
-from prefect.client.schemas.objects import ConcurrencyOptions
+from prefect.client.schemas.objects import ConcurrencyOptions, StateType
 from prefect.exceptions import CancelledRun, ObjectAlreadyExists, ObjectNotFound
 from prefect.flow_engine import run_flow
 from prefect.states import Pending, Scheduled, State
@@ -81,8 +81,10 @@ def run_here(study_path: Path, study: Study, exchange: Exchange, parameters: dic
     with get_client(sync_client=True) as client:
         deployment = _find(client, study) or register(study_path, study)
         end_dead_round(client, exchange)
-        run = client.create_flow_run_from_deployment(deployment, parameters=parameters, state=Pending())
         # Only a scheduled run is held to the concurrency limit, and no worker takes one that is not yet due.
+        # Its first state dates it in the UI. Leaving a pending state would free another run's slot.
+        created: State = State(type=StateType.PAUSED, name="Created")
+        run = client.create_flow_run_from_deployment(deployment, parameters=parameters, state=created)
         client.set_flow_run_state(run.id, Scheduled(scheduled_time=now + timedelta(minutes=1)), force=True)
         pending: State = Pending(state_details={"scheduled_time": now - timedelta(seconds=1)})
         run.state = propose_state_sync(client, pending, flow_run_id=run.id)

@@ -2,6 +2,7 @@
 
 import base64
 import re
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ MAX_ROWS = 200
 def publish_artifacts(results: dict[str, Any], report: Path) -> None:
     # One key for each study lets the UI show an artifact's history over the rounds.
     study, round = re.sub("[^a-z0-9]", "-", results["study"]["name"].lower()), results["round"]
-    paragraphs = [f"The report is {_plain(str(report))}"]
+    paragraphs = ["The report is in this file:", textwrap.indent(str(report), "    ")]
     for title, answer in answers(results).items():
         paragraphs += [f"### {_plain(title)}", *map(_plain, (answer.headline, *answer.details))]
     create_markdown_artifact("\n\n".join(paragraphs), f"{study}-results", f"What round {round} found")

@@ -83,7 +83,7 @@ def test_a_round_shows_its_stages_and_results_and_a_site_holds_only_keys_to_the_
     assert {f"{site} · train locally" for site in SITES} <= tasks.keys()
     artifacts = {artifact["key"]: artifact["data"] for artifact in net.post("artifacts/filter")}
     assert {"trial-accuracy", "trial-feature-overlap", "trial-accuracy-plot"} <= artifacts.keys()
-    assert str(net.study.parent / "results" / "report.html") in artifacts["trial-results"].replace("\\", "")
+    assert str(net.study.parent / "results" / "report.html") in artifacts["trial-results"]
 
     state = net.home.read()
     assert "PREFECT" not in net.hospital.with_name("south.env").read_text()
@@ -128,7 +128,7 @@ def test_a_site_that_is_killed_rejoins_and_a_waiting_steward_shows_as_that(net):
     run, go_on = net.paused(net.start_in_terminal, at="forest.evaluate")
     assert "fedsurv site preview" in net.task_in("AwaitingSteward", "south")["message"]
     assert net.terminal.status()[2]["south"] == ("held", 1)
-    assert "still running" in net.terminal.run("run", ".", code=1)
+    assert "A round of trial is still running" in net.terminal.run("run", ".", code=1)
     net.restart("east.yaml")
     go_on()
     net.terminal.finish(run)
