@@ -23,6 +23,8 @@ app.add_typer(site.app, name="site", help="One hospital's side of a study.", no_
 def main() -> None:
     # The matrices are small, so more threads would only spin, beside other sites that need the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator would keep what reading a table took for as long as a site is served.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     try:
         app(prog_name="fedsurv")
     except FedsurvError as error:

@@ -7,7 +7,6 @@ likelihood. The totals are then those of the pooled model with a term for every 
 from abc import ABC, abstractmethod
 
 import numpy as np
-from scipy.optimize import brentq
 
 from federation.stats.likelihoods import expit
 from federation.stats.partial_likelihood import Contributions
@@ -66,6 +65,8 @@ class Linear(OwnIntercept):
 
 def intercept_for(eta: np.ndarray, events: float) -> float:
     """The logistic intercept with which these patients expect so many events, more than none and not all."""
+    from scipy.optimize import brentq  # Slow to load, and only a binary outcome needs it.
+
     odds = np.log(events / (len(eta) - events))
     return float(
         brentq(lambda shift: expit(eta + shift).sum() - events, odds - eta.max() - 1, odds - eta.min() + 1)
