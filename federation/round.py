@@ -71,7 +71,7 @@ def check_questions(sites: Sites, profiles: Profiles) -> None:
 
 
 def run_round(sites: Sites) -> dict[str, Any]:
-    """Run every analysis of the primary endpoint with no orchestration, and return the contents of results.json."""
+    """Run the primary endpoint's analyses with no orchestration, and return the contents of results.json."""
     planned = plan(sites.study)
     profiles = introduce_sites(sites)
     check_questions(sites, profiles)
