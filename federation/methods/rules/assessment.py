@@ -56,7 +56,7 @@ class Completion(Message):
         return self
 
 
-@step("rules.evaluate", stage="evaluate")
+@step("rules.evaluate")
 def complete(site: Site, request: Completion) -> Statement[RulesAtSite]:
     """What leaves the site: the rounded accuracy of held-out predictions."""
     accuracy = Statement(Accuracy())
