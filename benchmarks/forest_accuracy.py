@@ -40,7 +40,7 @@ def natural_splits() -> None:
     print_table("Naturally split cohorts", [*columns, "Least gain in C"], table)
 
 
-def pure_noise(studies: int = 25) -> None:
+def pure_noise(studies: int = 15) -> None:
     """The cross-validated C when outcomes are shuffled."""
     table = []
     for count, patients, features in ((4, 150, 8), (2, 600, 20), (1, 400, 60)):

@@ -95,7 +95,7 @@ class Population:
         return np.asarray(np.mean(found, axis=0).max(axis=1))
 
 
-def main(seeds: range = range(1000, 1010)) -> None:
+def main(seeds: range = range(1000, 1004)) -> None:
     table = [["GBSG2", 200, "44%", 8, *map("{:.2f}".format, Population(cohort("gbsg2")).attack(200, seeds))]]
     for patients in (200, 2000):
         for share in (0.45, 0.07):

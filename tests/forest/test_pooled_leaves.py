@@ -24,6 +24,7 @@ from federation.protocol.messages import decode, encode
 from federation.protocol.records import Records
 from federation.stats.concordance import harrell_c
 from federation.stats.curves import kaplan_meier
+from federation.stats.ties import CauseSpecific
 from fedsurv import Policy, fit_forest
 from fedsurv._memory import open_study
 from tests.forest.slow_forest import mixed_rows, slow_bins, slow_predict, unpack
@@ -235,8 +236,13 @@ def test_with_few_events_shapes_say_nothing_of_the_patients():
         np.testing.assert_array_equal(getattr(first["a"].shapes, field), getattr(second["a"].shapes, field))
 
 
-def test_shapes_do_not_tell_who_had_a_rare_event():
-    assert (Population(simulate(1500, 100, event_share=0.07)).attack(300, range(4)) < [0.56, 0.62]).all()
+def test_shapes_do_not_tell_who_had_a_rare_event_though_greedy_ones_would(monkeypatch):
+    population = Population(simulate(1500, 100, event_share=0.07))
+    assert (population.attack(300, range(4)) < [0.56, 0.62]).all()
+    monkeypatch.setattr(CauseSpecific, "counts_to_split", lambda self, counts: 100 * counts)
+    greedy = population.attack(300, range(2))[1]
+    print(greedy)
+    assert greedy > 0.7
 
 
 @pytest.mark.parametrize(

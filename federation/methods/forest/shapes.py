@@ -107,7 +107,7 @@ def own_shapes(site: Site, growth: Growth, depth: int) -> Shapes:
     """
     events = max(int(site.cohort.event.sum()), 2 * site.policy.min_cell)
     purpose = ("forest shapes", growth.model_dump_json(), str(depth), str(events.bit_length()))
-    key = site.key(*purpose, site.study.digest, *site.cohort.features).hex()
+    key = site.key(*purpose, site.study.digest, site.endpoint, *site.cohort.features).hex()
     with site.records.lock():
         stored = site.records.recall(key)
         if stored is None:
