@@ -63,6 +63,8 @@ def is_blank(cell: Any) -> bool:
 def spelling(cell: Any) -> str:
     """The cell as text without stray spaces. A number is spelled alike whatever type held it."""
     if isinstance(cell, str):
+        if cell.isascii() and cell.isalnum():
+            return cell
         return " ".join(unicodedata.normalize("NFKC", cell).translate(_INVISIBLE).split())
     if isinstance(cell, Labelled):
         return spelling(cell.label)

@@ -3,12 +3,14 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
 from federation.study.dictionary import Feature
 
@@ -75,12 +77,9 @@ class Cohort:
         rank = ((time + 0.0).view(np.uint64) << np.uint64(1)) | ~event
         order = np.argsort(hashes)
         order = order[np.argsort(rank[order], kind="stable")]
-        X = np.empty((patients, len(held)), order="F")
-        for position, name in enumerate(held):
-            np.take(columns[name], order, out=X[:, position], mode="clip")
         return cls(
             features={name: features[name] for name in held},
-            X=X,
+            X=_in_order([columns[name] for name in held], order),
             event=event[order],
             time=time[order],
             competing_event=competes[order],
@@ -118,6 +117,18 @@ class Cohort:
     def outcomes_fingerprint(self) -> str:
         """Stays the same when columns are added or corrected."""
         return hashlib.sha256(self.time.tobytes() + self.event.tobytes()).hexdigest()
+
+
+def _in_order(columns: Sequence[np.ndarray], order: np.ndarray) -> np.ndarray:
+    """Long columns share out the cores that the file's reader uses."""
+    X = np.empty((len(order), len(columns)), order="F")
+
+    def gather(position: int) -> None:
+        columns[position].take(order, out=X[:, position], mode="clip")
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        list((pool.map if len(order) > 4 * _ROWS_IN_CACHE else map)(gather, range(len(columns))))
+    return X
 
 
 def is_available(recorded: np.ndarray, patients: np.ndarray) -> np.ndarray:

@@ -21,12 +21,13 @@ FEW_ROWS = 16
 MAX_SUGGESTIONS = 20
 TOTALS = "If the last row holds totals, remove it"
 
+_BETWEEN_WORDS = re.compile(r"[\s_.#\"]+|-(?=\w)")
 _PLAIN = (float, int, np.floating, np.int64, np.int32)
 
 
 def fold(header: object) -> str:
     """Equal for headers that differ only in letter case and in what separates their words."""
-    return re.sub(r"[\s_.#\"]+|-(?=\w)", "", cells.spelling(header).casefold())
+    return _BETWEEN_WORDS.sub("", cells.spelling(header).casefold())
 
 
 def rescale(values: np.ndarray, multiply: float, add: float = 0.0) -> np.ndarray:

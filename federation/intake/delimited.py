@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -31,6 +31,7 @@ from federation.study.problems import MAX_LINES, counted, listed
 
 DELIMITERS = ",;\t| "
 BLOCK = 4 * 2**20
+WIDE = 100
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 """A table has too few words to tell one Windows code page from another, so the others are declared."""
 _READ_AS_UTF8 = (None, "ascii", "utf-8", "utf-8-sig")
@@ -46,6 +47,7 @@ class _Body:
     decimal: str
     lines_above: int
     width: int
+    missing: Sequence[str]
 
     def read(self, as_text: list[int], only: bool = False) -> tuple[pa.Table, list[int]]:
         """The table, or `only` its text columns, and the numbers of the comments and short empty rows."""
@@ -89,7 +91,7 @@ class _Body:
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
                 include_columns=names if only else None,
-                null_values=MISSING_SPELLINGS,
+                null_values=self.missing,
                 true_values=[],
                 false_values=[],
                 decimal_point=self.decimal,
@@ -108,7 +110,7 @@ def read_delimited(path: Path, reading: Reading, names: set[str], labels: set[st
         )["encoding"]  # fmt: skip
     encoding = None if encoding in _READ_AS_UTF8 else encoding
     with _text(path, encoding) as text:
-        lines = io.StringIO(text.read(BLOCK)).readlines()
+        lines = io.StringIO(head := text.read(BLOCK)).readlines()
     delimiter, header = _find_delimiter(lines, names)
     records = _reader(lines, delimiter)
     for _ in range(header.position + 1):
@@ -120,12 +122,12 @@ def read_delimited(path: Path, reading: Reading, names: set[str], labels: set[st
     _check_length(path, above, len(headers))
 
     decimal = _usual_decimal(delimiter, reading)
-    if delimiter == " ":
-        body = _Body(_with_commas(path, encoding), None, ",", decimal, above, len(headers))
-    else:
-        body = _Body(path, encoding, delimiter, decimal, above, len(headers))
+    # Arrow pays for each spelling in each column. One that it is not told of is still read, only slower.
+    missing = [spelled for spelled in MISSING_SPELLINGS if len(headers) < WIDE or spelled in head]
+    text_form = (_with_commas(path, encoding), None, ",") if delimiter == " " else (path, encoding, delimiter)
+    body = _Body(*text_form, decimal, above, len(headers), missing)
     table, skipped = body.read([position for position, name in enumerate(headers) if fold(name) in labels])
-    frame = table.to_pandas(split_blocks=len(headers) < 100, self_destruct=True)
+    frame = table.to_pandas(split_blocks=len(headers) < WIDE, self_destruct=True)
     rows = pd.RangeIndex(above + 1, above + 1 + len(frame) + len(skipped))
     frame.index = rows.drop(skipped) if skipped else rows
     _refuse_broken_rows(_swallowing_rows(frame, body.delimiter))

@@ -1,5 +1,6 @@
 """What a model needs to turn a site's own table into its feature matrix."""
 
+import sys
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -79,7 +80,7 @@ class _Coder:
     @property
     def bounds(self) -> tuple[float, float]:
         """An undeclared level is coded as infinity, so it lies outside them too."""
-        largest = np.finfo(float).max
+        largest = sys.float_info.max
         return self.feature.range if self.feature.range and self.feature.strict else (-largest, largest)
 
     def refuse(self, column: Column) -> None:
@@ -142,6 +143,8 @@ class Inputs(Settings):
     def only(self, names: Iterable[str]) -> Self:
         known = self.features | self.auxiliary
         features = {name: known[name] for name in names}
+        if not self.auxiliary and list(features) == list(known):
+            return self
         needed = set(features)
         for name, formula in reversed(self._formulas.items()):
             needed |= formula.names if name in needed else set()
@@ -226,7 +229,7 @@ class Inputs(Settings):
             name = coders[position].source.column
             column = None if name in lacking else table.column(name)
             X[:, position] = coders[position].code(column) if column else np.nan
-        low, high = np.array(self._bounds, dtype=float)
+        low, high = np.array(self._bounds, dtype=float).reshape(-1, 2).T
         for position in np.flatnonzero(((low > X) | (high < X)).any(axis=0)):
             if column := table.column(coders[position].source.column):
                 coders[position].refuse(column)
@@ -257,5 +260,5 @@ class Inputs(Settings):
         }
 
     @cached_property
-    def _bounds(self) -> tuple[list[float], list[float]]:
-        return [coder.bounds[0] for coder in self._coders], [coder.bounds[1] for coder in self._coders]
+    def _bounds(self) -> list[tuple[float, float]]:
+        return [coder.bounds for coder in self._coders]

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from federation.errors import InputError
 from federation.intake.columns import fold
@@ -84,8 +86,14 @@ def check_cells(frame: pd.DataFrame) -> None:
         column = frame.iloc[:, position]
         found = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
         is_text = pd.api.types.infer_dtype(found).startswith(("string", "mixed", "bytes"))
-        if is_text and found.astype(str).str.len().max() > MAX_CELL_CHARACTERS:
+        if is_text and _longest(pa.array(found.astype(str))) > MAX_CELL_CHARACTERS:
             raise InputError(LONG_CELL)
+
+
+def _longest(texts: pa.Array) -> int:
+    """Bytes are far quicker to count than characters, and never fewer."""
+    most = pc.max(pc.binary_length(texts)).as_py() or 0
+    return most if most <= MAX_CELL_CHARACTERS else pc.max(pc.utf8_length(texts)).as_py()
 
 
 def without_totals(frame: pd.DataFrame) -> pd.DataFrame:

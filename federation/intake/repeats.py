@@ -8,6 +8,8 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from federation.intake import cells
 from federation.intake.cohort import Cohort, hash_rows
@@ -133,11 +135,20 @@ def _number(ids: Column) -> np.ndarray:
     keys = pd.Series(ids.values)
     if not ids.is_numeric:
         keys = keys.astype(str).str.strip().str.lower()
+        if len(keys) > MAX_SEARCHED[0] and _endings_differ(keys.fillna("")):
+            return np.arange(len(keys))
         keys = keys.mask(keys.isin(cells.MISSING))
     numbers, found = pd.factorize(keys)
     blank = numbers < 0
     numbers[blank] = len(found) + np.arange(blank.sum())
     return numbers
+
+
+def _endings_differ(keys: pd.Series) -> bool:
+    """Sorting their last eight bytes shows most identifiers to be unique, in a tenth of hashing's time."""
+    padded = pc.ascii_lpad(pa.chunked_array(keys), 8).cast(pa.large_binary())
+    endings = pc.binary_slice(padded, -8).cast(pa.binary(8)).combine_chunks()
+    return bool(np.diff(np.sort(endings.view(pa.uint64()).to_numpy())).all())
 
 
 def find_id(table: Table, follow_up: Collection[str], taken: Collection[str]) -> str | None:

@@ -33,7 +33,10 @@ def says_unknown(level: object) -> bool:
 
 
 def are_codes(values: np.ndarray) -> np.ndarray:
-    return _CODES.take(np.searchsorted(_CODES, values), mode="clip") == values
+    """Small fractions, which most measurements are, need no looking up."""
+    found = (np.abs(values) >= 9) | (np.floor(values) == values)
+    found[found] = np.isin(values[found], _CODES)
+    return found
 
 
 def sample_rows(values: np.ndarray) -> np.ndarray:

@@ -146,6 +146,15 @@ def test_a_mark_that_may_group_thousands_must_be_declared(study, tmp_path, delim
     assert "may group thousands" in str(refusal(draft_study, [path], tmp_path / "unshown", request))
 
 
+def test_a_long_file_keeps_each_row_whole_and_shows_one_repeat(study, tmp_path):
+    table, path = patients().sample(70_000, replace=True, random_state=0), tmp_path / "north.csv"
+    table = table.assign(patient_id=[f"p{row}" for row in range(70_000)], time=np.arange(70_000.0)[::-1] / 7)
+    path.write_text(csv(table))
+    np.testing.assert_array_equal(align(study, data=path)[0].column("age"), table.age[::-1])
+    path.write_text(csv(table).replace("p69999,", " P3,"))
+    assert "duplicate patient id" in str(refusal(align, study, data=path))
+
+
 def test_a_last_patient_is_no_row_of_totals(tmp_path):
     table = (
         patients().assign(patient_id=["Partial"] * 79 + ["Total"]).rename(columns={"patient_id": "surgery"})
