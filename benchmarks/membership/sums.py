@@ -5,7 +5,6 @@ many others of the population. The steps' own code then says what each would con
 its contribution's inner product with the totals less their expectation, whitened by their covariance.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +12,9 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from benchmarks.membership.contributions import Contributions, contributions
+from benchmarks.membership.contributions import Contributions, of_exact_sum, of_noisy_sum
 from benchmarks.membership.transcript import Exchange
+from federation.protocol.releases import ExactSum, NoisySum
 from federation.protocol.site import Site
 
 PROBES = 8
@@ -34,7 +34,7 @@ class StandIn:
 
 
 class Figures:
-    """One part of one total, with the contributions of every stand-in's records, one site after another."""
+    """One total, with the contributions of every stand-in's records, one site after another."""
 
     def __init__(
         self, label: tuple[str, int], parts: Mapping[str, Contributions], stand_ins: Mapping[str, StandIn]
@@ -64,7 +64,7 @@ class Figures:
         scores = np.zeros(self._records)
         for part, span, known in self._parts:
             scores[span] = part.dot(vector)
-            scores[span] -= scores[span][known].mean()
+            scores[span] -= scores[span] @ known / known.sum()
         return scores
 
     def norms(self) -> np.ndarray:
@@ -107,16 +107,17 @@ def replay(transcript: Sequence[Exchange], stand_ins: Mapping[str, StandIn]) -> 
                 stand_in.site.memory["members"] = exchange.request
         if place > last_sum.get(step.analysis, -1):
             continue
-        parts: dict[str, dict[str, Contributions]] = defaultdict(dict)
+        shares = {}
         for name in exchange.sites:
             site = stand_ins[name].site
             release = step.run(site, exchange.request)
-            if step.summed:
-                for part, each in contributions(release, exchange.seen, len(site.cohort)):
-                    parts[part][name] = each
-        for part in parts.values():
+            if isinstance(release, NoisySum):
+                shares[name] = of_noisy_sum(release, exchange.seen)
+            elif isinstance(release, ExactSum):
+                shares[name] = of_exact_sum(release, exchange.seen, len(site.cohort))
+        if any(share.total.size for share in shares.values()):
             earlier = sum(each.label[0] == step.name for each in found)
-            found.append(Figures((step.name, earlier), part, stand_ins))
+            found.append(Figures((step.name, earlier), shares, stand_ins))
     return View(found, stand_ins)
 
 
