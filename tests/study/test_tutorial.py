@@ -45,7 +45,7 @@ def test_the_tutorial(tmp_path):
         "gbsg": 299,
     }
     assert results["sites"]["gbsg"]["forest"]["c_index"]["federated"] > 0.65
-    assert "causal" in results
+    assert {"curves", "cox", "causal"} <= results.keys()
     assert "rotterdam" in (tmp_path / "results/report.html").read_text()
     assert (tmp_path / "results/sites/gbsg/rules.json").is_file()
     predictions = pd.read_csv(tmp_path / "predictions.csv")
