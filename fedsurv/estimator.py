@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any, Self
 
@@ -158,6 +159,12 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
         """Write the model as plain arrays, for `fedsurv.load` and `fedsurv predict`."""
         check_is_fitted(self)
         self.model_.save(path)
+
+    def recalibrated(self, slope: float, baseline: Baseline) -> Self:
+        """A copy with its log hazard ratios times `slope`, and another baseline."""
+        other = copy(self)
+        other.model_ = self.model_.recalibrated(slope, baseline)
+        return other
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

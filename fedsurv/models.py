@@ -16,9 +16,21 @@ _ZIP_SIGNATURE = b"PK"
 
 
 def load(path: str | Path) -> "ForestModel | RuleClassifier | RuleSurvivalModel | CoxModel | LogisticModel":
-    """A forest.npz, rules.json or cox.json, under any name. Loading runs no code from the file.
+    """Open a saved model. Loading runs no code from the file.
 
-    The model predicts from tables with the columns, units and codes of the site that it was made for.
+    Args:
+        path: a forest.npz, rules.json or cox.json, under any name.
+
+    Returns:
+        The model. It predicts from tables with the columns, units and codes of the site that it was made for.
+
+    Examples:
+        >>> import fedsurv
+        >>> from sksurv.datasets import load_gbsg2
+        >>> X, y = load_gbsg2()
+        >>> fedsurv.SurvivalForest(n_estimators=10).fit(X, y).save("forest.npz")
+        >>> fedsurv.load("forest.npz").survival_at(X[:3], [365, 1825]).shape
+        (3, 2)
     """
     if not Path(path).is_file():
         raise InputError(f"{path} is not a file; give a forest.npz, rules.json or cox.json.")

@@ -91,7 +91,8 @@ def run_study(study: str | Path, out: str | Path | None = None) -> Round:
         The round, as from `load_round`.
 
     Examples:
-        >>> run_study("study").tables["characteristics"]  # doctest: +SKIP
+        >>> "characteristics" in run_study("study").tables
+        True
     """
     path = study_file(study).absolute()
     folder = Path(out).absolute() if out else path.parent / "results"

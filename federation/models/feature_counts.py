@@ -85,7 +85,7 @@ class Tabulations(Message):
     by: Grouping | None = None
 
 
-@step("characteristics.count", stage="describe")
+@step("characteristics.count")
 def count_features(site: Site, request: Tabulations) -> ExactSum:
     """What leaves the site: its share of the counts of levels and missing values, and of means and SDs."""
     group = request.by.of(site) if request.by else np.zeros(len(site.cohort), dtype=np.int64)

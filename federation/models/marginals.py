@@ -175,7 +175,7 @@ def _cells(edges: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.append(edges, np.inf), values)
 
 
-@step("marginals.histograms", stage="describe", budget=Budget("marginals", 1))
+@step("marginals.histograms", budget=Budget("marginals", 1))
 def histograms(site: Site, request: Resolution) -> NoisySum:
     """What leaves the site: its share of each feature's histogram over all sites, with noise."""
     clip = math.sqrt(max(len(site.study.features), 1))

@@ -46,7 +46,7 @@ class Recording(Message):
     entry_units: Annotated[tuple[float, ...], Public] = UNITS
 
 
-@step("follow_up.recording", stage="describe")
+@step("follow_up.recording")
 def recording(site: Site, request: Nothing) -> Statement[Recording]:
     """What leaves the site: its median follow-up to a factor of two, and whether times are whole numbers."""
     cohort = site.cohort
@@ -116,7 +116,7 @@ def time_table(division: Division, cohort: Cohort, rows: np.ndarray, part: np.nd
     return Cells(part, (len(division.cuts) + 1,), (1 + np.stack([position, position**2])).T, patients=rows)
 
 
-@step("follow_up.count", stage="describe")
+@step("follow_up.count")
 def count(site: Site, request: Divisions) -> ExactSum:
     """What leaves the site: its share of the number, mean and variance of the times in some intervals."""
     kinds = np.array(request.counted_as, dtype=np.int8)[endings(site.cohort)]

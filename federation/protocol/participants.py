@@ -66,7 +66,7 @@ def _as_member(site: Site) -> Member:
     )
 
 
-@step("round.align", stage="align")
+@step("round.align")
 def align(site: Site, request: Nothing) -> Statement[Schema]:
     """What leaves the site: its policy, a public key, and its features' names and rough scales."""
     cohort = site.cohort
@@ -81,7 +81,7 @@ def align(site: Site, request: Nothing) -> Statement[Schema]:
     return Statement(schema)
 
 
-@step("round.measure", stage="align")
+@step("round.measure")
 def measure(site: Site, request: Suspects) -> Statement[Scales]:
     """What leaves the site: the typical size and spread of a few features, whose units are in doubt."""
     if site.memory.setdefault("suspects", request) != request:
@@ -90,7 +90,7 @@ def measure(site: Site, request: Suspects) -> Statement[Scales]:
     return Statement(measure_scales(site.cohort, site.policy.min_cell, site.confirmed | others))
 
 
-@step("round.count", stage="align")
+@step("round.count")
 def count(site: Site, request: Members) -> Statement[Counts]:
     """What leaves the site: its numbers of patients and events, unless they are small."""
     if request.sites.get(site.name) != _as_member(site) or not set(request.sites) <= set(site.study.sites):

@@ -12,7 +12,6 @@ from federation.protocol.site import Site
 Q = TypeVar("Q", bound=Message)
 T = TypeVar("T")
 
-Stage = Literal["align", "describe", "train", "aggregate", "filter", "evaluate", "report"]
 Kind = Literal["noisy sum", "exact sum", "statement"]
 Permission = Literal["allow_local_leaves", "allow_exact_rules"]
 
@@ -20,7 +19,6 @@ Permission = Literal["allow_local_leaves", "allow_exact_rules"]
 @dataclass(frozen=True)
 class Step(Generic[Q, T]):
     name: str
-    stage: Stage
     run: Callable[[Site, Q], T]
     request: type[Q]
     kind: Kind
@@ -42,7 +40,6 @@ class Step(Generic[Q, T]):
 def step(
     name: str,
     *,
-    stage: Stage = "train",
     reusable: bool = False,
     budget: Budget | None = None,
     needs: Permission | None = None,
@@ -67,6 +64,6 @@ def step(
         if (kind == "noisy sum") != (budget is not None) or (reusable and kind != "statement"):
             raise TypeError(f"{name}: only a noisy sum has a budget, and only a statement is reusable.")
         says = next(iter(get_args(hints["return"])), None)
-        return Step(name, stage, run, hints["request"], kind, says, reusable, budget, needs)
+        return Step(name, run, hints["request"], kind, says, reusable, budget, needs)
 
     return declare

@@ -1,6 +1,5 @@
 """Neither two cohorts nor two times may differ by a small cell."""
 
-
 import numpy as np
 import pytest
 

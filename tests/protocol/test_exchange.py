@@ -28,7 +28,7 @@ class Mean(Message):
     value: float
 
 
-@step("test.mean_time", stage="train")
+@step("test.mean_time")
 def mean_time(site: Site, request: Nothing) -> Statement[Mean]:
     return Statement(Mean(value=site.cohort.time.mean()), behind=[np.ones(len(site.cohort), dtype=bool)])
 

@@ -158,9 +158,7 @@ def test_the_methods_follow_the_settings():
     methods = page_of(run(simulated({"a": 80, "b": 80}), analyses={"forest": forest})).split("Methods</h2>")[
         1
     ]
-    assert all(
-        words in methods for words in ("grew 14 trees", "dropped any tree", "drew 7 trees")
-    )
+    assert all(words in methods for words in ("grew 14 trees", "dropped any tree", "drew 7 trees"))
 
 
 @pytest.mark.parametrize("sizes", [{"a": 2, "b": 2}, {"alone": 120}])

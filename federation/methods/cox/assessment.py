@@ -42,7 +42,7 @@ class _Quadratic:
         return float(step @ (self.score + score) / 2), score, self.information
 
 
-@step("cox.evaluate", stage="evaluate")
+@step("cox.evaluate")
 def evaluation(site: Site, request: Evaluation) -> Statement[CoxAtSite]:
     """What leaves the site: the accuracy of the regression's cross-validated predictions."""
     own = _AtSite(site, request.shared)

@@ -45,7 +45,7 @@ class GroupDivisions(Population):
     asked: tuple[GroupDivision, ...] = Field(max_length=200)
 
 
-@step("curves.count", stage="describe")
+@step("curves.count")
 def count_groups(site: Site, request: GroupDivisions) -> ExactSum:
     """What leaves the site: its share of the number, mean and variance of each group's times, by interval."""
     cohort, group, among = site.cohort, request.groups(site), request.among(site)
@@ -73,7 +73,7 @@ class Compared(Population):
     tested: tuple[GroupNumber, ...] = Field(min_length=2, max_length=MAX_LEVELS)
 
 
-@step("curves.log_rank", stage="describe")
+@step("curves.log_rank")
 def log_rank(site: Site, request: Compared) -> ExactSum:
     """What leaves the site: its share of each group's observed less expected events, and their covariance."""
     cohort, among = site.cohort, request.among(site)

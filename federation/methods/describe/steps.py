@@ -15,7 +15,7 @@ class Exclusions(Message):
     """Features recorded for too few patients to be used."""
 
 
-@step("describe.exclusions", stage="describe")
+@step("describe.exclusions")
 def exclusions(site: Site, request: Nothing) -> Statement[Exclusions]:
     """What leaves the site: how many rows it excludes for each reason, and which features are too sparse."""
     excluded = {reason: site.policy.count(rows) for reason, rows in site.cohort.excluded.items() if rows}

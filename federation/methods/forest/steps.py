@@ -54,7 +54,7 @@ class TreeRequest(Message):
     causes: Annotated[int, Field(ge=1, le=2)]
 
 
-@step("forest.shapes", stage="train", reusable=True)
+@step("forest.shapes", reusable=True)
 def share_shapes(site: Site, request: ShapeRequest) -> Statement[SharedTrees]:
     """What leaves the site: the feature and the quantile level at each split, and a rough correlation."""
     if not site.cohort.features:
@@ -67,7 +67,7 @@ def share_shapes(site: Site, request: ShapeRequest) -> Statement[SharedTrees]:
     return Statement(SharedTrees(shapes=shapes), behind=behind)
 
 
-@step("forest.first_gradient", stage="aggregate", budget=BUDGET)
+@step("forest.first_gradient", budget=BUDGET)
 def first_gradient(site: Site, request: PooledShapes) -> NoisySum:
     """What leaves the site: its share of the excess of events at each split, masked and with noise."""
     _check_context(site, request.context)
@@ -76,20 +76,20 @@ def first_gradient(site: Site, request: PooledShapes) -> NoisySum:
     return leaves.gradient()
 
 
-@step("forest.next_sum", stage="aggregate", budget=BUDGET)
+@step("forest.next_sum", budget=BUDGET)
 def next_sum(site: Site, request: Total) -> NoisySum:
     """What leaves the site: as in the first gradient, or at last its share of the calibration slope."""
     leaves = _pooled(site, request, request.step < len(STRIDES))
     return leaves.gradient() if len(leaves.totals) < len(STRIDES) else leaves.slope()
 
 
-@step("forest.filter", stage="filter")
+@step("forest.filter")
 def filter_shapes(site: Site, request: Total) -> Statement[Receipt]:
     """What leaves the site: how many trees it kept from whom, and which features blocked the rest."""
     return _keep_model(site, _pooled(site, request, request.step == len(STRIDES)))
 
 
-@step("forest.train", stage="train", reusable=True, needs="allow_local_leaves")
+@step("forest.train", reusable=True, needs="allow_local_leaves")
 def share_trees(site: Site, request: TreeRequest) -> Statement[SharedTrees]:
     """What leaves the site: its trees, with round cuts and each leaf's hazard ratio among its patients."""
     growth = (
@@ -107,7 +107,7 @@ def share_trees(site: Site, request: TreeRequest) -> Statement[SharedTrees]:
     return Statement(shared, behind=[site.cohort.event, np.repeat(np.arange(len(sizes)), sizes)])
 
 
-@step("forest.filter_trees", stage="filter")
+@step("forest.filter_trees")
 def filter_trees(site: Site, request: PooledTrees) -> Statement[Receipt]:
     """What leaves the site: how many trees it kept from whom, and which features blocked the rest."""
     _check_context(site, request.context)
@@ -117,7 +117,7 @@ def filter_trees(site: Site, request: PooledTrees) -> Statement[Receipt]:
     return _keep_model(site, leaves)
 
 
-@step("forest.evaluate", stage="evaluate")
+@step("forest.evaluate")
 def assess_forest(site: Site, request: Nothing) -> Statement[Assessment]:
     """What leaves the site: cross-validated accuracy, and its loss when a feature is permuted."""
     leaves = site.memory.get(_LEAVES)
