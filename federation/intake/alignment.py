@@ -205,7 +205,7 @@ def _ask_about_entry(table: Table, site_file: SiteFile, outcome: Outcome, unit: 
 
 def _ask_about_codes(table: Table, inputs: Inputs, X: np.ndarray) -> None:
     """A range that is wide enough for one site's values may also admit another's code for unknown."""
-    has_code = unknown_codes.are_codes(unknown_codes.sample_rows(X)).any(axis=0)
+    has_code = unknown_codes.are_codes(unknown_codes.sample_rows(X)).sum(axis=0)
     is_labelled = [isinstance(dtype, pd.CategoricalDtype) for dtype in table.frame.dtypes]
     clean = {name for name, found in zip(inputs.features, has_code, strict=True) if not found}
     known = inputs.features | inputs.auxiliary

@@ -36,15 +36,21 @@ def _indexed(values: np.ndarray, index: pd.Index | None) -> IndexedArray:
     return values.view(IndexedArray).with_index(index)
 
 
+def _is_table(X: Any) -> bool:
+    """Polars warns when a lazy table is asked for its columns, so the class is asked first."""
+    return hasattr(type(X), "columns") or hasattr(X, "columns") or hasattr(X, "column_names")
+
+
 def has_column_names(X: Any) -> bool:
     is_records = isinstance(X, np.ndarray) and X.dtype.names is not None
-    return is_records or isinstance(X, Mapping) or hasattr(X, "columns") or hasattr(X, "column_names")
+    return is_records or isinstance(X, Mapping) or _is_table(X)
 
 
 def as_frame(X: Any, site: str = "") -> pd.DataFrame:
     """A pandas, Polars or Arrow table by its columns' names, or an array with columns x0, x1, ..."""
     if isinstance(X, pd.DataFrame):
         return X
+    X = X.collect() if hasattr(X, "collect_schema") and hasattr(X, "collect") else X
     try:
         if hasattr(X, "__arrow_c_stream__") and has_column_names(X):
             import pyarrow
@@ -68,6 +74,12 @@ def index_of(values: Any) -> pd.Index | None:
 
 def in_order_of(X: Any, values: Any, name: str = "y", other: str = "X") -> Any:
     """`values` with its rows in the order of those of `X`, if both have an index, and else as it is."""
+    X, values = (
+        as_frame(each)
+        if isinstance(each, Mapping) and any(index_of(c) is not None for c in each.values())
+        else each
+        for each in (X, values)
+    )
     wanted, own = index_of(X), index_of(values)
     if wanted is None or own is None or len(wanted) != len(own) or wanted.equals(own):
         return values

@@ -124,8 +124,10 @@ def read_delimited(path: Path, reading: Reading, names: set[str], labels: set[st
     decimal = _usual_decimal(delimiter, reading)
     # Arrow pays for each spelling in each column. One that it is not told of is still read, only slower.
     missing = [spelled for spelled in MISSING_SPELLINGS if len(headers) < WIDE or spelled in head]
-    text_form = (_with_commas(path, encoding), None, ",") if delimiter == " " else (path, encoding, delimiter)
-    body = _Body(*text_form, decimal, above, len(headers), missing)
+    if delimiter == " ":
+        body = _Body(_with_commas(path, encoding), None, ",", decimal, above, len(headers), missing)
+    else:
+        body = _Body(path, encoding, delimiter, decimal, above, len(headers), missing)
     table, skipped = body.read([position for position, name in enumerate(headers) if fold(name) in labels])
     frame = table.to_pandas(split_blocks=len(headers) < WIDE, self_destruct=True)
     rows = pd.RangeIndex(above + 1, above + 1 + len(frame) + len(skipped))

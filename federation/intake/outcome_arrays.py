@@ -115,6 +115,11 @@ def _array(y: Any, X: Any) -> np.ndarray:
     if isinstance(y, np.ndarray) or not has_column_names(y):
         return np.asarray(y)
     table = as_frame(y)
+    # As numbers, these are asked about.
+    doubtful = [
+        name for name, kind in table.dtypes.items() if kind.kind == "b" and may_mean_censored(str(name))
+    ]
+    table = table.astype(dict.fromkeys(doubtful, float))
     return table.to_records(index=False) if table.shape[1] > 1 else table.to_numpy()
 
 

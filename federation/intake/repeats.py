@@ -16,7 +16,7 @@ from federation.intake.cohort import Cohort, hash_rows
 from federation.intake.columns import Column, Table
 from federation.intake.dates import holds_dates
 from federation.intake.levels import count_levels
-from federation.intake.screening import are_drawn
+from federation.intake.screening import Leaks, are_drawn
 from federation.study.names import names_a_number, names_patient, words
 from federation.study.problems import listed
 
@@ -116,7 +116,7 @@ class PatientRows:
 def shared_too_often(cohort: Cohort) -> str | None:
     """Without an identifier, a patient's rows show only as sharing a time and the value of this feature."""
     rows = slice(MAX_SEARCHED[0])
-    time, event = cohort.time[rows], cohort.event[rows]
+    time, event = np.round(cohort.time[rows] - cohort.entry[rows], 6), cohort.event[rows]
 
     def repeats(values: np.ndarray) -> int:
         return len(time) - len(pd.unique(hash_rows([time, event, values])))
@@ -126,7 +126,8 @@ def shared_too_often(cohort: Cohort) -> str | None:
     for name in list(cohort.features)[: MAX_SEARCHED[1]]:
         values = cohort.column(name)[rows]
         is_telling = len(pd.unique(values)) >= 10 and (found := repeats(values)) >= least
-        if is_telling and found > 4 * (repeats(np.random.default_rng(0).permutation(values)) + 1):
+        is_shared = is_telling and found > 4 * (repeats(np.random.default_rng(0).permutation(values)) + 1)
+        if is_shared and not Leaks(event, time, np.ones(len(time), dtype=bool)).find(values, True):
             return name
     return None
 

@@ -9,7 +9,8 @@ import pytest
 from sklearn.model_selection import train_test_split
 
 import fedsurv
-from federation.intake.outcome_arrays import split_outcome
+from federation.intake.caller_tables import as_frame, has_column_names
+from federation.intake.outcome_arrays import split_outcome, unpack_outcome
 from fedsurv._memory import open_study
 from tests.study.exports import assert_same_patients, patients, refusal
 
@@ -82,3 +83,21 @@ def test_a_copy_of_the_follow_up_time_is_refused(copy):
 def test_a_flag_that_may_mean_censored_is_not_taken_as_the_event():
     y = TABLE[["time", "status"]].rename(columns={"status": "CNSR"})
     assert "may mean censored" in str(refusal(cohort, X, y))
+
+
+def test_dictionaries_of_series_are_matched_by_index():
+    for features in (X, {"age": TABLE.age}):
+        found = unpack_outcome({"event": SHUFFLED.status, "time": SHUFFLED.time}, features)
+        np.testing.assert_array_equal(found.time, TABLE.time)
+
+
+def test_true_in_a_column_named_censored_is_asked_about():
+    y = TABLE[["time"]].assign(censored=TABLE.status == 0)
+    assert "may mean censored" in str(refusal(unpack_outcome, y))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_lazy_table_is_read_by_name():
+    lazy = pl.LazyFrame({"age": [50, 60]})
+    assert has_column_names(lazy)
+    assert as_frame(lazy).age.tolist() == [50, 60]

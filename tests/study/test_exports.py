@@ -149,6 +149,15 @@ def test_repeats_without_an_identifier_are_asked_about(tmp_path):
     assert len(align(study, id=False)[0]) == 240
 
 
+def test_times_that_follow_from_a_feature_are_no_repeats(tmp_path):
+    table = patients(300).drop(columns="patient_id").assign(time=lambda rows: rows.time.clip(1, 365))
+    on_age = draft(tmp_path, {"north": table.assign(born=table.age)}, age_scale="born").study_path
+    assert len(align(on_age, id=None)[0]) == 300
+    (folder := tmp_path / "copied").mkdir()
+    copied = draft(folder, {"north": table.eval("time = age\nx = age")}, features="x").study_path
+    assert len(align(copied, id=None)[0]) == 300
+
+
 def test_a_patient_named_only_in_the_first_of_their_rows_is_asked_about(tmp_path):
     table = visits().assign(patient_id=lambda rows: rows.patient_id.where(rows.visit == 0))
     assert "`patient_id` is empty in 160 rows" in str(

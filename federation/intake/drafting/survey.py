@@ -110,7 +110,8 @@ def _open(path: Path, request: Request) -> Table:
 
 def _with_evident_marks(table: Table) -> Reading:
     """Record what the whole file shows of its decimal and thousands marks, since one row alone may not."""
-    evident, doubtful = set(), set()
+    evident: set[str] = set()
+    doubtful: set[str] = set()
     for column in table.columns:
         if not column.is_numeric:
             numbers = [cells.number(cell) for cell in column.distinct[1][:200]]
