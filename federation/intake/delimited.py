@@ -48,6 +48,8 @@ class _Body:
     lines_above: int
     width: int
     missing: Sequence[str]
+    has_quotes: bool
+    """Only then can a cell hold a line break, which Arrow has to look for on a single core."""
 
     def read(self, as_text: list[int], only: bool = False) -> tuple[pa.Table, list[int]]:
         """The table, or `only` its text columns, and the numbers of the comments and short empty rows."""
@@ -84,7 +86,7 @@ class _Body:
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.delimiter,
-                newlines_in_values=True,
+                newlines_in_values=self.has_quotes,
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),
@@ -119,15 +121,17 @@ def read_delimited(path: Path, reading: Reading, names: set[str], labels: set[st
     if not any(line.strip() for line in lines[above:]):
         return pd.DataFrame(columns=list(header.cells))
     headers = _with_unnamed_column(list(header.cells), _records(lines[above:], delimiter))
-    _check_length(path, above, len(headers))
+    has_quotes = _scan(path, above, len(headers))
 
     decimal = _usual_decimal(delimiter, reading)
     # Arrow pays for each spelling in each column. One that it is not told of is still read, only slower.
     missing = [spelled for spelled in MISSING_SPELLINGS if len(headers) < WIDE or spelled in head]
     if delimiter == " ":
-        body = _Body(_with_commas(path, encoding), None, ",", decimal, above, len(headers), missing)
+        body = _Body(
+            _with_commas(path, encoding), None, ",", decimal, above, len(headers), missing, has_quotes
+        )
     else:
-        body = _Body(path, encoding, delimiter, decimal, above, len(headers), missing)
+        body = _Body(path, encoding, delimiter, decimal, above, len(headers), missing, has_quotes)
     table, skipped = body.read([position for position, name in enumerate(headers) if fold(name) in labels])
     frame = table.to_pandas(split_blocks=len(headers) < WIDE, self_destruct=True)
     rows = pd.RangeIndex(above + 1, above + 1 + len(frame) + len(skipped))
@@ -146,14 +150,17 @@ def _text(path: Path, encoding: str | None) -> io.TextIOWrapper:
     return io.TextIOWrapper(pa.input_stream(path), encoding or "utf-8-sig")
 
 
-def _check_length(path: Path, lines_above: int, width: int) -> None:
-    """Refuse an overlong file before any of it is held in memory."""
+def _scan(path: Path, lines_above: int, width: int) -> bool:
+    """Whether the file has a quote. An overlong one is refused before any of it is held in memory."""
+    has_quotes = False
     lines, size, block = -lines_above, 0, np.empty(2**18, dtype=np.uint8)
     with pa.input_stream(path) as stream:
         while filled := stream.readinto(block.data):
             size += filled
             lines += int(np.count_nonzero(block[:filled] == 10) or np.count_nonzero(block[:filled] == 13))
             check_size(lines, width, size)
+            has_quotes = has_quotes or ord('"') in block[:filled]
+    return has_quotes
 
 
 def _find_delimiter(lines: list[str], names: set[str]) -> tuple[str, Header]:
