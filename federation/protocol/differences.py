@@ -1,130 +1,155 @@
-"""Keeps two exact totals from giving away the few patients by whom they differ.
+"""Finds when two exact totals could give away the few patients by whom they differ.
 
 A round's subgroups are all present at once, so what subtracting them would leave is counted, and goes into
 the locks. A site that has left cannot be counted, nor can the patients, subgroups or times of an earlier
-round. So a sum that follows one for other sites, patients, subgroups or times is blurred, by about as much as
-a few more patients would move it.
+round. So a site remembers whom it has summed with, and a sum that follows one for others is blurred.
 """
 
-import json
 import math
 from itertools import combinations
+from typing import TypeVar
 
 import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from federation.protocol.envelopes import Question
-from federation.protocol.releases import Cells, ExactSum, Products
+from federation.protocol.releases import ExactSum, Products
 from federation.protocol.site import Site
 
-MOVED = 2.0
-"""The variance of the number of patients that blurring moves between two neighbouring cells."""
 HIDING_CELLS = 2
-"""Blurring moves a sum as much as would so many times `min_cell` further contributors."""
+"""A difference is hidden among so many times `min_cell` patients."""
 
 
-def left_by_subtracting(site: Site, among: tuple[str, np.ndarray] | None) -> list[int]:
-    """The patients left when any one or two of the round's earlier subgroups are set against this one."""
+def remainders(site: Site, among: tuple[str, np.ndarray] | None) -> list[np.ndarray]:
+    """Who is left when any one or two of the round's earlier subgroups are set against this one."""
     if among is None:
         return []
-    subgroups: dict[str, np.ndarray] = site.memory.setdefault(
-        "subgroups", {"": np.ones(len(site.cohort), "i1")}
-    )
+    everybody = {"": np.ones(len(site.cohort), "i1")}
+    subgroups: dict[str, np.ndarray] = site.memory.setdefault("subgroups", everybody)
     new = subgroups.setdefault(among[0], among[1].astype("i1"))
     earlier = list(subgroups.values())[: list(subgroups).index(among[0])]
-    remainders = [new, *(new - other for other in earlier)]
+    left = [new - other for other in earlier]
     for first, second in combinations(earlier, 2):
-        remainders += [new - first - second, new + first - second, new - first + second]
-    return [int(np.count_nonzero(remainder)) for remainder in remainders]
+        left += [new - first - second, new + first - second, new - first + second]
+    return [each != 0 for each in left]
 
 
-class Summed(BaseModel):
-    """Whose patients a step has summed. A site keeps a list of these for each step."""
+def follows_another_subgroup(site: Site, step: str, release: ExactSum) -> bool:
+    """Two subgroups' tables can differ by one patient in a cell, however many they differ by in all."""
+    return (
+        release.among is not None
+        and site.memory.setdefault(("first of", step), release.among[0]) != release.among[0]
+    )
 
-    sites: dict[str, tuple[str, int, int]]
-    """By name: what stands for the site's patients, their number, and their number of events."""
+
+def sits_out(site: Site, question: Question, release: ExactSum) -> bool:
+    """Whether this site is among tiny ones that together hold so few that they must add nothing.
+
+    What the other sites say for themselves could be subtracted from a table or a mean. It cannot from a
+    model's sums, unless one site holds all the other patients.
+    """
+    peers, min_cell = question.envelope.peers, site.members.min_cell
+    tiny = [peer.patients for peer in peers.values() if peer.patients < min_cell]
+    if peers[site.name].patients >= min_cell or sum(tiny) >= min_cell:
+        return False
+    is_model = release.outcome and any(isinstance(part, Products) for part in release.parts.values())
+    return not is_model or len(peers) - len(tiny) < 2
+
+
+class SiteSize(BaseModel):
+    token: str = ""
+    """Changes when the site's patients do."""
+    patients: int = 0
+    events: int = 0
+    withheld: bool = False
+    """Whether `events` is only a lower bound."""
+
+
+class Population(BaseModel):
+    """The sites of a sum."""
+
+    sites: dict[str, SiteSize]
+    endpoint: str
+    step: str
+    """Empty for a sum over all of a round's sites, which can be set against any other such sum."""
+
+    def apart(self, other: "Population") -> tuple[int, int]:
+        """At least so many patients, and events, are in only one of the two."""
+        patients = events = 0
+        for name in self.sites | other.sites:
+            a, b = (each.sites.get(name, SiteSize()) for each in (self, other))
+            patients += abs(a.patients - b.patients)
+            if not (a.token and b.token and (a.withheld or b.withheld)):
+                events += abs(a.events - b.events)
+        return patients, events
+
+    @property
+    def tokens(self) -> dict[str, str]:
+        return {name: size.token for name, size in self.sites.items()}
+
+
+class Definition(BaseModel):
+    """Which of the sites' patients and times a step has summed."""
+
     subgroup: str
     cut_at: str
-    endpoint: str
-
-    def apart(self, other: "Summed") -> tuple[int, int]:
-        """At least so many patients, and events, are in only one of the two."""
-        pairs = [
-            [each.sites.get(name, ("", 0, 0)) for each in (self, other)] for name in self.sites | other.sites
-        ]
-        return sum(abs(a[1] - b[1]) for a, b in pairs), sum(abs(a[2] - b[2]) for a, b in pairs)
-
-
-_HISTORY = TypeAdapter(list[Summed])
 
 
 def events_differing(site: Site, question: Question, release: ExactSum) -> float:
-    """At least so many events separate this sum's patients from any others that this step has summed."""
-    peers, step = question.envelope.peers, question.step.name
-    subgroup = release.among[0] if release.among else ""
-    site.memory.setdefault("cuts", {""}).add(release.cut_at)
-    memo = ("events differing", step, subgroup, release.cut_at, *peers)
-    if memo not in site.memory:
-        sites = {
-            name: (site.members.sites[name].patients, size.patients, size.events)
-            for name, size in peers.items()
+    """At least so many events separate this sum's patients from any others that have been summed."""
+    now = Definition(subgroup=release.among[0] if release.among else "", cut_at=release.cut_at)
+    cuts, subgroups = site.memory.setdefault("cuts", {""}), site.memory.get("subgroups", {})
+    cuts.add(now.cut_at)
+    differing = _between_populations(site, question)
+    # Those of this round are locked against each other.
+    redefined = any(
+        then.cut_at not in cuts or (now.subgroup and then.subgroup not in subgroups)
+        for then in _earlier(site, (question.step.name, site.endpoint, site.cohort.outcomes_fingerprint), now)
+    )
+    if not site.policy.min_change:
+        return math.inf
+    # However many events differ in all, few of them may be a subgroup's.
+    return 0 if redefined or (now.subgroup and differing < math.inf) else differing
+
+
+def _between_populations(site: Site, question: Question) -> float:
+    peers, members = question.envelope.peers, site.members
+    step = "" if len(peers) == len(members.sites) else question.step.name
+    if (memo := ("events differing", step, *peers)) not in site.memory:
+        sizes = {
+            name: SiteSize(
+                token=members.sites[name].patients,
+                patients=peer.patients,
+                events=peer.events,
+                withheld=name in members.withholding,
+            )
+            for name, peer in peers.items()
         }
-        now = Summed(sites=sites, subgroup=subgroup, cut_at=release.cut_at, endpoint=site.endpoint)
-        differing = [
-            now.apart(then)[1] for then in _earlier(site, step, now) if _subtractable(site, now, then)
-        ]
-        site.memory[memo] = min(differing) if differing and site.policy.min_change else math.inf
+        now, few = Population(sites=sizes, endpoint=site.endpoint, step=step), HIDING_CELLS * members.min_cell
+        differing = [math.inf]
+        for then in _earlier(site, ("sites", step), now):
+            patients, events = now.apart(then)
+            # Two endpoints differ in most patients' times, unless they are nearly the same one.
+            alike = now.endpoint == then.endpoint or 0 < patients < few or events < few
+            if alike and now.tokens != then.tokens:
+                differing.append(events)
+        site.memory[memo] = min(differing)
     return float(site.memory[memo])
 
 
-def _earlier(site: Site, step: str, now: Summed) -> list[Summed]:
+Entry = TypeVar("Entry", Population, Definition)
+_HISTORIES: dict[type, TypeAdapter] = {
+    Population: TypeAdapter(list[Population]),
+    Definition: TypeAdapter(list[Definition]),
+}
+
+
+def _earlier(site: Site, subject: tuple[str, ...], now: Entry) -> list[Entry]:
     """A sum counts from when it is first drafted, even if it is never sent, which can only blur too much."""
-    key = site.key("summed with", step).hex()
+    key, adapter = site.key("summed", *subject).hex(), _HISTORIES[type(now)]
     with site.records.lock():
-        history = _HISTORY.validate_json(site.records.recall(key) or "[]")
+        history: list[Entry] = adapter.validate_json(site.records.recall(key) or "[]")
         if now not in history:
             history.append(now)
-            site.records.store(key, _HISTORY.dump_json(history))
+            site.records.store(key, adapter.dump_json(history))
     return history[: history.index(now)]
-
-
-def _subtractable(site: Site, now: Summed, then: Summed) -> bool:
-    """Whether the difference between two sums could describe a few patients, unseen by the locks."""
-    if now.endpoint != then.endpoint:
-        patients, events = now.apart(then)
-        few = HIDING_CELLS * site.members.min_cell
-        return 0 < patients < few or events < few
-    other_subgroup = bool(now.subgroup) and then.subgroup not in site.memory["subgroups"]
-    return now.sites != then.sites or other_subgroup or then.cut_at not in site.memory["cuts"]
-
-
-def blur_cells(site: Site, question: Question, name: str, part: Cells, total: np.ndarray, few: bool) -> None:
-    """Move patients between neighbouring cells that hold some. If `few` differ, add and drop some too."""
-    peers = question.envelope.peers
-    rng = site.rng("blur", _who(site, question), question.step.name, name, str(part.shape))
-    flat = total.reshape(-1, total.shape[-1])
-    means = flat / np.maximum(flat[:, :1], 1)
-    if part.values is not None:
-        rows = np.flatnonzero(part.cell >= 0)
-        cell = part.cell[rows]
-        variance = HIDING_CELLS * site.members.min_cell / len(peers)
-        weight = rng.normal(size=len(rows)) * np.sqrt(variance / np.maximum(flat[cell, 0], variance))
-        np.add.at(flat[:, 1:], cell, weight[:, None] * (part.values[rows] - means[cell, 1:]))
-    for row in np.arange(len(flat)).reshape(-1, part.shape[-1]):
-        held = row[means[row, 0] > 0]
-        # The difference of two Poisson counts stays whole, however many sites share the variance.
-        crossing = np.subtract(*rng.poisson(MOVED / len(peers) / 2, (2, len(held))))
-        crossing[-1:] *= few
-        flat[held] += np.diff(crossing, prepend=0)[:, None] * means[held]
-
-
-def blurring_weights(site: Site, question: Question, part: Products, crowd: int) -> np.ndarray:
-    """Random weights for the rows, the same in every step of a fit, so that it still converges."""
-    rng = site.rng("blur", _who(site, question), question.step.analysis)
-    variance = min(0.25, HIDING_CELLS * site.members.min_cell / max(crowd, 1))
-    return np.asarray(1 + math.sqrt(3 * variance) * rng.uniform(-1, 1, len(part.left)))
-
-
-def _who(site: Site, question: Question) -> str:
-    """The same patients get the same blur, so that asking again does not average it away."""
-    return json.dumps({name: site.members.sites[name].patients for name in question.envelope.peers})

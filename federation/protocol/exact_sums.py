@@ -9,11 +9,11 @@ from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from federation.errors import InputError, ProtocolError
 from federation.protocol import differences, locks
+from federation.protocol.blurring import Blur
 from federation.protocol.envelopes import Question
 from federation.protocol.masks import common_secret, derive, mask, sealed
-from federation.protocol.members import Size
 from federation.protocol.messages import Message, UInt32s, UInt64s
-from federation.protocol.releases import Cells, ExactSum, ExactTotal, Products
+from federation.protocol.releases import Cells, ExactSum, ExactTotal, Products, add_up
 from federation.protocol.site import Site
 
 RESOLUTION = 2.0**-28
@@ -24,7 +24,9 @@ FIRST_ROWS = 256
 class Layout(Message):
     """Where the figures and locks of a sum lie. It follows from the request, so every site's is the same.
 
-    The locks come in this order: those on the sum's size, those on overlaps, and then each part's.
+    The locks come in this order: those on the sum's size, those on overlaps, each part's, and those on near
+    misses. A near miss is a count that, if it is small, calls for blurring and not for refusal. A site whose
+    own is small cannot know the total, so it blurs its figures, and adds corrections behind those locks.
     """
 
     shapes: dict[str, tuple[NonNegativeInt, ...]]
@@ -32,6 +34,7 @@ class Layout(Message):
     locks: dict[str, NonNegativeInt]
     sizes: NonNegativeInt
     overlaps: NonNegativeInt
+    near_misses: NonNegativeInt
     needed: NonNegativeInt
     min_cell: PositiveInt
     apart: bool
@@ -41,9 +44,13 @@ class Layout(Message):
         """The number of locks that hold for every part."""
         return self.sizes + self.overlaps
 
+    @property
+    def figures(self) -> int:
+        return sum(map(math.prod, self.shapes.values()))
+
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """For each lock, the lowest count that is too small, and the lowest that is enough."""
-        on_size = np.arange(self.whole + sum(self.locks.values())) < self.sizes
+        on_size = np.arange(self.whole + sum(self.locks.values()) + self.near_misses) < self.sizes
         return np.where(on_size, 0, 1), np.where(on_size, self.needed, self.min_cell)
 
     def spans(self) -> dict[str, tuple[slice, slice]]:
@@ -58,20 +65,18 @@ class Layout(Message):
 
     def pads(self, numbers: np.ndarray, request_hash: str) -> np.ndarray:
         """For all the words, from the numbers that open the locks."""
-        if not self.apart:
-            return locks.pad(numbers, request_hash, sum(map(math.prod, self.shapes.values())))
         lowest, needed = self.bounds()
         starts = np.append(0, np.cumsum(needed - lowest))
-        whole = numbers[: starts[self.whole]]
-        pads = [
-            locks.pad(
-                np.vstack([whole, numbers[starts[own.start] : starts[own.stop]]]),
-                request_hash + name,
-                words.stop - words.start,
-            )
-            for name, (words, own) in self.spans().items()
-        ]
-        return np.concatenate([np.empty(0, np.uint64), *pads])
+        numbers, for_corrections = np.split(numbers, [starts[len(needed) - self.near_misses]])
+        whole, pads = numbers[: starts[self.whole]], []
+        for name, (words, own) in self.spans().items() if self.apart else ():
+            opening = np.vstack([whole, numbers[starts[own.start] : starts[own.stop]]])
+            pads.append(locks.pad(opening, request_hash + name, words.stop - words.start))
+        if not pads:
+            pads.append(locks.pad(numbers, request_hash, self.figures))
+        if self.near_misses:
+            pads.append(locks.pad(for_corrections, request_hash + " corrections", self.figures))
+        return np.concatenate(pads)
 
 
 class MaskedExactSum(Message):
@@ -83,10 +88,9 @@ class MaskedExactSum(Message):
     @model_validator(mode="after")
     def _fits(self) -> Self:
         layout = self.layout
-        tests = layout.sizes * layout.needed + (layout.overlaps + sum(layout.locks.values())) * (
-            layout.min_cell - 1
-        )
-        sizes = (sum(map(math.prod, layout.shapes.values())),), (tests, 1 + locks.SECRETS)
+        on_cells = layout.overlaps + sum(layout.locks.values()) + layout.near_misses
+        tests = layout.sizes * layout.needed + on_cells * (layout.min_cell - 1)
+        sizes = (layout.figures * (2 if layout.near_misses else 1),), (tests, 1 + locks.SECRETS)
         if layout.shapes.keys() != layout.locks.keys() or (self.words.shape, self.locks.shape) != sizes:
             raise ValueError("a sum must have the figures and locks that it announces")
         return self
@@ -98,7 +102,12 @@ def protect_exact_sum(
     """The reply, and the figures under its mask."""
     peers, members = question.envelope.peers, site.members
     contributors = {name: _contributors(part, members.min_cell) for name, part in release.parts.items()}
-    sizes, overlaps = _sizes(site, release), differences.left_by_subtracting(site, release.among)
+    left = differences.remainders(site, release.among)
+    inside = [] if release.among is None else [release.among[1]]
+    sizes, overlaps = _sizes(site, release), [int(rows.sum()) for rows in (*inside, *left)]
+    near_misses = [int((rows & site.cohort.event).sum()) for rows in left if release.outcome]
+    if release.used is not None:
+        near_misses.append(int(np.logical_and.reduce([~release.used, *inside]).sum()))
     # A policy that allows such a step accepts what its sums show.
     waived = question.step.needs is not None
     needed = 0 if waived else members.events_per_term * _terms(release)
@@ -109,16 +118,19 @@ def protect_exact_sum(
         locks={name: len(counts) for name, counts in contributors.items()},
         sizes=len(sizes),
         overlaps=len(overlaps),
+        near_misses=len(near_misses),
         needed=needed,
         min_cell=1 if waived else members.min_cell,
         apart=release.apart,
     )
 
-    fixed = np.rint(np.concatenate([[], *(values.ravel() for values in figures.values())]) / RESOLUTION)
-    if not (np.abs(fixed) < 2.0**63 / len(peers)).all():
-        raise InputError(f"Site {site.name}: a sum is too large to mask; check the study's feature ranges.")
-    words = fixed.astype(np.int64).view(np.uint64)
-    counts = np.concatenate([sizes, overlaps, *contributors.values()]).astype(np.int64)
+    words = exact = _as_words(site, figures, len(peers))
+    if any(0 < count < layout.min_cell for count in near_misses):
+        words = _as_words(site, _figures(site, question, release, needed, alone=True)[0], len(peers))
+    words = np.concatenate([words, exact - words]) if near_misses else words
+    counts = np.concatenate([sizes, overlaps, *contributors.values(), near_misses]).astype(np.int64)
+    if differences.sits_out(site, question, release):
+        words, counts = 0 * words, 0 * counts
     first = site.name == min(peers)
     secret = derive(_common_secret(site, question), question.hash)
     share, numbers = locks.share_of_locks(secret, counts, *layout.bounds(), dealer=first)
@@ -142,6 +154,9 @@ def add_exact_sums(step: str, request_hash: str, replies: Mapping[str, MaskedExa
     shares = np.stack([reply.locks for reply in replies.values()]).sum(axis=0, dtype=np.uint64)
     shut, numbers = locks.open_locks(shares, needed - lowest)
     words = np.sum([reply.words for reply in replies.values()], axis=0) - layout.pads(numbers, request_hash)
+    shut, near_misses = np.split(shut, [len(shut) - layout.near_misses])
+    if layout.near_misses and not near_misses.any():
+        words = words[: layout.figures] + words[layout.figures :]
 
     arrays: dict[str, np.ndarray] = {}
     small: dict[str, Any] = {}
@@ -159,40 +174,37 @@ def add_exact_sums(step: str, request_hash: str, replies: Mapping[str, MaskedExa
         needed=layout.needed,
         too_few=bool(shut[: layout.sizes].any()),
         overlaps=bool(shut[layout.sizes : layout.whole].any()),
-        blurred=any(reply.blurred for reply in replies.values()),
+        blurred=bool(near_misses.any()) or any(reply.blurred for reply in replies.values()),
     )
 
 
-def add_up(part: Cells | Products, weight: np.ndarray | None = None) -> np.ndarray:
-    """One site's total of a part."""
-    if isinstance(part, Cells):
-        columns = [None] if part.values is None else [None, *part.values.T]
-        sums = [np.bincount(part.cell + 1, column, 1 + math.prod(part.shape))[1:] for column in columns]
-        return np.stack(sums, axis=-1, dtype=np.float64).reshape(*part.shape, len(columns))
-    if part.right is None:
-        return np.asarray((np.ones(len(part.left)) if weight is None else weight) @ part.left)
-    left = part.left if weight is None else part.left * weight[:, None]
-    return np.asarray(left.T @ part.right, dtype=np.float64)
-
-
 def _figures(
-    site: Site, question: Question, release: ExactSum, needed: int
+    site: Site, question: Question, release: ExactSum, needed: int, *, alone: bool = False
 ) -> tuple[dict[str, np.ndarray], bool]:
-    differing = differences.events_differing(site, question, release)
-    size = Size.total(question.envelope.peers)
+    """The site's sums, and whether they are blurred. `alone` blurs them whatever was summed before."""
+    differing = 0 if alone else differences.events_differing(site, question, release)
+    overlapping = differences.follows_another_subgroup(site, question.step.name, release)
+    blur = Blur(site, question, release, alone)
     figures, blurred = {}, False
     for name, part in release.parts.items():
-        weight = None
-        if isinstance(part, Products) and differing < needed:
-            crowd = size.events if release.outcome else size.patients
-            weight, blurred = differences.blurring_weights(site, question, part, crowd), True
-        figures[name] = add_up(part, weight)
-        if isinstance(part, Cells) and differing < math.inf:
-            differences.blur_cells(
-                site, question, name, part, figures[name], differing < site.members.min_cell
-            )
-            blurred = True
+        if isinstance(part, Cells) and (differing < math.inf or (overlapping and not _is_model(release))):
+            figures[name], blurred = blur.cells(name, part, count_too=differing < site.members.min_cell), True
+        elif isinstance(part, Products) and differing < needed:
+            figures[name], blurred = blur.products(part), True
+        else:
+            figures[name] = add_up(part)
     return figures, blurred
+
+
+def _is_model(release: ExactSum) -> bool:
+    return _terms(release) > 0
+
+
+def _as_words(site: Site, figures: Mapping[str, np.ndarray], sites: int) -> np.ndarray:
+    fixed = np.rint(np.concatenate([[], *(values.ravel() for values in figures.values())]) / RESOLUTION)
+    if not (np.abs(fixed) < 2.0**63 / sites).all():
+        raise InputError(f"Site {site.name}: a sum is too large to mask; check the study's feature ranges.")
+    return fixed.astype(np.int64).view(np.uint64)
 
 
 def _contributors(part: Cells | Products, enough: int) -> np.ndarray:

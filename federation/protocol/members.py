@@ -46,6 +46,12 @@ class Members(Message):
         return min(self.sites)
 
     @cached_property
+    def withholding(self) -> set[str]:
+        """The study's total would give away events that one site alone withholds, so a second joins it."""
+        few = {name for name, member in self.sites.items() if member.few_events}
+        return few | set(sorted(self.sites.keys() - few)[-1:]) if len(few) == 1 else few
+
+    @cached_property
     def min_cell(self) -> int:
         return max(member.policy.min_cell for member in self.sites.values())
 
@@ -63,7 +69,7 @@ class Members(Message):
 
 
 class Size(Message):
-    """A site's numbers of patients and events, or less where it withholds them."""
+    """A site's numbers of patients and of events, or fewer events if it withholds that count."""
 
     patients: NonNegativeInt
     events: NonNegativeInt

@@ -39,7 +39,7 @@ def protect_noisy_sum(site: Site, question: Question, release: NoisySum) -> tupl
     values += own_sigma * drawn
 
     sigma = own_sigma * math.sqrt(len(peers))
-    most = (size.patients + site.members.min_cell * len(peers)) * release.clip + 16 * sigma
+    most = (size.patients + 1) * release.clip + 16 * sigma
     resolution = 2.0 ** math.ceil(math.log2(most) - 31)
     words = np.rint(values / resolution).astype(np.int32).view(np.uint32)
     reply = MaskedNoisySum(words=mask(site, words, peers, question.hash), resolution=resolution, sigma=sigma)

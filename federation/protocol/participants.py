@@ -92,24 +92,20 @@ def measure(site: Site, request: Suspects) -> Statement[Scales]:
 
 @step("round.count")
 def count(site: Site, request: Members) -> Statement[Counts]:
-    """What leaves the site: its numbers of patients and events, unless they are small."""
+    """What leaves the site: its number of patients, and that of events unless it is small."""
     if request.sites.get(site.name) != _as_member(site) or not set(request.sites) <= set(site.study.sites):
         raise ProtocolError(f"Site {site.name} was sent a list of the round's sites that it cannot confirm.")
     site.memory["members"] = request
     event, members = site.cohort.event, request.sites
     patients, events = site.policy.count(len(event)), int(event.sum())
-    withholding = {name for name in members if members[name].few_events}
-    # The study's total would give away a count that one site alone withholds, so a second site joins it.
-    if len(withholding) == 1:
-        withholding.update(sorted(members.keys() - withholding)[-1:])
-    withholds = site.name in withholding
+    withholds = site.name in request.withholding
     if withholds:
         events = 0 if events < 2 * site.policy.min_cell else 2 ** (events.bit_length() - 1)
     others = members if site.name == request.dealer else ()
     counts = Counts(
         patients=patients,
         events=None if withholds else events,
-        at_least=Size(patients=patients or 0, events=events),
+        at_least=Size(patients=len(event), events=events),
         sealed_secrets={name: sealed(site, name, common_secret(site)).hex() for name in others},
     )
     return Statement(counts, behind=[] if withholds else [event, ~event])

@@ -4,6 +4,7 @@ A step adds no noise, rounds nothing and hides no cell. It says what each patien
 does the protecting.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -80,6 +81,18 @@ class Products:
     """If the rows are not the whole cohort in its order: each row's position in it."""
 
 
+def add_up(part: Cells | Products, weight: np.ndarray | None = None) -> np.ndarray:
+    """One site's total of a part."""
+    if isinstance(part, Cells):
+        columns = [None] if part.values is None else [None, *part.values.T]
+        sums = [np.bincount(part.cell + 1, column, 1 + math.prod(part.shape))[1:] for column in columns]
+        return np.stack(sums, axis=-1, dtype=np.float64).reshape(*part.shape, len(columns))
+    if part.right is None:
+        return np.asarray((np.ones(len(part.left)) if weight is None else weight) @ part.left)
+    left = part.left if weight is None else part.left * weight[:, None]
+    return np.asarray(left.T @ part.right, dtype=np.float64)
+
+
 @dataclass(frozen=True)
 class ExactSum:
     """A few numbers whose exact value is the result. Scale them so that totals stay under 1e10.
@@ -101,6 +114,9 @@ class ExactSum:
     """Whether the products also model the competing event, so that there must be enough of those too."""
     among: tuple[str, np.ndarray] | None = None
     """If not all patients contribute: a text that defines those who do at every site, and their mask."""
+    used: np.ndarray | None = None
+    """If some patients are left out for lack of a value, the mask of the others. Should only a few be left
+    out in all, the total is blurred, since subtracting it from another would describe them."""
     cut_at: str = ""
     """The times that bound the cells, if a later round could ask for slightly different ones."""
     apart: bool = False
@@ -122,8 +138,8 @@ class ExactTotal:
     overlaps: bool
     """Whether `among` differs too little from other subgroups."""
     blurred: bool
-    """Whether the figures are off by about a few patients' worth, because the study has released exact sums
-    for nearly the same sites and patients before. A report must say so."""
+    """Whether the figures are off by about a few patients' worth, because other exact sums are for nearly
+    the same patients. A report must say so."""
 
     def __contains__(self, part: str) -> bool:
         return part in self.arrays

@@ -76,5 +76,5 @@ class Hold:
 
     def _identify(self, draft: Draft) -> str:
         step = draft.question.step
-        subject = self._round.path.name.encode() if step.summed else draft.contents.body.tobytes()
+        subject = self._round.path.name.encode() if draft.question.masked else draft.contents.body.tobytes()
         return content_hash(step.name.encode() + subject)[:16]

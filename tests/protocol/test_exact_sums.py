@@ -153,22 +153,6 @@ def test_a_new_column_blurs_nothing():
     assert not next_round(first, changed).total(exact, choose(by_mark)).blurred
 
 
-def test_a_subgroup_that_was_edited_since_an_earlier_round_is_blurred():
-    def above(cut):
-        def release(cohort):
-            rows = cohort.column("x") > cut
-            return ExactSum({"count": Cells(rows - 1, (1,))}, among=(f"x > {cut}", rows))
-
-        return choose(release)
-
-    frames = spread([0] * 5)
-    first = study_of(frames)
-    assert not any(first.sites.total(exact, above(cut)).blurred for cut in (0, 0.6))
-    again = next_round(first, frames)
-    assert not any(again.total(exact, above(cut)).blurred for cut in (0, 0.6, -0.7))
-    assert next_round(first, frames).total(exact, above(0.05)).blurred
-
-
 def test_a_table_with_other_times_than_an_earlier_rounds_is_blurred():
     def until(day):
         return choose(lambda cohort: ExactSum({"by": Cells(1 * (cohort.time > day), (2,))}, cut_at=str(day)))
@@ -178,3 +162,78 @@ def test_a_table_with_other_times_than_an_earlier_rounds_is_blurred():
     assert not first.sites.total(exact, until(30)).blurred
     assert not next_round(first, frames).total(exact, until(30)).blurred
     assert next_round(first, frames).total(exact, until(31)).blurred
+
+
+def sum_of_x(among=None, used=None):
+    def release(cohort):
+        masks = {name: rule(cohort) for name, rule in (("among", among), ("used", used)) if rule}
+        rows = np.logical_and.reduce([np.ones(len(cohort), dtype=bool), *masks.values()])
+        subgroup = (among.__doc__, masks["among"]) if among else None
+        parts = {"x": Products((cohort.column("x") * rows)[:, None])}
+        return ExactSum(parts, outcome=False, among=subgroup, used=masks.get("used"))
+
+    return choose(release)
+
+
+@pytest.mark.parametrize(("marked", "blurred"), [([1, 0, 0], True), ([2, 2, 1], False), ([0, 0, 0], False)])
+def test_a_sum_that_leaves_out_a_few_patients_in_all_is_blurred(marked, blurred):
+    frames = spread(marked)
+    total = study_of(frames).sites.total(exact, sum_of_x(used=lambda cohort: cohort.column("mark") == 0))
+    error = abs(total["x"].item() - sum(X.x[X.mark == 0].sum() for X, _ in frames.values()))
+    assert total.blurred == blurred
+    assert 0.01 < error < 12 if blurred else error < 1e-7
+
+
+@pytest.mark.parametrize(("tiny", "counted"), [([1], False), ([2, 2], False), ([2, 3], True)])
+def test_tiny_sites_add_to_a_mean_only_if_together_they_are_no_small_cell(tiny, counted):
+    frames = {"large": hospital(300, 100)} | {
+        f"t{n}": hospital(size, 1, seed=n) for n, size in enumerate(tiny)
+    }
+    expected = sum(X.x.sum() for X, _ in frames.values() if counted or len(X) > 5)
+    assert study_of(frames).sites.total(exact, sum_of_x())["x"].item() == pytest.approx(expected)
+
+
+def test_a_site_that_left_is_missed_although_its_neighbour_no_longer_withholds_its_count():
+    frames = {"a": hospital(300, 100), "b": hospital(300, 120), "c": hospital(8, 2)}
+    first = study_of(frames)
+    first.sites.total(exact, choose(by_mark))
+    del frames["c"]
+    assert next_round(first, frames).total(exact, model(terms=2)).blurred
+
+
+def above(cut):
+    def rule(cohort):
+        return cohort.column("x") > cut
+
+    rule.__doc__ = f"x > {cut}"
+    return sum_of_x(among=rule)
+
+
+def test_a_subgroup_that_was_edited_since_an_earlier_round_is_blurred():
+    frames = spread([0] * 5)
+    first = study_of(frames)
+    assert not any(first.sites.total(exact, above(cut)).blurred for cut in (0, 0.6))
+    again = next_round(first, frames)
+    assert not any(again.total(exact, above(cut)).blurred for cut in (0, 0.6, -0.7))
+    assert next_round(first, frames).total(exact, above(0.05)).blurred
+
+
+def test_the_table_of_a_second_subgroup_is_blurred():
+    def table(cut):
+        def release(cohort):
+            rows = cohort.column("x") > cut
+            return ExactSum({"events": Cells(np.where(rows, cohort.event, -1), (2,))}, among=(str(cut), rows))
+
+        return choose(release)
+
+    sites = study_of(spread([0] * 5)).sites
+    assert [sites.total(exact, table(cut)).blurred for cut in (0, 0.6)] == [False, True]
+
+
+def test_the_blur_of_two_subgroups_does_not_cancel():
+    frames = spread([0] * 5)
+    x = pd.concat(X for X, _ in frames.values()).x
+    first = study_of(frames)
+    first.sites.total(exact, above(-1))
+    wide, narrow = (next_round(first, frames).total(exact, above(cut))["x"].item() for cut in (0, 0.05))
+    assert abs(wide - narrow - x[x.between(0, 0.05)].sum()) > 0.1

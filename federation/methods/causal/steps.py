@@ -87,7 +87,7 @@ def sum_confounders(site: Site, request: MeansRequest) -> ExactSum:
     for column, first, values, rest in _confounders(patients, design, patients.used - 1):
         square = [values[:, 0] * first] if request.squares and _is_number(design, column) else []
         parts[str(column)] = Products(np.column_stack([values, rest, *square]))
-    return ExactSum(parts, terms=independent_terms(design), outcome=False, apart=True)
+    return ExactSum(parts, terms=independent_terms(design), outcome=False, used=patients.used, apart=True)
 
 
 @step("causal.balance")
@@ -102,7 +102,7 @@ def sum_by_arm(site: Site, request: MeansRequest) -> ExactSum:
     parts = {}
     for column, _, values, rest in _confounders(patients, design, cell):
         parts[str(column)] = Cells(cell, shape, np.column_stack([values, rest, weight, weight * values]))
-    return ExactSum(parts, terms=independent_terms(design), outcome=False, apart=True)
+    return ExactSum(parts, terms=independent_terms(design), outcome=False, used=patients.used, apart=True)
 
 
 def _confounders(
@@ -170,4 +170,6 @@ def sum_risks(site: Site, request: CurvesRequest) -> ExactSum:
         "square": Products(risk**2),
         "between arms": Products(last, last),
     }
-    return ExactSum(parts, terms=patients.arms * len(knots), among=among, cut_at=repr(question.times))
+    return ExactSum(
+        parts, terms=patients.arms * len(knots), among=among, used=patients.used, cut_at=repr(question.times)
+    )

@@ -85,4 +85,4 @@ def log_rank(site: Site, request: Compared) -> ExactSum:
         cohort.time[rows], cohort.event[rows], cohort.entry[rows], group[rows], len(request.tested)
     )
     parts = {"excess": Products(excess, patients=rows), "covariance": Products(indicators, covariance, rows)}
-    return ExactSum(parts, terms=len(request.tested) - 1, among=among)
+    return ExactSum(parts, terms=len(request.tested) - 1, among=among, used=group >= 0)
