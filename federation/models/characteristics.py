@@ -29,6 +29,8 @@ from federation.study.dictionary import Feature
 STEPS = (*noisy.STEPS, count_features)
 
 PATIENTS_PER_FIGURE = 25
+RESERVED_FIGURES = 6
+"""For the exact sums of a regression in the same round, which weigh most in a small study."""
 MOST_FEATURES = 100
 """No reader needs more of them exactly, and a site holds all their contributions at once."""
 NOISIEST = 0.1
@@ -124,7 +126,8 @@ def _collected(sites: Sites) -> list[str]:
 
 def _affordable(sites: Sites, names: Iterable[str], groups: int) -> list[Tabulation]:
     found, features = noisy.marginals(sites), sites.study.features
-    left, chosen = 1 / PATIENTS_PER_FIGURE / groups + 1e-12, dict[str, int]()
+    reserved = RESERVED_FIGURES / max(sites.size.patients, 1) if "cox" in sites.study.analyses else 0
+    left, chosen = (1 / PATIENTS_PER_FIGURE - reserved) / groups + 1e-12, dict[str, int]()
     for name in names:
         position = found.positions[name]
         if patients := int(found.patients[position]):

@@ -262,6 +262,8 @@ def _count_kinds(sites: Sites, clock: Clock) -> FollowUp:
         total = sites.total(count, Divisions(scale=clock.scale, counted_as=counted_as, divisions=divisions))
         if total.arrays:
             intervals = tuple(intervals_of(each, total[each.name], clock)[0] for each in divisions)
+            if not any(each.count for each in intervals):
+                break
             return FollowUp(clock, min_cell, counted_as, few, intervals, total.blurred)
         small = frozenset(each.kind for each in divisions if total.small[each.name].any())
         counted_as, few = without_small_kind(counted_as, small, sites.competing), few or small

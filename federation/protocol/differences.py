@@ -34,12 +34,15 @@ def remainders(site: Site, among: tuple[str, np.ndarray] | None) -> list[np.ndar
     return [each != 0 for each in left]
 
 
-def follows_another_subgroup(site: Site, step: str, release: ExactSum) -> bool:
-    """Two subgroups' tables can differ by one patient in a cell, however many they differ by in all."""
-    return (
-        release.among is not None
-        and site.memory.setdefault(("first of", step), release.among[0]) != release.among[0]
-    )
+def summed_before(site: Site, step: str, release: ExactSum) -> dict[str, np.ndarray]:
+    """The other subgroups that this step has summed in this round, each with who is in just one of the two.
+
+    Their sums can differ by one event, or by one patient in a cell, however many patients they differ by.
+    """
+    label, rows = release.among or ("", np.ones(len(site.cohort), dtype=bool))
+    asked: dict[str, np.ndarray] = site.memory.setdefault(("subgroups of", step), {})
+    asked.setdefault(label, rows)
+    return {other: rows != asked[other] for other in list(asked)[: list(asked).index(label)]}
 
 
 def sits_out(site: Site, question: Question, release: ExactSum) -> bool:

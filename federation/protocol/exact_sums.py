@@ -105,7 +105,8 @@ def protect_exact_sum(
     left = differences.remainders(site, release.among)
     inside = [] if release.among is None else [release.among[1]]
     sizes, overlaps = _sizes(site, release), [int(rows.sum()) for rows in (*inside, *left)]
-    near_misses = [int((rows & site.cohort.event).sum()) for rows in left if release.outcome]
+    others = differences.summed_before(site, question.step.name, release)
+    near_misses = [int((rows & site.cohort.event).sum()) for rows in others.values() if release.outcome]
     if release.used is not None:
         near_misses.append(int(np.logical_and.reduce([~release.used, *inside]).sum()))
     # A policy that allows such a step accepts what its sums show.
@@ -183,7 +184,7 @@ def _figures(
 ) -> tuple[dict[str, np.ndarray], bool]:
     """The site's sums, and whether they are blurred. `alone` blurs them whatever was summed before."""
     differing = 0 if alone else differences.events_differing(site, question, release)
-    overlapping = differences.follows_another_subgroup(site, question.step.name, release)
+    overlapping = any(differences.summed_before(site, question.step.name, release))
     blur = Blur(site, question, release, alone)
     figures, blurred = {}, False
     for name, part in release.parts.items():

@@ -81,9 +81,11 @@ def test_the_kernels_agree_with_the_matrix_of_terms_and_with_the_finished_trees(
 
 
 def test_chance_at_a_lacking_feature_averages_to_following_both_branches():
-    found, site, leaves = fitted(sites_of(400, 400, 400, without=["x0", "x2"]))
+    found, site, leaves = fitted(sites_of(400, 400, 400, without=["x0", "x2"]), n_estimators=300)
     coefficients = found.trees.coefficients(found.totals)
-    trees, weight = found.trees.splits.trees(coefficients, np.ones(300, dtype=bool))
+    trees, weight = found.trees.splits.trees(
+        coefficients, np.ones(len(found.trees.splits.feature), dtype=bool)
+    )
     exact = weight * slow_predict(trees, site.cohort.X, site.cohort.features)[:, 0]
     assert np.std(leaves.terms.log_ratios(coefficients)[0] - exact) < 0.1 * np.std(exact)
 
