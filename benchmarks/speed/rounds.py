@@ -19,13 +19,13 @@ from federation.study.dictionary import Study
 from fedsurv._memory import open_study
 
 STAGES = {
-    "round.align": "Align",
+    "round": "Align",
+    **dict.fromkeys(("marginals", "follow_up", "characteristics"), "Describe"),
     "describe": "Describe",
     "forest.shapes": "Forest: train",
     "forest.evaluate": "Forest: evaluate, with importance",
     "forest": "Forest: fit leaves and filter",
-    "rules.assess": "Rules: evaluate, with local fits",
-    "round.share_key": "Rules: fit",
+    "rules.evaluate": "Rules: evaluate, with local fits",
     "rules": "Rules: fit",
     "causal": "Causal",
 }

@@ -54,7 +54,7 @@ def stages(smoke: bool) -> None:
     warm_up()
     with TemporaryDirectory() as name:
         files = write_sites(frames, Path(name))
-        embedded, served = (Path(name) / venue / "study.yaml" for venue in ("embedded", "served"))
+        embedded, served = (Path(name) / how / "study.yaml" for how in ("embedded", "served"))
         for study in (embedded, served):
             command_seconds(init(files, study.parent, "--treatment", "drug", "--target", "s00"))
         found = [Round(frames, load_study(embedded)).run().seconds, _stage_seconds(embedded)]

@@ -27,7 +27,8 @@ def random_split(
 
     One pass over the rows serves four features, since their sums do not wait for each other.
     """
-    best_gain, best_feature, best_right, observed, last = 1e-9, -1, np.uint64(0), 0.0, len(features) - 1
+    best_gain, best_feature, best_right = 1e-9, np.int64(-1), np.uint64(0)
+    observed, last = 0.0, len(features) - 1
     for first in range(0, len(features), 4):
         a, b = np.uint64(features[first]), np.uint64(features[min(first + 1, last)])
         c, d = np.uint64(features[min(first + 2, last)]), np.uint64(features[min(first + 3, last)])

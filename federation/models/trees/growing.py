@@ -123,7 +123,7 @@ def _distinct_records(
     record_of = np.full(len(time), -1)
     record_of[order] = np.cumsum(is_first) - 1
     rows, totals = order[is_first], np.bincount(record_of[order], weight[order])
-    outcomes = (column[rows] for column in (time, event, competes, entry))
+    outcomes = time[rows], event[rows], competes[rows], entry[rows]
     return Records(rows, totals, *outcomes, competing=competing_event is not None), record_of
 
 
