@@ -347,7 +347,7 @@ def test_prefect_deploy_gives_the_same_deployment(net, tmp_path):
     keys = ("entrypoint", "parameters", "tags", "work_queue_name", "job_variables", "concurrency_options")
     registered = net.deployment()
     variables = {"FEDSURV_STUDY": str(net.study), "FEDSURV_STUDY_NAME": "by-hand"}
-    del registered["job_variables"]["command"]
+    variables["FEDSURV_FLOW_COMMAND"] = registered["job_variables"]["command"]
     subprocess.run(
         [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--all"],
         cwd=Path(__file__).parents[2],
