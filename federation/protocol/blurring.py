@@ -12,6 +12,8 @@ from federation.protocol.site import Site
 
 MOVED = 2.0
 """The variance of the number of patients that blurring moves between two neighbouring cells."""
+LEAST_SHARE = 0.05
+"""Of a sum's sampling variance. A large study releases more figures, so it needs more blur."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class Blur:
         if part.values is not None:
             rows = np.flatnonzero(part.cell >= 0)
             cell, variance = part.cell[rows], self._hiding / sharing
-            weight = rng.normal(size=len(rows)) * np.sqrt(variance / np.maximum(flat[cell, 0], variance))
+            share = np.clip(variance / flat[cell, 0], LEAST_SHARE, 1)
+            weight = rng.normal(size=len(rows)) * np.sqrt(share)
             np.add.at(flat[:, 1:], cell, weight[:, None] * (part.values[rows] - means[cell, 1:]))
         for row in np.arange(len(flat)).reshape(-1, part.shape[-1]):
             held = row[means[row, 0] > 0]
@@ -49,7 +52,7 @@ class Blur:
         peers = self.question.envelope.peers
         sizes = [peers[self.site.name]] if self.alone else peers.values()
         crowd = sum(size.events if self.release.outcome else size.patients for size in sizes)
-        reach = math.sqrt(3 * min(0.25, self._hiding / max(crowd, 1)))
+        reach = math.sqrt(3 * np.clip(self._hiding / max(crowd, 1), LEAST_SHARE, 0.25))
         rng = self._rng(self.question.step.analysis)
         weight = 1 + reach * rng.uniform(-1, 1, max(len(part.left), len(self.site.cohort)))
         return add_up(part, weight[: len(part.left)] if part.patients is None else weight[part.patients])
