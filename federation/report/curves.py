@@ -18,7 +18,7 @@ SMOOTHED = (
     "the numbers at risk are estimates, and each curve stops when few patients remain."
 )
 BLURRED = (
-    "The study has released totals for nearly the same patients before, so these are blurred by about a few "
+    "Other totals of this study cover nearly the same patients, so these are blurred by about a few "
     "patients' worth: otherwise the difference would describe those few."
 )
 

@@ -22,7 +22,7 @@ def random_split(
     counts: np.ndarray,
     min_leaf: int,
     state: np.uint64,
-) -> tuple[float, int, np.uint64]:
+) -> tuple[float, np.int64, np.uint64]:
     """(the node's events, feature, the bins that go right), by the score that `best_split` uses.
 
     One pass over the rows serves four features, since their sums do not wait for each other.

@@ -10,7 +10,7 @@ WEAK_POSITIVITY = 0.05
 POOR_BALANCE = 0.25
 
 BLURRED = (
-    "The study has released these sums for nearly the same patients before, so the sites blurred them by "
+    "Other totals of this study cover nearly the same patients, so the sites blurred these sums by "
     "about a few patients' worth."
 )
 

@@ -130,7 +130,7 @@ def _subgroups_figure(results: Results, found: CoxOverall, rows: Sequence[Row]) 
 def _caveats(results: Results, found: CoxOverall) -> Iterator[str]:
     if found.blurred:
         yield (
-            "an earlier round released these sums for nearly the same patients, so each patient was given a "
+            "other totals of this study cover nearly the same patients, so each patient was given a "
             "random weight. That typically moves an estimate by half its standard error or less, which the "
             "intervals do not allow for."
         )
