@@ -22,7 +22,7 @@ def random_split(
     counts: np.ndarray,
     min_leaf: int,
     state: np.uint64,
-) -> tuple[float, np.int64, np.uint64]:
+) -> tuple[float, int, np.uint64]:
     """(the node's events, feature, the bins that go right), by the score that `best_split` uses.
 
     One pass over the rows serves four features, since their sums do not wait for each other.
@@ -57,7 +57,7 @@ def random_split(
             gain *= min(side[2], count - side[2]) >= min_leaf
             if gain > best_gain:
                 best_gain, best_feature, best_right = gain, np.int64(feature), right
-    return observed, best_feature, best_right
+    return observed, int(best_feature), best_right
 
 
 @inlined_kernel
