@@ -1,4 +1,4 @@
-"""The tables of docs/curves.md: `python -m benchmarks.curves accuracy` and `... speed`."""
+"""The manual's tables on curves: `python -m benchmarks.curves accuracy` and `... speed`."""
 
 import argparse
 import warnings

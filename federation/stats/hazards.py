@@ -3,6 +3,9 @@
 The reference is the study's life table or, without one, a constant hazard. Each block's multiple is its
 events over those that the reference expects of the patients at risk in it. This is Breslow's estimator with
 blocks of several events in place of single event times, so no step of the result marks one patient.
+
+So a small site follows the study and a large one follows itself. Where few patients remain a block is long,
+and the curve is smoother than Kaplan-Meier's.
 """
 
 from collections.abc import Sequence

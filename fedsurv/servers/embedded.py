@@ -2,6 +2,9 @@
 
 Prefect can start one itself, but only after it has been imported, and it then waits idle. This one starts
 first, so that the command's own imports take place meanwhile.
+
+To browse embedded runs, point `prefect server start` at PREFECT_HOME, which is ~/.cache/fedsurv/prefect
+unless it is set.
 """
 
 import os

@@ -10,19 +10,13 @@ from federation.reporting import render_report
 from tests.report.studies import run, simulated
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def run_examples(page, **names):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     exec(compile("\n".join(blocks), page, "exec"), names)
     return names
-
-
-def test_the_readme():
-    names = run_examples("README.md")
-    assert names["forest"].score(names["X"], names["y"]) > 0.65
-    assert {"federated", "target_only"} <= set(names["effect"].to_frame().estimator)
 
 
 @pytest.mark.parametrize(("page", "model"), [("docs/forest.md", "south"), ("docs/rules.md", "model")])
@@ -38,7 +32,7 @@ def test_the_curves_page():
 def test_the_causal_page():
     frame = run_examples("docs/causal.md")["effect"].to_frame()
     difference = frame.query("estimator == 'federated' and estimand == 'difference'")
-    assert (difference.estimate > 0).all()
+    assert (difference.estimate > 0).all() and "target_only" in set(frame.estimator)
 
 
 def test_the_cox_page():
@@ -51,7 +45,7 @@ def test_the_validation_page():
 
 
 def test_a_fourth_method_needs_one_registration(monkeypatch):
-    monkeypatch.setitem(ANALYSES, "incidence", run_examples("docs/architecture.md")["ANALYSIS"])
+    monkeypatch.setitem(ANALYSES, "incidence", run_examples("docs/contributing.md")["ANALYSIS"])
     frames = simulated({"a": 60, "b": 80})
     results = run(frames, analyses={"incidence": {"per": 10_000}})
     events, time = (sum(y[field].sum() for _, y in frames.values()) for field in ("event", "time"))

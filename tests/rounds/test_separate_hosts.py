@@ -1,4 +1,4 @@
-"""A coordinator and three hospitals in network namespaces of their own, as docs/operations.md sets them up.
+"""A coordinator and three hospitals in network namespaces of their own, as the manual sets them up.
 
 Each hospital has one link, to the coordinator's namespace, and no route beyond it.
 """

@@ -48,6 +48,8 @@ def test_the_tutorial(tmp_path):
     assert {"curves", "cox", "causal"} <= results.keys()
     assert "rotterdam" in (tmp_path / "results/report.html").read_text()
     assert (tmp_path / "results/sites/gbsg/rules.json").is_file()
+    for_the_paper = re.findall(r"`((?:tables|figures)/[\w.-]+)`", TUTORIAL.read_text())
+    assert for_the_paper and all((tmp_path / "results" / name).is_file() for name in for_the_paper)
     predictions = pd.read_csv(tmp_path / "predictions.csv")
     assert len(predictions) == 686
     assert (predictions.survival_at_1095 >= predictions.survival_at_1825).all()
