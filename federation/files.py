@@ -1,10 +1,12 @@
 """Writing files so that a crash never leaves half of one, and a folder never mixes two rounds."""
 
+import errno
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -12,6 +14,7 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 LOG_BYTES = 5 * 2**20
+RENAME_PAUSES = (0.01, 0.03, 0.1, 0.3, 1, 1, 0)
 
 
 @contextmanager
@@ -28,9 +31,19 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        rename(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def rename(old: Path, new: Path) -> None:
+    """Windows refuses while any program has either open, as a virus scanner has for a moment."""
+    for pause in RENAME_PAUSES:
+        with suppress(PermissionError):
+            old.replace(new)
+            return
+        time.sleep(pause)
+    raise PermissionError(errno.EACCES, "Cannot replace this; close any program that has it open", str(new))
 
 
 def write_file(path: Path, data: bytes, *, private: bool = False) -> None:
@@ -57,7 +70,7 @@ def rotate(log: Path) -> None:
     if log.exists() and log.stat().st_size > LOG_BYTES:
         newer, older = (log.with_name(f"{log.name}.{age}") for age in (1, 2))
         if newer.exists():
-            newer.replace(older)
+            rename(newer, older)
         shutil.copy(log, newer)
         os.truncate(log, 0)
 

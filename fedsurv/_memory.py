@@ -14,10 +14,11 @@ from federation.errors import InputError
 from federation.intake.caller_tables import as_frame, has_column_names, index_of
 from federation.intake.frames import align_frame, infer_features
 from federation.intake.outcome_arrays import unpack_outcome
+from federation.progress import working
 from federation.protocol.memory import MemoryTransport
 from federation.protocol.participants import OPENING, Profiles, introduce_sites
 from federation.protocol.site import Site
-from federation.protocol.sites import Sites
+from federation.protocol.sites import EncodedRequest, Sites
 from federation.protocol.steps import Step
 from federation.study.confirmations import unknown_confirmations
 from federation.study.dictionary import Feature, Study
@@ -27,6 +28,12 @@ from federation.study.policy import Policy
 from federation.study.problems import Problems, suggestion
 
 SiteFrames = Mapping[Any, tuple[pd.DataFrame, Any]]
+
+
+class _ShownTransport(MemoryTransport):
+    def deliver(self, encoded: EncodedRequest) -> dict[str, bytes]:
+        with working(encoded.step.name.replace(".", ": ").replace("_", " ")):
+            return super().deliver(encoded)
 
 
 @dataclass(frozen=True)
@@ -97,7 +104,7 @@ def open_study(
         )
         for name in keys
     ]
-    transport = MemoryTransport(members, [*OPENING, *steps])
+    transport = _ShownTransport(members, [*OPENING, *steps])
     sites = Sites(study, transport, keys, round=1, nonce=secrets.token_hex(16))
     return LocalStudy(sites, introduce_sites(sites), transport, keys)
 

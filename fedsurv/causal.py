@@ -12,6 +12,7 @@ from federation.methods.causal.analysis import ANALYSIS, estimate
 from federation.methods.causal.results import CausalResults, e_values
 from federation.methods.causal.settings import CausalSettings, Models, problems
 from federation.methods.causal.tables import whom
+from federation.progress import working
 from federation.study.dictionary import Feature
 from federation.study.policy import Policy
 from fedsurv._memory import SiteFrames, open_study
@@ -119,6 +120,7 @@ class Effect:
         return "\n".join([title, table, *results.notes])
 
 
+@working("estimating the effect")
 def estimate_effect(
     sites: SiteFrames,
     treatment: str,

@@ -1,5 +1,6 @@
 """The `fedsurv` command."""
 
+import io
 import os
 import sys
 
@@ -25,8 +26,13 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow's own allocator would keep what reading a table took for as long as a site is served.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # A file or a pipe would otherwise get the machine's code page, which on Windows lacks most letters.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app(prog_name="fedsurv")
+        # Expanding every argument as a path would turn `--target *` into the names of files.
+        app(prog_name="fedsurv", windows_expand_args=False)
     except FedsurvError as error:
         sys.exit("\n".join(filter(None, (f"Error: {error}", error.private))))
     except OSError as error:

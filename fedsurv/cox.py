@@ -16,6 +16,7 @@ from federation.methods.cox.model import FILE_NAME, CoxModel, LogisticModel, as_
 from federation.methods.cox.prediction import SharedModel, consortium_model, share_model
 from federation.methods.cox.results import CoxAtSite, CoxOverall, Estimates, Ratio
 from federation.methods.cox.settings import CoxSettings, problems
+from federation.progress import working
 from federation.study.dictionary import Feature
 from federation.study.policy import Policy
 from fedsurv._memory import LocalStudy, SiteFrames, open_study
@@ -126,6 +127,7 @@ class CoxFit:
         return self._study.models(FILE_NAME)
 
 
+@working("fitting the regression")
 def fit_cox(
     sites: SiteFrames,
     terms: Sequence[str] | str | None = None,
@@ -189,7 +191,7 @@ def fit_cox(
         raise InputError("\n".join(f"fit_cox: {problem}" for problem in found))
     fit = CoxFit(study, chosen)
     for note in fit.notes_:
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note, stacklevel=3)
     return fit
 
 

@@ -13,6 +13,7 @@ from federation.methods.curves.analysis import ANALYSIS, fit
 from federation.methods.curves.section import SUMMARY, section, summary_rows
 from federation.methods.curves.settings import CurvesSettings, problems
 from federation.models.characteristics import overall_column
+from federation.progress import working
 from federation.report.blocks import Section
 from federation.report.characteristics import characteristics_sheet
 from federation.report.results import Results
@@ -90,6 +91,7 @@ def _as_times(given: ArrayLike) -> np.ndarray:
     return np.asarray(times)
 
 
+@working("estimating the curves")
 def fit_curves(
     sites: SiteFrames,
     by: str | None = None,
@@ -152,5 +154,5 @@ def fit_curves(
         raise InputError(" ".join(everybody.notes) + " Add patients, or merge levels.")
     for each in curves.results_.comparisons:
         for note in each.notes:
-            warnings.warn(f"Subgroup {each.subgroup}: {note}" if each.subgroup else note, stacklevel=2)
+            warnings.warn(f"Subgroup {each.subgroup}: {note}" if each.subgroup else note, stacklevel=3)
     return curves

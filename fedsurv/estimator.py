@@ -24,6 +24,7 @@ from federation.models.baseline import Baseline
 from federation.models.survival import SurvivalModel
 from federation.models.trees.growing import grow_forest
 from federation.models.trees.settings import Growth
+from federation.progress import working
 from federation.stats.concordance import harrell_c
 from federation.stats.ties import CauseSpecific
 from federation.study.policy import Policy
@@ -84,6 +85,7 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    @working("fitting the forest")
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the trees.
 

@@ -8,11 +8,13 @@ from federation.methods.forest.analysis import aggregate_trees, filter_compatibl
 from federation.methods.forest.model import ForestModel
 from federation.methods.forest.settings import ForestSettings
 from federation.methods.forest.steps import MODEL_FILE, STEPS
+from federation.progress import working
 from federation.study.dictionary import Feature
 from federation.study.policy import Policy
 from fedsurv._memory import SiteFrames, open_study
 
 
+@working("fitting the forest")
 def fit_forest(
     sites: SiteFrames,
     *,

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from federation.errors import FedsurvError, InputError
+from federation.progress import PLAIN_LINE, warn, working
 from federation.report.results import Results
 from federation.report.sheets import as_written
 from federation.reporting import sections_of, upgraded
@@ -99,14 +100,19 @@ def run_study(study: str | Path, out: str | Path | None = None) -> Round:
     # Prefect reads its settings once a process, and a notebook's event loop is already running.
     command = [sys.executable, "-m", "fedsurv", "run", str(path), "--out", str(folder)]
     said = ""
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, errors="replace"
-    ) as process:
+    with (
+        working("running the round") as stage,
+        subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, encoding="utf-8", errors="replace"
+        ) as process,
+    ):
         for line in process.stderr or ():
             if said or line.startswith("Error: "):
                 said += line.removeprefix("Error: ")
+            elif shown := PLAIN_LINE.match(line):
+                stage.text = shown[1]
             else:
-                print(line, end="", file=sys.stderr)
+                warn(line.rstrip())
     if process.returncode:
         raise FedsurvError(said.strip() or f"The round stopped with exit status {process.returncode}.")
     return load_round(folder)

@@ -8,11 +8,13 @@ from federation.errors import InputError
 from federation.methods.rules import analysis
 from federation.methods.rules.model import FILE_NAME, RuleClassifier, RuleSurvivalModel
 from federation.methods.rules.settings import RulesSettings
+from federation.progress import working
 from federation.study.dictionary import Feature
 from federation.study.policy import Policy
 from fedsurv._memory import SiteFrames, open_study
 
 
+@working("fitting the rules")
 def fit_rules(
     sites: SiteFrames,
     *,
@@ -68,7 +70,7 @@ def fit_rules(
     fitted = analysis.fit(study.sites, study.profiles, chosen, assess=evaluate)
     results, accuracy = fitted.overall, analysis.evaluate(study.sites, fitted)
     for note in results.notes:
-        warnings.warn(note, stacklevel=2)
+        warnings.warn(note, stacklevel=3)
     models = study.models(FILE_NAME)
     for name, model in models.items():
         model.results_, model.accuracy_ = results, accuracy[str(name)] if evaluate else None

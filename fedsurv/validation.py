@@ -13,6 +13,7 @@ from federation.evaluation.validation import Patients, judge, recalibrate
 from federation.files import write_file
 from federation.intake.outcome_arrays import unpack_outcome
 from federation.models.survival import SurvivalModel
+from federation.progress import working
 from federation.report.render import render_page
 from federation.report.validation import validation_sections
 from federation.study.problems import counted
@@ -68,6 +69,7 @@ _COMPETING = {
 }
 
 
+@working("judging the model")
 def validate(model: Any, X: Any, y: Any, times: Sequence[float] | None = None) -> Validation:
     """Judge a fitted model on patients that it has not seen.
 

@@ -36,7 +36,7 @@ def described(study_path: Path, study: Study) -> dict[str, Any]:
     os.environ.update(
         FEDSURV_STUDY=str(study_path), FEDSURV_STUDY_NAME=study.name, FEDSURV_FLOW_COMMAND=command
     )
-    (deployment,) = yaml.safe_load(files("flows").joinpath("prefect.yaml").read_text())["deployments"]
+    (deployment,) = yaml.safe_load(files("flows").joinpath("prefect.yaml").read_bytes())["deployments"]
     return cast(dict[str, Any], apply_values(deployment, {}))
 
 

@@ -10,10 +10,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from federation.errors import FedsurvError, InputError, ProtocolError
+from federation.progress import warn
 from federation.protocol.gate import VERSION
 from federation.protocol.sites import Sites
 from federation.reporting import as_previous, render_report
-from federation.site.exchange import Exchange, StoreFailed, progress
+from federation.site.exchange import Exchange, StoreFailed
 from federation.site.layout import Keys
 from federation.site.notices import EXCHANGE_FORMAT, Announcement, Call, Closing, Fault, Opening, Process
 from federation.study.dictionary import Study
@@ -106,7 +107,7 @@ class Round:
             enough = len(self.study.sites) - len(lacking) >= quorum
             if isinstance(error, SiteFailed) and enough and not self.cancelled and close("continued"):
                 for fault in transport.faults.values():
-                    progress.warning("%s Going on without it.", fault.reason)
+                    warn(f"{fault.reason} Going on without it.")
                 self._left_out = lacking
                 return
             self.exchange.stop.set()

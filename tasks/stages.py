@@ -10,10 +10,11 @@ from prefect.runtime import deployment, flow_run
 
 from federation.methods.analysis import Findings
 from federation.methods.registry import ANALYSES
+from federation.progress import working
 from federation.protocol import participants
 from federation.protocol.participants import Profiles, Schema
 from federation.round import Analysed, check_questions, compile_results, consortium_models, plan
-from federation.site.exchange import Exchange, progress
+from federation.site.exchange import Exchange
 from federation.study.files import load_study, study_file
 from federation.study.settings import Settings
 from tasks.artifacts import publish_artifacts
@@ -101,8 +102,8 @@ def save_models(sites: RemoteSites) -> None:
 
 @task(task_run_name="write the report", timeout_seconds=WRITE_SECONDS, **PLAIN)
 def write_report(round: Round, sites: RemoteSites, analysed: list[Analysed]) -> None:
-    progress.info("write the report")
-    round.store_results(sites, compile_results(*analysed), consortium_models(*analysed))
+    with working("write the report"):
+        round.store_results(sites, compile_results(*analysed), consortium_models(*analysed))
 
 
 @task(task_run_name="publish the results", timeout_seconds=WRITE_SECONDS, **PLAIN)

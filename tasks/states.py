@@ -14,7 +14,7 @@ from prefect.futures import PrefectFuture, as_completed
 from prefect.utilities.engine import emit_task_run_state_change_event
 
 from federation.errors import FedsurvError
-from federation.site.exchange import progress
+from federation.progress import warn, working
 from federation.site.notices import Fault
 from tasks.rounds import RemoteSites
 from tasks.transport import Condition, SiteFailed, Stopped
@@ -59,8 +59,7 @@ def resumable(stage: F) -> F:
 
     @wraps(stage)
     def run(sites: RemoteSites, *arguments: Any, **keywords: Any) -> Any:
-        progress.info(_this_run().name.rpartition(" · ")[2])
-        with sites.rewinding():
+        with working(_this_run().name.rpartition(" · ")[2]), sites.rewinding():
             return stage(sites, *arguments, **keywords)
 
     return cast(F, run)
@@ -89,7 +88,7 @@ class SiteStates:
     def __call__(self, site: str, condition: Condition) -> None:
         run = _this_run()
         if isinstance(condition, str) and condition in WAITS:
-            progress.warning(WAITS[condition][1].format(site))
+            warn(WAITS[condition][1].format(site))
         if run.name.startswith(f"{site} · "):
             _show_condition(run, site, condition)
             return

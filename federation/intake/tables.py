@@ -11,6 +11,7 @@ from federation.intake.cells import spelling
 from federation.intake.columns import Table, fold
 from federation.intake.delimited import read_delimited
 from federation.intake.layout import EMPTY_FILE, check_cells, check_size, is_blank, without_totals
+from federation.progress import working
 from federation.study.mapping import Reading
 
 
@@ -28,14 +29,15 @@ def read_table(
         if not (size := path.stat().st_size):
             raise InputError(EMPTY_FILE)
         check_size(0, 0, size)
-        if suffix in typed_files.WORKBOOKS:
-            frame = typed_files.read_workbook(path, reading, names)
-        elif suffix in typed_files.PARQUET:
-            frame = typed_files.read_parquet(path)
-        elif suffix in typed_files.STATISTICAL:
-            frame = typed_files.read_statistical(path, reading)
-        else:
-            frame = read_delimited(path, reading, names, set(map(fold, labels)))
+        with working(f"reading {path.name}"):
+            if suffix in typed_files.WORKBOOKS:
+                frame = typed_files.read_workbook(path, reading, names)
+            elif suffix in typed_files.PARQUET:
+                frame = typed_files.read_parquet(path)
+            elif suffix in typed_files.STATISTICAL:
+                frame = typed_files.read_statistical(path, reading)
+            else:
+                frame = read_delimited(path, reading, names, set(map(fold, labels)))
         check_size(*frame.shape)
         check_cells(frame)
         frame = without_totals(_name_columns(frame))

@@ -7,6 +7,7 @@ import pandas as pd
 
 from federation.errors import InputError
 from federation.models.survival import SurvivalModel
+from federation.progress import working
 
 MAX_COLUMNS = 500
 """Each column takes a prediction of its own."""
@@ -28,9 +29,11 @@ def column_effects(model: Any, patients: pd.DataFrame) -> pd.DataFrame:
         raise InputError(f"Predictions can be explained for up to {MAX_COLUMNS} columns, not {len(names):,}.")
     score = model.predict if isinstance(model, SurvivalModel) else model.decision_function
     known, effects = score(patients), {}
-    for name in names:
-        blanked = patients.copy(deep=False)
-        for position in table.matches(name):
-            blanked.isetitem(position, np.nan)
-        effects[name] = known - score(blanked)
+    with working("explaining columns", len(names)) as stage:
+        for name in names:
+            blanked = patients.copy(deep=False)
+            for position in table.matches(name):
+                blanked.isetitem(position, np.nan)
+            effects[name] = known - score(blanked)
+            stage.done += 1
     return pd.DataFrame(effects, index=patients.index)

@@ -1,6 +1,5 @@
 """One study's part of a store, as the coordinator and the sites use it."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -8,13 +7,12 @@ from itertools import count
 from typing import Protocol, TypeVar
 
 from federation.errors import FedsurvError, ProtocolError
+from federation.progress import warn
 from federation.protocol.messages import MAX_BYTES, M, Message, decode, encode
 from federation.site.layout import Keys, Layout
 from federation.site.notices import Announcement, Call, Closing, Opening
 
 T = TypeVar("T")
-
-progress = logging.getLogger("fedsurv.progress")
 
 MAX_NOTICE_BYTES = 2**24
 LONGEST_PAUSE = 5.0
@@ -131,7 +129,7 @@ class Exchange:
                 if time.monotonic() >= give_up or self.stop.wait(pause):
                     raise StoreFailed(str(error)) from None
                 if pause == 1:
-                    progress.warning("Waiting for the store. %s", error)
+                    warn(f"Waiting for the store. {error}")
             except ValueError as error:
                 raise ProtocolError(str(error)) from None
             except OSError as error:

@@ -43,7 +43,7 @@ class RoundFolder:
     def note_start(self, attempt: int, position: int) -> list[int]:
         """Note the request at which a process takes up the attempt, and return those of all that have."""
         path = self.work / f"starts-{attempt}"
-        starts = [*map(int, path.read_text().split() if path.exists() else ()), position]
+        starts = [*map(int, path.read_bytes().split() if path.exists() else ()), position]
         write_file(path, " ".join(map(str, starts)).encode())
         return starts
 
@@ -95,7 +95,7 @@ class SiteFolder:
             with self.records.lock():
                 if not path.exists():
                     write_file(path, secrets.token_hex(32).encode(), private=True)
-            text = path.read_text().strip()
+            text = path.read_text(encoding="utf-8").strip()
         if len(text) < MIN_SECRET_LENGTH:
             raise InputError(
                 f"Site {self.name}: its secret is shorter than {MIN_SECRET_LENGTH} characters; "

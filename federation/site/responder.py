@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from federation.errors import InputError, ProtocolError
-from federation.files import write_file
+from federation.files import rename, write_file
 from federation.protocol.envelopes import Question, content_hash
 from federation.protocol.gate import Draft, Gate
 from federation.protocol.site import Site
@@ -78,7 +78,7 @@ class Responder:
             for name, model in gate.models.items():
                 model.save(staging / for_endpoint(name, endpoint))
         shutil.rmtree(self._round.models, ignore_errors=True)
-        staging.rename(self._round.models)
+        rename(staging, self._round.models)
         return any(choice.unchanged for choice in self._choices.values())
 
     def _read(self, request: bytes) -> Question:

@@ -1,12 +1,14 @@
 """The one way that fedsurv compiles a numba kernel."""
 
-import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
 from numba.core.registry import cpu_target
+
+from federation.progress import working
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -31,18 +33,19 @@ def load_numba() -> None:
     cpu_target.target_context.refresh()
 
 
-class _FirstUseNotice(event.Listener):
-    """Explains the wait, once, when a kernel is not in the cache yet."""
+class _Compilation(event.Listener):
+    """Explains the wait for a kernel that is not in the cache yet. Numba compiles in one thread at a time."""
 
-    shown = False
+    def __init__(self) -> None:
+        self._nested: list[ExitStack] = []
 
     def on_start(self, started: Any) -> None:
-        if not self.shown and started.data["dispatcher"].py_func.__module__.startswith("federation."):
-            self.shown = True
-            print("fedsurv: compiling its kernels for this machine (first use only)...", file=sys.stderr)
+        self._nested.append(ExitStack())
+        if started.data["dispatcher"].py_func.__module__.startswith("federation."):
+            self._nested[-1].enter_context(working("compiling for this machine (first use only)"))
 
     def on_end(self, ended: Any) -> None:
-        """Required by numba's listener interface."""
+        self._nested.pop().close()
 
 
-event.register("numba:compile", _FirstUseNotice())
+event.register("numba:compile", _Compilation())

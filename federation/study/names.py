@@ -6,6 +6,8 @@ import unicodedata
 MAX_NAME_LENGTH = 60
 NAME_RULE = f"up to {MAX_NAME_LENGTH} ASCII letters, digits, `-` and `_`, starting with a letter or digit"
 
+_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
+"""Windows lets no file or folder have one of these names."""
 _PATIENT_ID = re.compile(
     r"(.* )?(patient|pat|pt|subject|subj|case|participant|person|record|pid|mrn)s? ?(submitter |study )?"
     r"(id|identifier|no|nr|num|number|code|barcode|uuid|key)|id|pid|mrn|ssn|usubjid|patient|subject|participant"
@@ -97,4 +99,5 @@ def is_safe_name(name: str) -> bool:
 def safe_name(text: str, otherwise: str) -> str:
     """The nearest name that a study or a site may have."""
     unaccented = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
-    return re.sub(r"[^A-Za-z0-9_-]+", "-", unaccented)[: MAX_NAME_LENGTH - 4].strip("-_") or otherwise
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", unaccented)[: MAX_NAME_LENGTH - 4].strip("-_") or otherwise
+    return f"{name}_" if _DEVICE.fullmatch(name) else name

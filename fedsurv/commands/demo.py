@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from federation.progress import working
 from fedsurv.commands.rounds import run
 
 app = typer.Typer()
@@ -27,6 +28,7 @@ def demo(out: Annotated[Path, typer.Option(metavar="DIR", help="The output folde
     run(study, out)
 
 
+@working("drafting the study")
 def _draft(folder: Path) -> None:
     """Give each hospital a file of its own, and draft the study from them as `fedsurv init` does."""
     from sksurv.datasets import load_gbsg2

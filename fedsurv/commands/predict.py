@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from federation.errors import InputError
+from federation.progress import warn, working
 from flows.loading import loading
 
 if TYPE_CHECKING:
@@ -45,38 +46,40 @@ def predict(
     a column, and effect_1 is how far knowing it moves the log hazard ratio or log odds.
     """
     times = parse_times(at) if at is not None else []
-    with loading():
-        import pyarrow.csv
+    with working("predicting"):
+        with loading():
+            import pyarrow.csv
 
-        from federation.models.survival import SurvivalModel
-        from fedsurv.models import load
+            from fedsurv.models import load
 
-        fitted = load(model)
-    patients, notes = read_patients(fitted.inputs, file, [entry] if entry else [])
-    for note in notes:
-        print(f"Note: {note}", file=sys.stderr)
-    if isinstance(fitted, SurvivalModel):
-        log_ratios, baseline = fitted.log_ratios(patients), fitted.baseline
-        columns = {"risk": baseline.risk(log_ratios)}
-        name, curve = (
-            ("incidence", baseline.incidence) if fitted.competing else ("survival", baseline.survival)
-        )
-        reached = _read_entry(fitted.inputs, patients, entry) if entry else None
-        for time, values in zip(times, curve(log_ratios, times, reached).T, strict=True):
-            columns[f"{name}_at_{time:.12g}"] = values
-    elif times or entry:
-        raise InputError(
-            f"{model} predicts a binary outcome, which has no times; leave out --at and --entry."
-        )
-    else:
-        columns = {"risk": fitted.predict_proba(patients)[:, 1]}
-    _warn_of_shifted_rows(patients, fitted.inputs)
-    columns = {name: values.round(10) for name, values in columns.items()}
-    if explain:
-        columns |= _drivers(fitted, patients, explain)
-    print(",".join(columns), flush=True)
+            fitted = load(model)
+        if (times or entry) and not hasattr(fitted, "baseline"):
+            raise InputError(
+                f"{model} predicts a binary outcome, which has no times; leave out --at and --entry."
+            )
+        patients, notes = read_patients(fitted.inputs, file, [entry] if entry else [])
+        for note in notes:
+            warn(f"Note: {note}")
+        columns = {name: values.round(10) for name, values in _risks(fitted, patients, times, entry).items()}
+        _warn_of_shifted_rows(patients, fitted.inputs)
+        if explain:
+            columns |= _drivers(fitted, patients, explain)
+    # As bytes, so that on Windows too the header's line ends as the others do.
+    sys.stdout.buffer.write(",".join(columns).encode() + b"\n")
     options = pyarrow.csv.WriteOptions(include_header=False)
     pyarrow.csv.write_csv(pyarrow.table(columns), sys.stdout.buffer, options)
+
+
+def _risks(
+    model: Any, patients: "pd.DataFrame", times: list[float], entry: str | None
+) -> dict[str, "np.ndarray"]:
+    if not hasattr(model, "baseline"):
+        return {"risk": model.predict_proba(patients)[:, 1]}
+    log_ratios, baseline = model.log_ratios(patients), model.baseline
+    name, curve = ("incidence", baseline.incidence) if model.competing else ("survival", baseline.survival)
+    reached = _read_entry(model.inputs, patients, entry) if entry else None
+    curves = zip(times, curve(log_ratios, times, reached).T, strict=True)
+    return {"risk": baseline.risk(log_ratios)} | {f"{name}_at_{time:.12g}": values for time, values in curves}
 
 
 def read_patients(inputs: "Inputs", file: Path, also: list[str]) -> tuple["pd.DataFrame", list[str]]:
@@ -120,10 +123,10 @@ def _warn_of_shifted_rows(patients: "pd.DataFrame", inputs: "Inputs") -> None:
 
     rows = patients.index.to_numpy()
     if len(gaps := rows[:-1][np.diff(rows) > 1] + 1):
-        print(f"Note: empty rows get no prediction. The first is row {gaps[0]}.", file=sys.stderr)
+        warn(f"Note: empty rows get no prediction. The first is row {gaps[0]}.")
     first = inputs.matrix(patients[:1])
     if first.size and np.isnan(first).all():
-        print(f"Note: row {rows[0]} holds no value, like a row of units, yet is predicted.", file=sys.stderr)
+        warn(f"Note: row {rows[0]} holds no value, like a row of units, yet is predicted.")
 
 
 def parse_times(text: str) -> list[float]:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from federation.errors import InputError
-from fedsurv.commands._display import local_time, print_table, showing_progress
+from federation.progress import working
+from fedsurv.commands._display import local_time, print_table
 from flows.loading import loading
 
 if TYPE_CHECKING:
@@ -140,7 +141,7 @@ def _run_round(coordinator: "Coordinator", resume: int | None, out: Path | None)
     if out:
         out.mkdir(parents=True, exist_ok=True)
     try:
-        with showing_progress():
+        with working("running the round"):
             number = coordinator.run_round(resume, out)
     except KeyboardInterrupt:
         print("Interrupted. `fedsurv retry` goes on from where the round stopped.", file=sys.stderr)

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from glob import glob
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from federation.progress import working
 from fedsurv.commands._display import print_table
 
 if TYPE_CHECKING:
@@ -121,7 +123,9 @@ def init(
     from federation.intake.drafting import draft_study
     from federation.study.problems import counted
 
-    draft = draft_study(files, out, _request(context))
+    files = [match for file in files for match in _matches(file)]
+    with working("drafting the study"):
+        draft = draft_study(files, out, _request(context))
     sites, variables = counted(len(draft.study.sites), "site"), counted(len(draft.study.features), "feature")
     print(f"Drafted {draft.study_path} with {sites} and {variables}.")
     _print_notes(draft.notes)
@@ -162,7 +166,8 @@ def describe(
     """Export a description of a data file that is safe to send, for `init` to draft from."""
     from federation.intake.drafting import export_description
 
-    description = export_description(file, out, _request(context), min_cell)
+    with working("describing the file"):
+        description = export_description(file, out, _request(context), min_cell)
     print(f"Wrote {out}. Read it, then send it to whoever runs `fedsurv init`.")
     _print_notes(description.notes)
     _print_left_out(description.left_out)
@@ -182,7 +187,8 @@ def check(
     """Report every problem in the configuration and the data, before any training."""
     from federation.site.checking import check_study
 
-    checked = check_study(study, site or ())
+    with working("checking the study"):
+        checked = check_study(study, site or ())
     _print_notes(checked.notes)
     _print_left_out(checked.left_out)
     _print_counts(checked.sites, _unit(checked.study))
@@ -190,6 +196,12 @@ def check(
         _check_schedule(checked)
     checked.problems.stop_if_any()
     print(f"No problems found. Sites checked: {len(checked.sites)} of {len(checked.study.sites)}.")
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """Windows leaves a pattern such as *.csv to the program."""
+    found = [] if pattern.exists() else glob(str(pattern))  # noqa: PTH207 (it may be absolute)
+    return sorted(map(Path, found)) or [pattern]
 
 
 def _check_schedule(checked: "Checked") -> None:

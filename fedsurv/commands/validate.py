@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from federation.errors import InputError
+from federation.progress import working
 from fedsurv.commands.predict import Model, parse_times, read_patients
 
 if TYPE_CHECKING:
@@ -84,10 +85,11 @@ def validate(
         entry=entry,
         exclude_incomplete=True,
     )
-    X, patients, notes = _read(fitted.inputs, file, endpoint, id)
-    found = Validation(fitted, X, patients, times, notes)
-    recalibrated = found.recalibrated() if recalibrate else None
-    found.save(out, f"{model.name} on {file.name}")
+    with working("judging the model"):
+        X, patients, notes = _read(fitted.inputs, file, endpoint, id)
+        found = Validation(fitted, X, patients, times, notes)
+        recalibrated = found.recalibrated() if recalibrate else None
+        found.save(out, f"{model.name} on {file.name}")
     print(f"{found}\nReport: {out / 'report.html'}")
     if recalibrated:
         recalibrated.save(out / model.name)

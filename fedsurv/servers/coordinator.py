@@ -14,7 +14,7 @@ import httpx
 
 from federation.errors import InputError
 from federation.files import state_folder
-from federation.site.exchange import Exchange, progress
+from federation.site.exchange import Exchange
 from federation.site.notices import Process
 from federation.study.dictionary import Study
 from federation.study.files import load_study, study_file
@@ -78,7 +78,6 @@ class Coordinator:
             from flows.deployment import run_here
 
             return run_here(self.study_path, self.study, self.exchange(), parameters)
-        progress.info("starting an embedded Prefect server")
         with embedded_server(meanwhile=self._load):
             from flows.round import study_round
 

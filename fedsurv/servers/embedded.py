@@ -22,8 +22,9 @@ import httpx
 from filelock import FileLock
 
 from federation.errors import FedsurvError
+from federation.progress import working
 from fedsurv.servers.environment import use_prefect
-from fedsurv.servers.programs import cache_folder
+from fedsurv.servers.programs import NOT_ON_WINDOWS, cache_folder
 
 START_SECONDS = 300
 STOP_SECONDS = 10
@@ -38,6 +39,8 @@ def embedded_home() -> Path:
 @contextmanager
 def embedded_server(meanwhile: Callable[[], None]) -> Iterator[None]:
     """Point Prefect, which must not be imported yet, at a new server. `meanwhile` runs as it starts."""
+    if sys.platform == "win32":
+        raise FedsurvError(NOT_ON_WINDOWS)
     home, password = embedded_home(), secrets.token_hex(20)
     use_prefect(home, None)
     log_path = home / "embedded-server.log"
@@ -67,9 +70,10 @@ def embedded_server(meanwhile: Callable[[], None]) -> Iterator[None]:
     with ExitStack() as cleanup:
         cleanup.callback(server.kill)
         try:
-            meanwhile()
-            # The socket already listens, so this one request waits until the server is up or has died.
-            httpx.get(f"{url}/health", timeout=START_SECONDS).raise_for_status()
+            with working("starting an embedded Prefect server"):
+                meanwhile()
+                # The socket already listens, so this one request waits until the server is up or has died.
+                httpx.get(f"{url}/health", timeout=START_SECONDS).raise_for_status()
         except httpx.HTTPError:
             raise FedsurvError(f"The embedded Prefect server did not start; see {log_path}.") from None
         finally:

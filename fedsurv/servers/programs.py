@@ -1,18 +1,23 @@
 """Server programs: the machine's own, or else conda-forge's, fetched once for each user."""
 
 import asyncio
-import os
 import shutil
 import sys
 from pathlib import Path
 
 from filelock import FileLock
+from platformdirs import user_cache_path
 
 from federation.errors import FedsurvError
 
+NOT_ON_WINDOWS = (
+    "The coordinator's servers do not run on Windows; use Linux, macOS or WSL for this command. On Windows, "
+    "a site can use `init`, `check`, `site serve`, `predict` and `validate`."
+)
+
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "fedsurv"
+    return user_cache_path("fedsurv", appauthor=False).absolute()
 
 
 def find_program(name: str, package: str) -> Path:

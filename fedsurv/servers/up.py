@@ -19,6 +19,7 @@ from fedsurv.servers.environment import prefect_environment
 from fedsurv.servers.home import Home, ServiceState, new_password
 from fedsurv.servers.local import free_port, is_free, minio_server, prefect_server
 from fedsurv.servers.process import Process, stop, wait_until_ready
+from fedsurv.servers.programs import NOT_ON_WINDOWS
 from fedsurv.servers.supervisor import Supervisor
 
 WATCH_SECONDS = 1
@@ -36,6 +37,8 @@ def run_services(
     change_password: bool = False,
 ) -> None:
     """Serve the study, and the sites in `site_files`, until SIGINT, SIGTERM or SIGHUP."""
+    if sys.platform == "win32":
+        raise InputError(NOT_ON_WINDOWS)
     with home.claim(), Supervisor(home.folder / "processes.json", say) as supervisor, _until_signal():
         with home.edit() as state:
             state.prefect_port = _choose_port(prefect_port, state.prefect_port, s3_port or state.s3_port, say)
@@ -68,7 +71,7 @@ def run_services(
 def _until_signal() -> Iterator[None]:
     """Leave the block at the first signal to stop, and let no later one cut the cleaning up short."""
     stops = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         stops.append(signal.SIGHUP)
     for number in stops:
         signal.signal(number, signal.default_int_handler)

@@ -13,6 +13,7 @@ from pydantic import model_validator
 from safetensors import SafetensorError
 
 from federation.errors import InputError, ProtocolError
+from federation.files import write_file
 from federation.intake.inputs import Inputs
 from federation.methods.forest.calibration import by_cause
 from federation.methods.forest.members import Ensemble, Member, reweighted
@@ -101,7 +102,7 @@ class ForestModel(SurvivalModel):
 
     def save(self, path: str | Path) -> None:
         """Write an .npz file of plain arrays. Its `json` array describes the others."""
-        Path(path).write_bytes(self.to_bytes())
+        write_file(Path(path), self.to_bytes())
 
     def to_bytes(self) -> bytes:
         contents = _Contents(inputs=self.inputs, members=self.members, baseline=self.baseline)

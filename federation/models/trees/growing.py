@@ -12,6 +12,7 @@ from federation.models.trees.arrays import RATIO_STEPS, Trees
 from federation.models.trees.kernel import CACHED_ROWS, SPARSITY, grow_trees
 from federation.models.trees.settings import Growth
 from federation.models.trees.threads import in_threads
+from federation.progress import working
 from federation.stats.splitting import workspace
 from federation.stats.ties import CauseSpecific
 from federation.study.dictionary import Feature
@@ -83,9 +84,12 @@ def grow_forest(
     seeds = rng.integers(2**64, size=growth.n_estimators, dtype=np.uint64)
     totals = np.zeros((len(rows), len(counts) + 1), dtype=np.int32)
     pieces = []
-    for piece, out_of_bag in in_threads(batch.grow, _batches(seeds, len(rows), threads), threads):
-        pieces.append(piece)
-        totals += out_of_bag
+    batches = _batches(seeds, len(rows), threads)
+    with working("growing trees", len(seeds)) as stage:
+        for grown, (piece, out_of_bag) in zip(batches, in_threads(batch.grow, batches, threads), strict=True):
+            pieces.append(piece)
+            totals += out_of_bag
+            stage.done += len(grown)
     feature, goes_right, left_share, log_ratio, leaf_sizes = map(np.concatenate, zip(*pieces, strict=True))
     trees = Trees(
         bins=bins, feature=feature, goes_right=goes_right, left_share=left_share, log_ratio=log_ratio
