@@ -1,18 +1,22 @@
-PYTHON ?= python3
-BIN := .venv/bin
+FIRST := $(wildcard .venv/bin/python)
+PYTHON ?= $(or $(FIRST),python3)
+VERSION := $(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+# The first Python to be used gets .venv. Another, as in `make test PYTHON=python3.13`, gets a folder of its own.
+VENV := .venv$(if $(FIRST),$(if $(wildcard .venv/bin/python$(VERSION)),,-$(VERSION)))
+BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # An editable install compiles nothing, and every flow process would pay for that.
 COMPILE := $(BIN)/python -m compileall -q fedsurv flows tasks federation storage
 
 .PHONY: demo test lint wheel-check benchmarks
 
-demo: .venv/installed
+demo: $(VENV)/installed
 	$(BIN)/fedsurv demo --out demo
 
-test: .venv/installed-dev
+test: $(VENV)/installed-dev
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-lint: .venv/installed-dev
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -21,21 +25,21 @@ lint: .venv/installed-dev
 wheel-check:
 	PYTHON=$(PYTHON) bash .ci/wheel-check
 
-benchmarks: .venv/installed-dev
+benchmarks: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("fedsurv needs Python 3.11 or later: make PYTHON=python3.12 ...")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
-	@echo "Installing fedsurv into .venv (a minute or two, once)"
+$(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing fedsurv into $(VENV) (a minute or two, once)"
 	$(INSTALL) --editable .
 	@$(COMPILE)
 	@touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	@echo "Installing fedsurv and its test tools into .venv (a minute or two, once)"
+$(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing fedsurv and its test tools into $(VENV) (a minute or two, once)"
 	$(INSTALL) --editable '.[dev]'
 	@$(COMPILE)
-	@touch $@ .venv/installed
+	@touch $@ $(VENV)/installed

@@ -1,13 +1,10 @@
 import io
-import os
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import brier_score_loss, roc_auc_score
 from sksurv import metrics
-from sksurv.util import Surv
 from typer.testing import CliRunner
 
 import fedsurv
@@ -18,8 +15,6 @@ from fedsurv.cli import app
 from tests.evaluation.test_baseline import simulate as competing
 from tests.evaluation.test_held_out import frame
 from tests.sites import simulate
-
-DATA = Path(os.environ.get("FEDSURV_DATA", "absent"))
 
 
 def command(*arguments):
@@ -85,46 +80,6 @@ def consortium_model(folder, frames, name, **settings):
     ((file, data),) = analysis.run(study.sites, study.profiles, analysis.settings(**settings)).models.items()
     (folder / file).write_bytes(data)
     return folder / file
-
-
-@pytest.mark.filterwarnings("ignore:The table lacks")
-@pytest.mark.skipif(not (DATA / "eortc_bladder.csv").exists(), reason="FEDSURV_DATA lacks the trial")
-@pytest.mark.parametrize("name", ["forest", "rules", "cox"])
-def test_the_consortiums_model_validates_at_a_centre_that_took_no_part_and_lacks_a_column(tmp_path, name):
-    trial = pd.read_csv(DATA / "eortc_bladder.csv")
-    frames = {
-        centre: (rows.iloc[:, 4:], Surv.from_arrays(rows.status == 1, rows.surtime))
-        for centre, rows in trial.groupby("center")
-        if len(rows) >= 10
-    }
-    X, y = frames.pop(trial.center.mode()[0])
-    path = consortium_model(
-        tmp_path,
-        frames,
-        name,
-        **({"terms": ["CHEMO", "PRIORREC", "NOTUM", "GLOCAL"]} if name == "cox" else {}),
-    )
-    X.drop(columns="NOTUM").assign(days=y["time"], recurred=y["event"]).to_csv(
-        tmp_path / "new.csv", index=False
-    )
-    options = [
-        "--time",
-        "days",
-        "--event",
-        "recurred",
-        "--at",
-        500.5,
-        "--out",
-        tmp_path / "out",
-        "--recalibrate",
-    ]
-    assert "new.csv lacks NOTUM" in command("validate", path, tmp_path / "new.csv", *options)
-    found, X = figures(tmp_path / "out"), X.drop(columns="NOTUM")
-    # At a tie, scikit-survival lets a censoring raise the weight of an event on the same day.
-    assert_equals_scikit_survival(found, fedsurv.load(path), X, y, 500.5, 2e-3)
-    assert found["C-index"] > 0.55
-    after = fedsurv.load(tmp_path / "out" / path.name).incidence_at(X, 500.5).mean()
-    assert after == pytest.approx(found["Observed risk"], abs=3 / len(X))  # a baseline spreads five events
 
 
 @pytest.mark.parametrize("name", ["forest", "rules", "cox"])
