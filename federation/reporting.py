@@ -7,10 +7,11 @@ from typing import Any
 from federation.errors import InputError
 from federation.methods.registry import ANALYSES
 from federation.report.blocks import Answer, Block, Heading, Section, Text
-from federation.report.changes import outline
+from federation.report.changes import gist, outline
 from federation.report.model_card import model_card
 from federation.report.render import render
 from federation.report.results import FORMAT, Results, endpoint_folder
+from federation.report.wording import listed
 
 
 def upgraded(results: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -33,12 +34,13 @@ def render_report(results: Mapping[str, Any]) -> dict[str, bytes]:
     """report.html, tables/*.csv, figures/*.svg and the card of any models, by relative file name."""
     study = Results(upgraded(results))
     sections = list(sections_of(study))
-    files = render(study, [*sections, *_secondary_endpoints(study)]) | model_card(study, sections)
+    files = render(study, sections, list(_secondary_endpoints(study))) | model_card(study, sections)
     shared = {
         key: results[key] for key in ("started", "finished", "unchanged_cohort", "hashes") if key in results
     }
     for endpoint, document in results.get("endpoints", {}).items():
-        own = render_report(document | shared | {"endpoint": endpoint})
+        previous = (results.get("previous") or {}).get("endpoints", {}).get(endpoint)
+        own = render_report(document | shared | {"endpoint": endpoint, "previous": previous})
         files |= {endpoint_folder(endpoint) + name: data for name, data in own.items()}
     return files
 
@@ -46,17 +48,22 @@ def render_report(results: Mapping[str, Any]) -> dict[str, bytes]:
 def _secondary_endpoints(results: Results) -> Iterator[Section]:
     blocks: list[Block] = []
     for endpoint, document in results.document.get("endpoints", {}).items():
-        found = (Text(f"{title}: {answer.headline}") for title, answer in answers(document).items())
+        found = (Text(f"{title}: {gist(answer)}") for title, answer in answers(document).items())
         blocks += [Heading(endpoint), *found, Text(f"Its report is {endpoint_folder(endpoint)}report.html.")]
     if blocks:
-        caution = Text("Every analysis ran again for these. No p-value is adjusted for their number.")
-        yield Section("Secondary endpoints", [caution, *blocks])
+        caution = Text("No p-value is adjusted for the number of endpoints.")
+        names = listed(results.document["endpoints"])
+        answer = Answer(
+            f"Every analysis also ran for {names}.", ["The findings here are of the primary endpoint."]
+        )
+        yield Section("Secondary endpoints", [caution, *blocks], answer=answer)
 
 
 def as_previous(results: Mapping[str, Any]) -> dict[str, Any]:
     """What the next round's results.json holds as `previous`, so that its report can say what changed."""
     study = Results(upgraded(results))
-    return outline(study, list(sections_of(study)))
+    endpoints = {name: as_previous(document) for name, document in results.get("endpoints", {}).items()}
+    return outline(study, list(sections_of(study))) | ({"endpoints": endpoints} if endpoints else {})
 
 
 def answers(results: Mapping[str, Any]) -> dict[str, Answer]:
@@ -72,7 +79,7 @@ def accuracy_image(results: Mapping[str, Any]) -> bytes | None:
     for section in sections_of(Results(upgraded(results))):
         figure = section.answer and section.answer.figure
         if figure and figure.name.endswith("-accuracy"):
-            return draw(figure.canvas, "png")
+            return draw(figure.drawn(), "png")
     return None
 
 

@@ -20,6 +20,7 @@ from federation.protocol.participants import OPENING, Profiles, introduce_sites
 from federation.protocol.site import Site
 from federation.protocol.sites import EncodedRequest, Sites
 from federation.protocol.steps import Step
+from federation.report.results import Results
 from federation.study.confirmations import unknown_confirmations
 from federation.study.dictionary import Feature, Study
 from federation.study.expressions import Expression
@@ -43,6 +44,12 @@ class LocalStudy:
     transport: MemoryTransport
     keys: dict[str, Any]
     """By a site's name, which is always text, the key that the user gave it."""
+
+    def as_results(self, time_unit: str = "", **findings: Any) -> Results:
+        """What the report reads. Arrays do not say in which unit their times are, so only the caller can."""
+        study = self.sites.study.model_copy(update={"time_unit": time_unit})
+        profiles = {name: dict(profile) for name, profile in self.profiles.items()}
+        return Results({"study": study, "sites": profiles, **findings})
 
     def models(self, file_name: str) -> dict[Any, Any]:
         """The model that each site kept under this name."""

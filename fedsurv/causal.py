@@ -1,7 +1,7 @@
 """The effect of a treatment on survival, with every site's data in memory."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -10,21 +10,33 @@ import pandas as pd
 from federation.errors import InputError
 from federation.methods.causal.analysis import ANALYSIS, estimate
 from federation.methods.causal.results import CausalResults, e_values
+from federation.methods.causal.section import effect_section
 from federation.methods.causal.settings import CausalSettings, Models, problems
 from federation.methods.causal.tables import whom
 from federation.progress import working
+from federation.report.blocks import Section
+from federation.report.results import Results
 from federation.study.dictionary import Feature
 from federation.study.policy import Policy
 from fedsurv._memory import SiteFrames, open_study
+from fedsurv.display import Displayed
 
 _FIGURES = ["estimate", "se", "lower", "upper", "p"]
 
 
-@dataclass(frozen=True, repr=False)
-class Effect:
-    """What `estimate_effect` found. `results` is what a study writes to results.json."""
+class Effect(Displayed):
+    """What `estimate_effect` found. A notebook shows its finding, and `plot()` draws its curves.
 
-    results: CausalResults
+    Attributes:
+        results: what a study writes to results.json.
+    """
+
+    def __init__(self, results: CausalResults, report: Results) -> None:
+        self.results, self._report = results, report
+
+    @cached_property
+    def sections(self) -> Sequence[Section]:  # type: ignore[override]
+        return [effect_section(self._report)]
 
     def to_frame(self) -> pd.DataFrame:
         """Every estimator and estimand at the requested times, with 95% intervals and p-values."""
@@ -133,6 +145,7 @@ def estimate_effect(
     subgroups: Mapping[str, str] | None = None,
     models: Models = "ensemble",
     weights: Literal["shared", "per_time"] = "shared",
+    time_unit: str = "",
     random_state: int | None = None,
     policy: Policy | None = None,
     features: Mapping[str, Feature] | None = None,
@@ -153,6 +166,7 @@ def estimate_effect(
             outside each.
         models: "cox" fits only Cox and logistic models, which is quicker than the ensemble.
         weights: "per_time" chooses the sources' weights for each time and arm, as Liu et al. do.
+        time_unit: that of `y`, such as "days", with which the display can speak of years and months.
         random_state: a whole number makes the result repeatable.
         policy: what the sites are willing to release.
         features: descriptions that replace what is inferred for those columns.
@@ -194,4 +208,5 @@ def estimate_effect(
     )
     if found := problems(study.sites.study, settings):
         raise InputError("\n".join(f"estimate_effect: {problem}" for problem in found))
-    return Effect(estimate(study.sites, study.profiles, settings))
+    results = estimate(study.sites, study.profiles, settings)
+    return Effect(results, study.as_results(time_unit, causal=results))

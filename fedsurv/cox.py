@@ -15,18 +15,22 @@ from federation.methods.cox.estimation import estimate
 from federation.methods.cox.model import FILE_NAME, CoxModel, LogisticModel, as_model
 from federation.methods.cox.prediction import SharedModel, consortium_model, share_model
 from federation.methods.cox.results import CoxAtSite, CoxOverall, Estimates, Ratio
+from federation.methods.cox.section import ratios_section
 from federation.methods.cox.settings import CoxSettings, problems
 from federation.progress import working
+from federation.report.blocks import Section
 from federation.study.dictionary import Feature
 from federation.study.policy import Policy
 from fedsurv._memory import LocalStudy, SiteFrames, open_study
+from fedsurv.display import Displayed
 
 
-class CoxFit:
+class CoxFit(Displayed):
     """What `fit_cox` found. `fit["north"]` is that site's model, with the site's own baseline.
 
     Every table of ratios has the columns coef, se, hr, lower, upper and p, with 95% intervals. For a binary
     outcome `hr` holds odds ratios. Unadjusted ratios, tests and predictions are worked out on first use.
+    A notebook shows its finding, and `plot()` draws its ratios.
     """
 
     def __init__(self, study: LocalStudy, settings: CoxSettings) -> None:
@@ -37,6 +41,10 @@ class CoxFit:
     def results_(self) -> CoxOverall:
         """What a study writes to results.json."""
         return estimate(self._study.sites, self._study.profiles, self._settings)[0]
+
+    @cached_property
+    def sections(self) -> Sequence[Section]:  # type: ignore[override]
+        return [ratios_section(self._study.as_results(cox=self.results_))]
 
     @property
     def notes_(self) -> list[str]:

@@ -16,7 +16,6 @@ from federation.models.characteristics import overall_column
 from federation.progress import working
 from federation.report.blocks import Section
 from federation.report.characteristics import characteristics_sheet
-from federation.report.results import Results
 from federation.study.dictionary import Feature
 from federation.study.policy import Policy
 from federation.study.problems import suggestion
@@ -35,7 +34,7 @@ class Curves(Displayed):
         results_: everything that a round's results.json would hold, the subgroups' tests included.
     """
 
-    def __init__(self, study: LocalStudy, settings: CurvesSettings) -> None:
+    def __init__(self, study: LocalStudy, settings: CurvesSettings, time_unit: str) -> None:
         sites = study.sites
         fitted = fit(sites, settings)
         self.results_, self._estimators = fitted.results, fitted.estimators
@@ -47,12 +46,11 @@ class Curves(Displayed):
         self.summary_ = summary.astype(float).astype({"patients": int}).rename(self._label)
         sheet = characteristics_sheet([overall_column(sites), *self.results_.characteristics])
         self.characteristics_ = pd.DataFrame(sheet.rows, columns=sheet.header)
-        profiles = {name: dict(profile) for name, profile in study.profiles.items()}
-        self._document = {"study": sites.study, "sites": profiles, "curves": self.results_}
+        self._report = study.as_results(time_unit, curves=self.results_)
 
     @cached_property
     def sections(self) -> Sequence[Section]:  # type: ignore[override]
-        return [section(Results(self._document))]
+        return [section(self._report)]
 
     def to_frame(self, times: ArrayLike | None = None, subgroup: str | None = None) -> pd.DataFrame:
         """Read the curves.
@@ -101,6 +99,7 @@ def fit_curves(
     restricted_to: float | None = None,
     characteristics: Sequence[str] = (),
     subgroups: Mapping[str, str] | None = None,
+    time_unit: str = "",
     policy: Policy | None = None,
     features: Mapping[str, Feature] | None = None,
     confirmed: Mapping[str, Iterable[str]] | None = None,
@@ -116,6 +115,7 @@ def fit_curves(
         restricted_to: where restricted means end. By default, the last horizon or round time in every group.
         characteristics: the columns to describe in `characteristics_`.
         subgroups: named conditions such as `age >= 65`, in each of which the curves are estimated again.
+        time_unit: that of `y`, such as "days", with which the display can speak of years and months.
         policy: every site's disclosure policy.
         features: declares columns, in place of what is inferred from them.
         confirmed: for each site, the columns (or "time") whose scale truly differs from the other sites'.
@@ -148,7 +148,7 @@ def fit_curves(
     found = [f"no site has the column `{name}`." for name in described if name not in study.features]
     if found := found + problems(study, settings):
         raise InputError("\n".join(f"fit_curves: {problem}" for problem in found))
-    curves = Curves(opened, settings)
+    curves = Curves(opened, settings, time_unit)
     everybody = curves.results_.comparisons[0]
     if not (everybody.groups or everybody.test):
         raise InputError(" ".join(everybody.notes) + " Add patients, or merge levels.")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from federation.errors import InputError
 from federation.report.blocks import Figure, Section
+from federation.report.lettering import left_to_right
 from federation.study.problems import listed
 
 if TYPE_CHECKING:
@@ -19,13 +20,19 @@ class Displayed:
         return "\n\n".join("\n".join(lines) for lines in self._findings()) or f"{type(self).__name__}()"
 
     def _repr_html_(self) -> str | None:
+        from federation.report.drawing import draw
+        from federation.report.render import inline
+
         # A notebook's MathJax would read a name with dollar signs as a formula.
-        opening = '<p class="tex2jax_ignore mathjax_ignore">'
-        paragraphs = [
-            f"{opening}<b>{escape(headline)}</b><br>{escape(' '.join(rest))}</p>"
-            for headline, *rest in self._findings()
-        ]
-        return "".join(paragraphs) or None
+        opening, parts = '<p class="tex2jax_ignore mathjax_ignore">', []
+        for part in self.sections:
+            if answer := part.answer:
+                headline, rest = map(_html, (answer.headline, " ".join([*answer.details, *part.caveats])))
+                parts.append(f"{opening}<b>{headline}</b><br>{rest}</p>")
+                if figure := answer.figure:
+                    source = inline(draw(figure.drawn(), "svg"))
+                    parts.append(f'<img src="{source}" alt="{_html(figure.caption)}" style="max-width:100%">')
+        return "".join(parts) or None
 
     def plot(self, name: str | None = None) -> "matplotlib.figure.Figure":
         """Draw one of the report's figures.
@@ -43,7 +50,7 @@ class Displayed:
         figures = {block.name: block for block in blocks if isinstance(block, Figure)}
         if (chosen := name or next(iter(figures), "")) not in figures:
             raise InputError(f"There is no such figure; there are {listed([*figures], 30) or 'none'}.")
-        return as_figure(figures[chosen].canvas)
+        return as_figure(figures[chosen].drawn())
 
     def _findings(self) -> list[list[str]]:
         return [
@@ -51,3 +58,7 @@ class Displayed:
             for part in self.sections
             if part.answer
         ]
+
+
+def _html(text: str) -> str:
+    return escape(left_to_right(text))

@@ -15,6 +15,7 @@ from federation.intake.outcome_arrays import unpack_outcome
 from federation.models.survival import SurvivalModel
 from federation.progress import working
 from federation.report.render import render_page
+from federation.report.times import TimeScale
 from federation.report.validation import validation_sections
 from federation.study.problems import counted
 from fedsurv.display import Displayed
@@ -28,14 +29,20 @@ class Validation(Displayed):
     """
 
     def __init__(
-        self, model: Any, X: Any, patients: Patients, times: Sequence[float] | None, notes: Sequence[str] = ()
+        self,
+        model: Any,
+        X: Any,
+        patients: Patients,
+        times: Sequence[float] | None,
+        notes: Sequence[str] = (),
+        time_unit: str = "",
     ) -> None:
         self._model, self._X, self._patients = model, X, patients
         judgement = judge(model, X, patients, times)
         self._times = [risks.time for risks in judgement.risks if risks.time is not None]
         if isinstance(model, SurvivalModel) and model.competing != patients.competing:
             notes = [*notes, _COMPETING[model.competing]]
-        self.sections = validation_sections(judgement, notes)
+        self.sections = validation_sections(judgement, notes, TimeScale(time_unit))
         measures = [asdict(measure) for measure in judgement.measures]
         table = pd.DataFrame(measures, columns=["name", "time", "estimate", "lower", "upper"])
         self.summary_ = table.rename(columns={"name": "measure"}).astype({"time": float})
@@ -70,7 +77,9 @@ _COMPETING = {
 
 
 @working("judging the model")
-def validate(model: Any, X: Any, y: Any, times: Sequence[float] | None = None) -> Validation:
+def validate(
+    model: Any, X: Any, y: Any, times: Sequence[float] | None = None, *, time_unit: str = ""
+) -> Validation:
     """Judge a fitted model on patients that it has not seen.
 
     Args:
@@ -78,6 +87,7 @@ def validate(model: Any, X: Any, y: Any, times: Sequence[float] | None = None) -
         X: the patients, in the model's columns.
         y: their outcomes: from `fedsurv.outcome`, as scikit-survival has them, or 0/1.
         times: when to judge risks. By default, near the quartiles of the events' times.
+        time_unit: that of `y`, such as "days", with which the report can speak of years and months.
 
     Returns:
         Discrimination, calibration and net benefit, with `summary_`, `plot()`, `save(folder)` and
@@ -100,4 +110,6 @@ def validate(model: Any, X: Any, y: Any, times: Sequence[float] | None = None) -
         raise InputError("`y` must have an entry for each row of `X`.")
     none = np.zeros(len(event))
     time, rivals, entry = (none if given is None else given for given in (time, competing, entry))
-    return Validation(model, X, Patients(time, event, rivals > 0, entry, competing is not None), times)
+    return Validation(
+        model, X, Patients(time, event, rivals > 0, entry, competing is not None), times, time_unit=time_unit
+    )

@@ -3,15 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from federation.evaluation.results import Accuracy, Calibration, Candidate, Comparison
 from federation.report.blocks import Answer, Block, Figure, Sheet, Table, Text
 from federation.report.calibration import calibration_figure, calibration_table
 from federation.report.estimates import CANDIDATES, Estimate, level, mean_difference, mean_level
-from federation.report.forest_plot import MAX_ROWS, forest_plot, narrow_forest_plot
+from federation.report.forest_plot import forest_plot, sites_shown
 from federation.report.methods import validation_methods
 from federation.report.results import Results
-from federation.report.verdict import verdict
+from federation.report.verdict import ranking, verdict
 from federation.report.wording import NO_FIGURE, fixed, listed, percent
 from federation.study.problems import counted
 
@@ -39,26 +40,21 @@ class Assessment:
         if all(item.local is None and item.federated is None for item in judged.values()):
             return Answer(headline, details)
         if overall := mean_level(judged.values(), "federated"):
-            details.insert(
-                0,
-                f"Of two patients, it tells which will fare worse {percent(overall.value)} of the time "
-                f"({self.metric} {fixed(overall.value, 2)}).",
-            )
+            ranked = ranking(overall.value, self.results.is_binary)
+            details.insert(0, f"{ranked} ({self.metric} {fixed(overall.value, 2)}).")
         note = (
             f"The {self.metric} is the chance of ranking two patients correctly: 0.5 is a coin toss and 1 is "
             "perfect. Lines are 95% intervals, and diamonds are random-effects means."
         )
-        if len(judged) > MAX_ROWS:
-            note += f" Shown are the {MAX_ROWS} largest sites; the mean is over all."
+        if (shown := len(sites_shown(self.results, judged))) < len(judged):
+            note += f" Shown are the {shown} largest sites; the mean is over all."
         caption = f"Local against federated accuracy of the {self.model}"
-        wide, narrow = (plot(self.results, judged, self.metric) for plot in (forest_plot, narrow_forest_plot))
-        return Answer(
-            headline, details, Figure(f"{self.analysis}-accuracy", caption, wide, note, narrow=narrow)
-        )
+        draw = partial(forest_plot, self.results, judged, self.metric)
+        return Answer(headline, details, Figure(f"{self.analysis}-accuracy", caption, draw, note))
 
     def blocks(self) -> Iterator[Block]:
-        yield from self._heterogeneity()
         yield self._by_site()
+        yield from self._heterogeneity()
         yield from self._other_metrics()
         yield from self._not_estimated()
         yield from calibration_table(self.analysis, self.model, self.sites, self.results)
@@ -93,8 +89,8 @@ class Assessment:
         spreads = [f"{fixed(item.tau)} (I²\xa0=\xa0{percent(item.i_squared)})" for item in (accuracy, gain)]
         doubt = f" With only {gain.sites} sites these figures are rough." if gain.sites < FEW_SITES else ""
         yield Text(
-            "Heterogeneity, as the standard deviation between sites beyond what chance explains, is "
-            f"{spreads[0]} for the federated {self.metric} and {spreads[1]} for the gain.{doubt}"
+            f"Beyond what chance explains, the federated {self.metric} varies between sites with a standard "
+            f"deviation of {spreads[0]}, and the gain from federation with one of {spreads[1]}.{doubt}"
         )
 
     def _by_site(self) -> Table:
@@ -110,6 +106,7 @@ class Assessment:
                 ["Random-effects mean", *(_written(mean_level(judged.values(), which)) for which in shown)]
             )
         note = f"{NO_FIGURE}: could not be estimated." if any(NO_FIGURE in row for row in rows) else ""
+        note += " Local is the model that a site makes from its own data alone."
         if "external" in shown:
             note += (
                 " Other sites only is leave-one-site-out validation: a model built without this site's "
@@ -166,7 +163,10 @@ class Assessment:
             ["Measure", "Sites", "Local", "Federated", "Difference (95% interval)", "I²"],
             rows,
             "Random-effects means over the sites that could estimate both models. Each column weighs the "
-            "sites by its own precision, so the difference need not match. A lower Brier score is better.",
+            "sites by its own precision, so the difference need not match. The Brier score is the mean "
+            "squared "
+            "error of the predicted risks, so lower is better. I² is the share of the differences' variation "
+            "between sites that chance does not explain.",
             sheet=Sheet(
                 name, ["metric", "sites", "local", "federated", "difference", "lower", "upper", "i2"], values
             ),

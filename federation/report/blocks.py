@@ -1,9 +1,9 @@
 """What a part of the report is made of. Every string is plain text; the page escapes it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from federation.report.canvas import Canvas
+from federation.report.canvas import WIDTH, Canvas
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,16 @@ class Table:
 class Figure:
     name: str
     caption: str
-    canvas: Canvas
+    draw: Callable[[Canvas], None]
+    """Fills an empty canvas of any width."""
     note: str = ""
     sheet: Sheet | None = None
     """The plotted values."""
-    narrow: Canvas | None = None
-    """The same for a telephone, `NARROW` wide. Without it, the figure scrolls sideways there."""
+
+    def drawn(self, width: float = WIDTH) -> Canvas:
+        canvas = Canvas(width)
+        self.draw(canvas)
+        return canvas
 
 
 Block = Heading | Text | Table | Figure
@@ -66,6 +70,7 @@ class Answer:
 
     headline: str
     details: Sequence[str] = ()
+    """The first holds the key numbers, and stands with the headline on the first screen."""
     figure: Figure | None = None
     """The analysis's main figure, which stands beside the answer."""
 
@@ -81,3 +86,5 @@ class Section:
     answer: Answer | None = None
     caveats: Sequence[str] = ()
     """What a reader must know before trusting the answer. They stand right below it."""
+    model: Sequence[Block] = ()
+    """The consortium's model in full, which ends the section and stands in the model card too."""

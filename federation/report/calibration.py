@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from federation.evaluation.calibration import net_benefit
 from federation.evaluation.results import Accuracy, Calibration, Candidate, Comparison
 from federation.report.blocks import Figure, Sheet, Table
-from federation.report.canvas import AXIS, GUIDE, NARROW, WIDTH, Canvas, Panel, Pen, ticks
+from federation.report.canvas import AXIS, GUIDE, Canvas, Panel, Pen, ticks
 from federation.report.estimates import CANDIDATES, mean_ratio, mean_value
 from federation.report.forest_plot import COLOURS, POINTS
 from federation.report.results import Results
@@ -19,6 +20,11 @@ from federation.report.wording import NO_FIGURE, interval
 MAX_HORIZONS = 3
 MIN_POINTS, MAX_POINTS = 5, 10
 GROUPS_PER_POINT = 4
+DECISION_CURVE = (
+    "A decision curve is the net benefit of treating the patients whose predicted risk reaches a threshold. "
+    "The model is useful where it lies above both zero, which is treating nobody, and the dashed line."
+)
+REFERENCE = ("Perfect calibration, or treating everybody", GUIDE)
 
 Place = tuple[float, float, float, float]
 """Left, top, width and height."""
@@ -78,13 +84,16 @@ def calibration_figure(
         horizons[index] for index in np.unique(np.linspace(0, len(horizons) - 1, MAX_HORIZONS).astype(int))
     ]
     panels = {
-        "" if horizon is None else f", {results.duration(horizon)}": _all_sites(by_horizon[horizon], results)
+        "" if horizon is None else f" at {results.duration(horizon)}": _all_sites(
+            by_horizon[horizon], results
+        )
         for horizon in shown
     }
     note = (
-        "Calibration sets observed against predicted risk in groups of patients, combined over sites. A "
-        "decision curve is the net benefit of treating everybody whose predicted risk passes a threshold; "
-        "treating nobody is zero, and higher is better. Both come from grouped risks, and so are coarse."
+        "Calibration compares predicted with observed risk in groups of patients, combined over sites: the "
+        "nearer the dashed line, the better. "
+        + DECISION_CURVE
+        + " Both come from grouped risks, and so are coarse."
     )
     if len(shown) < len(horizons):
         note += f" Shown are {len(shown)} of {len(horizons)} horizons."
@@ -100,13 +109,11 @@ def calibration_figure(
         ),
     )
     caption = f"Calibration and decision curves of the {model}"
-    yield Figure(
-        f"{analysis}-calibration", caption, _drawn(panels, WIDTH), note, sheet, _drawn(panels, NARROW)
-    )
+    yield Figure(f"{analysis}-calibration", caption, partial(_draw, panels), note, sheet)
 
 
-def _drawn(panels: Mapping[str, Mapping[Candidate, Calibration]], width: float) -> Canvas:
-    canvas, places = panel_grid(len(panels), width)
+def _draw(panels: Mapping[str, Mapping[Candidate, Calibration]], canvas: Canvas) -> None:
+    places = panel_grid(len(panels), canvas)
     for (when, groups), (first, second) in zip(panels.items(), places, strict=True):
         points = {candidate: _merged(item) for candidate, item in groups.items()}
         panel = calibration_panel(canvas, first, f"Calibration{when}", max(map(np.max, points.values())))
@@ -118,13 +125,12 @@ def _drawn(panels: Mapping[str, Mapping[Candidate, Calibration]], width: float) 
         thresholds = np.linspace(0, min(ticks([0, highest])[-1], 0.95), 61)
         curves = {candidate: net_benefit(item, thresholds) for candidate, item in groups.items()}
         everybody = next(iter(curves.values()))[1]
-        panel = benefit_panel(canvas, second, f"Decisions{when}", highest, everybody[0])
+        panel = benefit_panel(canvas, second, f"Decision curve{when}", highest, everybody[0])
         draw_benefit(panel, thresholds, everybody, GUIDE)
         for candidate, (curve, _) in curves.items():
             draw_benefit(panel, thresholds, curve, Pen(COLOURS[candidate], 1.3))
     entries = [(name.capitalize(), Pen(colour, 1.3)) for name, colour in COLOURS.items()]
-    canvas.legend(8, canvas.height - 8, [*entries, ("Perfect; treat everybody", GUIDE)])
-    return canvas
+    canvas.legend([*entries, REFERENCE])
 
 
 def _all_sites(sites: BySite, results: Results) -> dict[Candidate, Calibration]:
@@ -158,15 +164,14 @@ def _merged(groups: Calibration) -> tuple[np.ndarray, np.ndarray]:
     return predicted, observed
 
 
-def panel_grid(horizons: int, width: float) -> tuple[Canvas, list[tuple[Place, Place]]]:
+def panel_grid(horizons: int, canvas: Canvas) -> list[tuple[Place, Place]]:
     """One horizon puts its two panels side by side, and several take a column each, if there is room."""
-    columns = 1 if width == NARROW else max(horizons, 2)
-    pitch = width / columns
-    across, down = pitch - 58, min(pitch - 58, 140)
+    columns = 1 if canvas.narrow else max(horizons, 2)
+    pitch = canvas.width / columns
+    across, down = pitch - 54, min(pitch - 54, 130)
     cells = (divmod(index, columns) for index in range(2 * horizons))
-    places = [(44 + pitch * column, 20.0 + row * (down + 56), across, down) for row, column in cells]
-    canvas = Canvas((down + 56) * (2 * horizons // columns) + 14, width)
-    return canvas, list(zip(places[:horizons], places[horizons:], strict=True))
+    places = [(42 + pitch * column, row * (down + 62), across, down) for row, column in cells]
+    return list(zip(places[:horizons], places[horizons:], strict=True))
 
 
 def calibration_panel(canvas: Canvas, place: Place, title: str, highest: float) -> Panel:

@@ -1,27 +1,30 @@
 """Figures laid out by hand, in points from the top left corner.
 
 A canvas only collects marks; matplotlib is imported when one is saved. Its axes, tick locators and layout
-engines cost far more than the marks do, so a `Panel` draws its own axes.
+engines cost far more than the marks do, so a `Panel` draws its own axes. A canvas has a width, and is as
+tall as what is drawn on it. Text wraps to the room that it has.
 """
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from federation.report.lettering import LINE, left_to_right, text_width, wrapped
 from federation.report.wording import short
 from federation.stats.time_grid import round_step
 
 WIDTH = 510.0
 """180 mm: a journal's full page width."""
-NARROW = 250.0
-"""The width of a telephone's screen."""
-FONT_SIZE = 8.0
+NARROW = 240.0
+"""For a telephone's screen."""
+GLANCE = 180.0
+"""For the row of findings that opens a report, where a figure shows only its essentials."""
+KEY = 18.0
+"""What a legend's sample takes."""
 
 INK, MUTED, FAINT, WHITE = "#1b1f24", "#5f6873", "#e2e5e9", "#ffffff"
 BLUE, ORANGE, GREY = "#0b63a6", "#c8570a", "#9aa2ab"
@@ -57,7 +60,6 @@ class Label:
     text: str
     align: Align
     colour: str
-    size: float
     bold: bool
     angle: float
 
@@ -68,17 +70,24 @@ AXIS, GRID, GUIDE = Pen(MUTED, 0.6), Pen(FAINT, 0.5), Pen(MUTED, 0.7, dashed=Tru
 class Canvas:
     """From the bottom up: the grid, areas, lines, text. Marks of one style are drawn together."""
 
-    def __init__(self, height: float, width: float = WIDTH) -> None:
-        self.height, self.width = height, width
+    def __init__(self, width: float) -> None:
+        self.width = width
+        self.narrow, self.glance = width <= NARROW, width <= GLANCE
+        self.top = self.bottom = 0.0
+        """The ends of what has been drawn so far."""
         self.areas: dict[Fill, list[np.ndarray]] = defaultdict(list)
         self.lines: dict[Pen, list[np.ndarray]] = defaultdict(list)
         self.labels: list[Label] = []
 
+    @property
+    def height(self) -> float:
+        return self.bottom - self.top + 2
+
     def line(self, x: ArrayLike, y: ArrayLike, pen: Pen) -> None:
-        self.lines[pen].append(_points(x, y))
+        self.lines[pen].append(self._points(x, y))
 
     def area(self, x: ArrayLike, y: ArrayLike, fill: Fill) -> None:
-        self.areas[fill].append(_points(x, y))
+        self.areas[fill].append(self._points(x, y))
 
     def box(self, left: float, top: float, width: float, height: float, fill: Fill) -> None:
         self.area([left, left + width, left + width, left], [top, top, top + height, top + height], fill)
@@ -90,25 +99,52 @@ class Canvas:
         text: str,
         align: Align = "left",
         *,
-        room: float = WIDTH,
+        room: float | None = None,
         colour: str = INK,
-        size: float = FONT_SIZE,
         bold: bool = False,
-        angle: float = 0,
-    ) -> None:
-        """Text that is longer than `room` loses its middle."""
-        self.labels.append(Label(x, y, _fitted(text, room, size), align, colour, size, bold, angle))
+        upward: bool = False,
+    ) -> float:
+        """Wraps within `room`, or the canvas. `y` is the first line's, or with `upward` the last one's.
 
-    def legend(
-        self, x: float, y: float, entries: Iterable[tuple[str, Pen | Fill]], room: float = 150
-    ) -> None:
+        Returns the `y` of the line that would follow.
+        """
+        edge = {"left": self.width - x, "right": x, "center": 2 * min(x, self.width - x)}[align]
+        lines = wrapped(text, room or edge, bold=bold) if text else []
+        y -= upward * LINE * (len(lines) - 1)
+        for line in lines:
+            self.labels.append(Label(x, y, left_to_right(line), align, colour, bold, 0))
+            self._reach(y - LINE * 0.6, y + LINE * 0.6)
+            y += LINE
+        return y
+
+    def upright(self, x: float, y: float, text: str, align: Align) -> None:
+        """One line that reads from the bottom up."""
+        [line], length = wrapped(text, np.inf), text_width(text)
+        self.labels.append(Label(x, y, left_to_right(line), align, INK, False, 90))
+        top = y - length * {"left": 1, "center": 0.5, "right": 0}[align]
+        self._reach(top, top + length)
+
+    def legend(self, entries: Iterable[tuple[str, Pen | Fill | None]]) -> None:
+        """Below all that has been drawn, on as many lines as it takes."""
+        x, y = 0.0, self.bottom + LINE
         for name, style in entries:
+            indent = KEY if style else 0
+            if x and x + indent + text_width(name) > self.width:
+                x, y = 0, self.bottom + LINE * 0.6
             if isinstance(style, Fill):
                 self.box(x + 4, y - 4, 10, 8, style)
-            else:
+            elif style:
                 self.line([x + 9] if style.marker else [x, x + 14], y, style)
-            self.text(x + 18, y, name, room=room)
-            x += 30 + min(text_width(name), room)
+            self.text(x + indent, y, name)
+            x += indent + text_width(name) + 12
+
+    def _points(self, x: ArrayLike, y: ArrayLike) -> np.ndarray:
+        points = np.column_stack(np.broadcast_arrays(np.atleast_1d(x), y)).astype(float).round(2)
+        self._reach(np.fmin.reduce(points[:, 1], initial=0), np.fmax.reduce(points[:, 1], initial=0))
+        return points
+
+    def _reach(self, top: float, bottom: float) -> None:
+        self.top, self.bottom = min(self.top, float(top)), max(self.bottom, float(bottom))
 
 
 @dataclass(frozen=True)
@@ -140,25 +176,29 @@ class Panel:
         self.canvas.area(self.x([*x, *x[::-1]]), self.y([*lower, *upper[::-1]]), fill)
 
     def title(self, text: str) -> None:
-        self.canvas.text(self.left, self.top - 10, text, room=self.width, bold=True)
+        self.canvas.text(self.left, self.top - 12, text, room=self.width + 10, bold=True, upward=True)
 
-    def x_axis(
-        self, title: str, at: Sequence[float], write: Callable[[float], str] = short, *, grid: bool = False
-    ) -> None:
-        canvas = self.canvas
+    def x_axis(self, title: str, at: Sequence[float], write: Callable[[float], str] = short) -> None:
+        """Where the marks' figures would touch, only every second or third mark has one."""
+        canvas, places = self.canvas, self.x(at)
+        halves = np.array([text_width(write(value)) / 2 for value in at])
+        centres = np.clip(places, halves, canvas.width - halves)
+        starts, ends = centres - halves, centres + halves
+        every = next(step for step in range(1, len(at) + 1) if (starts[step:] >= ends[:-step] + 4).all())
+        zero = list(at).index(0) if 0 in at else 0
         canvas.line([self.left, self.left + self.width], self.bottom, AXIS)
-        for value, x in zip(at, self.x(at), strict=True):
-            if grid:
-                canvas.line(x, [self.top, self.bottom], GRID)
+        for mark, (value, x, centre) in enumerate(zip(at, places, centres, strict=True)):
             canvas.line(x, [self.bottom, self.bottom + 3], AXIS)
-            canvas.text(x, self.bottom + 10, write(value), "center", colour=MUTED)
-        canvas.text(self.left + self.width / 2, self.bottom + 23, title, "center", room=self.width + 30)
+            if (mark - zero) % every == 0:
+                canvas.text(centre, self.bottom + 10, write(value), "center", room=np.inf, colour=MUTED)
+        canvas.text(self.left + self.width / 2, self.bottom + 22, title, "center")
 
     def y_axis(self, title: str, at: Sequence[float], write: Callable[[float], str] = short) -> None:
         for value, y in zip(at, self.y(at), strict=True):
             self.canvas.line([self.left, self.left + self.width], y, GRID)
             self.canvas.text(self.left - 5, y, write(value), "right", colour=MUTED)
-        self.canvas.text(self.left - 36, self.top + self.height / 2, title, "center", angle=90)
+        figures = max(text_width(write(value)) for value in at)
+        self.canvas.upright(max(self.left - figures - 14, 6), self.top + self.height / 2, title, "center")
 
 
 def ticks(values: Iterable[float], count: int = 5) -> list[float]:
@@ -168,31 +208,3 @@ def ticks(values: Iterable[float], count: int = 5) -> list[float]:
     step = round_step((high - low) / count or abs(high) / count or 0.01)
     first, last = int(np.floor(low / step + 1e-9)), int(np.ceil(high / step - 1e-9))
     return [float(f"{index * step:.12g}") for index in range(first, max(last, first + 1) + 1)]
-
-
-def text_width(text: str, size: float = FONT_SIZE) -> float:
-    """An estimate, since the reader's machine chooses the font."""
-    return size * sum(map(_letter_width, text))
-
-
-def _letter_width(letter: str) -> float:
-    if letter in "MWmw@%" or unicodedata.east_asian_width(letter) in "WF":
-        return 1.0
-    return 0.3 if letter in " ijlft.,:;'()" else 0.72 if letter.isupper() else 0.56
-
-
-def _fitted(text: str, room: float, size: float) -> str:
-    # Control characters are not allowed in XML, and a line break would run into the next label.
-    text = "".join(letter if letter.isprintable() else " " for letter in text)
-    if text_width(text, size) <= room:
-        return text
-    half = (room / size - 1) / 2
-    head, tail = (
-        sum(width <= half for width in accumulate(map(_letter_width, letters)))
-        for letters in (text, reversed(text))
-    )
-    return f"{text[:head]}\N{HORIZONTAL ELLIPSIS}{text[len(text) - tail :]}"
-
-
-def _points(x: ArrayLike, y: ArrayLike) -> np.ndarray:
-    return np.column_stack(np.broadcast_arrays(np.atleast_1d(x), y)).astype(float).round(2)

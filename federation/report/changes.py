@@ -1,6 +1,7 @@
 """What has changed since the study's last round."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from federation.report.blocks import Answer, Section, Table
@@ -8,16 +9,17 @@ from federation.report.results import Results
 from federation.report.wording import NO_FIGURE, listed, sites_named
 
 
+def gist(answer: Answer) -> str:
+    """The headline and its key numbers."""
+    return " ".join([answer.headline, *answer.details[:1]])
+
+
 def outline(results: Results, analyses: Sequence[Section]) -> dict[str, Any]:
     """What the next round keeps of this one, as `previous` in its results.json."""
     return {
         "round": results.document["round"],
         "sites": {name: [site.patients, site.events] for name, site in results.profiles.items()},
-        "findings": {
-            part.title: " ".join([part.answer.headline, *part.answer.details[:2]])
-            for part in analyses
-            if part.answer
-        },
+        "findings": {part.title: gist(part.answer) for part in analyses if part.answer},
     }
 
 
@@ -35,14 +37,29 @@ def section(results: Results, analyses: Sequence[Section]) -> Iterator[Section]:
         [title, *(each["findings"].get(title, NO_FIGURE) for each in (before, now))]
         for title in before["findings"] | now["findings"]
     ]
-    differing = [title for title, then, since in findings if then != since]
-    details = [
-        f"{verb}: {sites_named(names)}."
-        for verb, first, second in (("New", now, before), ("No longer present", before, now))
-        if (names := [name for name in first["sites"] if name not in second["sites"]])
+    headlines = {part.title: _without_numbers(part.answer.headline) for part in analyses if part.answer}
+    kept = [title for title in headlines if title in before["findings"]]
+    revised = [
+        title
+        for title in kept
+        if not _without_numbers(before["findings"][title]).startswith(headlines[title])
     ]
-    if findings:
-        details.append(f"Findings that changed: {listed(differing) or 'none'}.")
+    moved = any(before["findings"][title] != now["findings"][title] for title in kept)
+    details = [
+        f"The finding has changed for {listed(revised)}."
+        if revised
+        else f"The findings stand{', though their numbers have moved' * moved}."
+    ] * bool(kept)
+    details += [
+        f"{verb}: {sites_named(names)}."
+        for verb, key, first, second in (
+            ("New", "sites", now, before),
+            ("No longer present", "sites", before, now),
+            ("New analyses", "findings", now, before),
+            ("No longer analysed", "findings", before, now),
+        )
+        if (names := [name for name in first[key] if name not in second[key]])
+    ]
     tables = [Table("changes-by-site", "Events / patients by site", ["Site", *rounds], counts)]
     if findings:
         tables.append(
@@ -54,10 +71,27 @@ def section(results: Results, analyses: Sequence[Section]) -> Iterator[Section]:
 def _growth(before: dict[str, Any], now: dict[str, Any]) -> str:
     if before["sites"] == now["sites"]:
         return "The numbers of patients and events have not changed."
-    then, since = (sum(patients or 0 for patients, _ in each["sites"].values()) for each in (before, now))
+    (then, earlier), (since, later) = (_totals(each["sites"].values()) for each in (before, now))
+    events = (
+        f"from {earlier:,} to {later:,} events" if None not in (earlier, later) and earlier != later else ""
+    )
+    if then is None or since is None:
+        return "Some sites' numbers of patients or events have changed."
     if then == since:
-        return "The study has as many patients as before, but some sites' counts have changed."
-    return f"The study has {'grown' if since > then else 'shrunk'} from {then:,} to {since:,} patients."
+        change = f"has gone {events}" if events else "some sites' counts have changed"
+        return f"The study has as many patients as before, but {change}."
+    growth = f"The study has {'grown' if since > then else 'shrunk'} from {then:,} to {since:,} patients"
+    return f"{growth}, and {events}." if events else f"{growth}."
+
+
+def _totals(sites: Iterable[Sequence[int | None]]) -> list[int | None]:
+    """Patients and events. A total is unknown if a site withheld its count."""
+    return [None if None in counts else sum(counts) for counts in zip(*sites, strict=True)]
+
+
+def _without_numbers(text: str) -> str:
+    """Without the percentages and p-values, which move in every round."""
+    return re.sub(r"[\d.]+% |p\xa0.\xa0[\d.]+", "", text)
 
 
 def _counts(site: Sequence[int | None] | None) -> str:

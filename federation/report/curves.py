@@ -1,13 +1,15 @@
 """Curves of survival or cumulative incidence, as figures and tables."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from federation.models.curve_estimates import SampledCurve
-from federation.report.blocks import Figure, Sheet, Table
-from federation.report.canvas import GREY, INK, NARROW, PALETTE, WIDTH, Canvas, Fill, Panel, Pen, ticks
+from federation.report.blocks import Figure, Indented, Sheet, Table
+from federation.report.canvas import GREY, INK, PALETTE, Canvas, Fill, Panel, Pen, ticks
 from federation.report.results import Results
+from federation.report.rows import Row, Rows
 from federation.report.wording import NO_FIGURE, percent, short
 
 PENS = [Pen(colour, 1.3, dashed) for dashed in (False, True) for colour in PALETTE]
@@ -16,10 +18,6 @@ MOST_BANDS = 4
 SMOOTHED = (
     "No patient's time is released, so curves are reconstructed from totals over intervals. They are smooth, "
     "the numbers at risk are estimates, and each curve stops when few patients remain."
-)
-BLURRED = (
-    "Other totals of this study cover nearly the same patients, so these are blurred by about a few "
-    "patients' worth: otherwise the difference would describe those few."
 )
 
 
@@ -32,7 +30,7 @@ def _time_axis(
 ) -> tuple[list[float], float, str]:
     """Round times, what to divide them by, and the axis's title."""
     first, last = min(curve.times[0] for curve in curves), max(curve.times[-1] for curve in curves)
-    divisor, title = results.time_axis(last)
+    divisor, title = results.times.axis(last)
     times = [mark * divisor for mark in ticks([first / divisor, last / divisor], count)]
     return [time for time in times if time <= last], divisor, title
 
@@ -53,16 +51,29 @@ def curves_table(results: Results, name: str, curves: Sequence[SampledCurve]) ->
     def written(curve: SampledCurve, time: float) -> str:
         if (point := curve.at(time)) is None:
             return NO_FIGURE
-        (estimate, at_risk), digits = point, int(min(curve.estimate) > 0.9 or max(curve.estimate) < 0.1)
+        estimate, digits = point[0], int(min(curve.estimate) > 0.9 or max(curve.estimate) < 0.1)
         value, lower, upper = (percent(each, digits) for _, each in estimate)
-        return f"{value} ({lower[:-1]} to {upper[:-1]}); {at_risk:,}"
+        return f"{value} ({lower[:-1]} to {upper[:-1]})"
 
     times = results.study.horizons or _time_axis(results, curves, 5)[0][1:]
+    rows = []
+    for curve in curves:
+        points = map(curve.at, times)
+        rows.append([curve.name, *(written(curve, time) for time in times)])
+        rows.append([Indented("number at risk"), *(f"{point[1]:,}" if point else "" for point in points)])
+    values: list[list[str | float | None]] = [
+        [curve.name, time, *(value for _, value in point[0]), point[1]]
+        for curve in curves
+        for time in times
+        if (point := curve.at(time))
+    ]
     return Table(
         name,
-        f"{'Cumulative incidence' if results.competing else 'Survival'} (95% interval); number at risk",
+        f"{'Cumulative incidence' if results.competing else 'Survival'} (95% interval)",
         ["Curve", *map(results.duration, times)],
-        [[curve.name, *(written(curve, time) for time in times)] for curve in curves],
+        rows,
+        f"{NO_FIGURE}: too few patients remain." * any(NO_FIGURE in row for row in rows),
+        sheet=Sheet(name, ["group", "time", "estimate", "lower", "upper", "at_risk"], values),
     )
 
 
@@ -70,25 +81,30 @@ def curves_figure(
     results: Results, sheet: Sheet, caption: str, curves: Sequence[SampledCurve], *, overall: bool
 ) -> Figure:
     """With `overall`, the first curve stands out. Curves that the pens cannot tell apart are grey."""
-    wide, narrow = (_draw(results, curves, overall, width) for width in (WIDTH, NARROW))
-    note = "Bands are pointwise 95% intervals." + ("" if results.is_format_1 else f" {SMOOTHED}")
-    return Figure(sheet.name, caption, wide, note, sheet, narrow)
+    notes = [
+        (overall or len(curves) <= MOST_BANDS) and "Shaded are 95% intervals at each time.",
+        len(curves) - overall > len(PENS) and "There are too many curves to name here; the table gives each.",
+        not results.is_format_1 and SMOOTHED,
+    ]
+    draw = partial(_draw, results, curves, overall)
+    return Figure(sheet.name, caption, draw, " ".join(note for note in notes if note), sheet)
 
 
-def _draw(results: Results, curves: Sequence[SampledCurve], overall: bool, width: float) -> Canvas:
+def _draw(results: Results, curves: Sequence[SampledCurve], overall: bool, canvas: Canvas) -> None:
     pens = [Pen(INK, 1.8)] * overall + (PENS if len(curves) - overall <= len(PENS) else [])
     named = list(zip(curves, pens, strict=False))
     banded = named if len(curves) <= MOST_BANDS else named[:overall]
-    left, height, marks = (110, 195, 8) if width == WIDTH else (70, 140, 4)
-    canvas = Canvas(height + 57 + 11 * len(named), width)
-    times, divisor, title = _time_axis(results, curves, marks)
+    rows = Rows(canvas, [Row(curve.name, key=pen) for curve, pen in named], 140)
+    left = 44 if canvas.narrow else max(rows.left + 8, 70)
+    times, divisor, title = _time_axis(results, curves, 4 if canvas.narrow else 8)
     drawn = [value for curve in curves for value in curve.estimate]
     drawn += [value for curve, _ in banded for value in (*curve.lower, *curve.upper)]
     # A rare event would otherwise be a flat line along the edge.
     lowest = 0 if min(drawn) < 0.7 else min(*drawn, 0.99)
     levels = ticks([0, max(*drawn, 0.01)] if results.competing else [lowest, 1])
     span = times[0], max(curve.times[-1] for curve in curves)
-    panel = Panel(canvas, left, 8, width - left - 16, height, span, (levels[0], levels[-1]))
+    across = canvas.width - left - 16
+    panel = Panel(canvas, left, 0, across, min(0.8 * across, 180), span, (levels[0], levels[-1]))
     digits, shown = (
         int(levels[-1] - levels[0] < 0.04),
         "Cumulative incidence" if results.competing else "Free of the event",
@@ -101,14 +117,16 @@ def _draw(results: Results, curves: Sequence[SampledCurve], overall: bool, width
     for curve, pen in zip(curves, [*pens, *[Pen(GREY, 0.6)] * len(curves)], strict=False):
         x, y = _path(curve, curve.estimate)
         panel.line(x, y, pen)
-    canvas.text(0, height + 41, "Number at risk" * bool(named), bold=True)
-    for row, (curve, pen) in enumerate(named):
-        top = height + 54 + 11 * row
-        canvas.legend(0, top, [(curve.name, pen)], room=left - 32)
+    if canvas.glance or not named:
+        canvas.legend((curve.name, pen) for curve, pen in named)
+        return
+    rows.place(canvas.text(0, canvas.bottom + 6, "Number at risk", bold=True) - 4)
+    for middle, (curve, pen) in zip(rows.middles, named, strict=True):
         for time in times:
             if point := curve.at(time):
-                canvas.text(float(panel.x(time)), top, f"{point[1]:,}", "center", colour=pen.colour)
-    return canvas
+                canvas.text(
+                    float(panel.x(time)), middle, f"{point[1]:,}", "center", room=np.inf, colour=pen.colour
+                )
 
 
 def _path(curve: SampledCurve, *values: list[float]) -> list[list[float]]:

@@ -3,6 +3,7 @@
 import io
 import threading
 import warnings
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib import rc_context
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.font_manager import get_font_names
 from matplotlib.lines import Line2D
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
@@ -17,14 +19,18 @@ from matplotlib.text import Text
 from matplotlib.transforms import Affine2D
 
 from federation.report.canvas import GRID, WHITE, Canvas
+from federation.report.lettering import FONT_SIZE
 
 PNG_DPI = 130
+
+_LATIN = ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"]
+_EAST_ASIAN = ["Noto Sans CJK JP", "Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS"]
 
 _STYLE: Any = {
     "figure.autolayout": False,
     "figure.constrained_layout.use": False,
     "font.family": "sans-serif",
-    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "font.sans-serif": _LATIN,
     "svg.fonttype": "none",
     "svg.hashsalt": "fedsurv",
     "text.parse_math": False,
@@ -35,11 +41,25 @@ _STYLE_LOCK = threading.Lock()
 
 
 def draw(canvas: Canvas, kind: Literal["svg", "png"]) -> bytes:
+    return _saved(_figure(canvas, ["sans-serif"]) if kind == "svg" else as_figure(canvas), kind)
+
+
+def as_figure(canvas: Canvas) -> Figure:
+    """In this machine's fonts, so that `savefig` can write any format."""
+    return _figure(canvas, _installed_fonts())
+
+
+class _NotebookFigure(Figure):
+    def _repr_svg_(self) -> str:
+        """A notebook shows a plain figure only once pyplot has been used."""
+        return _saved(self, "svg").decode()
+
+
+def _saved(figure: Figure, kind: Literal["svg", "png"]) -> bytes:
     output = io.BytesIO()
     with _STYLE_LOCK, rc_context(_STYLE), warnings.catch_warnings():
         # An SVG holds text, which the reader's own fonts draw.
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure = _figure(canvas)
         if kind == "svg":
             FigureCanvasSVG(figure).print_svg(
                 output, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
@@ -49,22 +69,23 @@ def draw(canvas: Canvas, kind: Literal["svg", "png"]) -> bytes:
     return output.getvalue()
 
 
-class _NotebookFigure(Figure):
-    def _repr_svg_(self) -> str:
-        """A notebook shows a plain figure only once pyplot has been used."""
-        output = io.StringIO()
-        self.savefig(output, format="svg")
-        return output.getvalue()
+@cache
+def _installed_fonts() -> list[str]:
+    """A letter that one lacks is taken from the next."""
+    installed = get_font_names()
+    return [name for name in (*_LATIN, *_EAST_ASIAN) if name in installed]
 
 
-def as_figure(canvas: Canvas) -> Figure:
+def _figure(canvas: Canvas, fonts: list[str]) -> Figure:
     with _STYLE_LOCK, rc_context(_STYLE):
-        return _figure(canvas)
+        figure = _NotebookFigure((canvas.width / 72, canvas.height / 72), dpi=PNG_DPI, facecolor=WHITE)
+        _add_marks(figure, canvas, fonts)
+    return figure
 
 
-def _figure(canvas: Canvas) -> Figure:
-    figure = _NotebookFigure((canvas.width / 72, canvas.height / 72), dpi=PNG_DPI, facecolor=WHITE)
-    page = Affine2D().scale(1 / canvas.width, -1 / canvas.height).translate(0, 1) + figure.transFigure
+def _add_marks(figure: Figure, canvas: Canvas, fonts: list[str]) -> None:
+    inside = Affine2D().translate(0, 1 - canvas.top).scale(1 / canvas.width, -1 / canvas.height)
+    page = inside.translate(0, 1) + figure.transFigure
     for fill, outlines in canvas.areas.items():
         path = Path.make_compound_path(*map(Path, outlines))
         figure.add_artist(
@@ -89,14 +110,15 @@ def _figure(canvas: Canvas) -> Figure:
         )
         figure.add_artist(line)
     for label in canvas.labels:
-        drop = 0.33 * label.size
+        drop = 0.33 * FONT_SIZE
         text = Text(
             round(label.x + drop * np.sin(np.radians(label.angle)), 2),
             round(label.y + drop * np.cos(np.radians(label.angle)), 2),
             label.text,
             transform=page,
             color=label.colour,
-            fontsize=label.size,
+            fontfamily=fonts,
+            fontsize=FONT_SIZE,
             fontweight="bold" if label.bold else "normal",
             horizontalalignment=label.align,
             verticalalignment="baseline",
@@ -105,4 +127,3 @@ def _figure(canvas: Canvas) -> Figure:
             zorder=4,
         )
         figure.add_artist(text)
-    return figure

@@ -7,99 +7,99 @@ from federation.evaluation.results import Candidate, Comparison
 from federation.report.canvas import (
     AXIS,
     BLUE,
+    GRID,
     INK,
     MUTED,
-    NARROW,
     ORANGE,
-    WIDTH,
     Canvas,
     Fill,
+    Limits,
     Panel,
     Pen,
-    text_width,
     ticks,
 )
-from federation.report.estimates import Estimate, Mean, difference, level, mean_difference, mean_level
+from federation.report.estimates import Estimate, difference, level, mean_difference, mean_level
 from federation.report.results import Results
+from federation.report.rows import Row, Rows, on_one_page
 
-MAX_ROWS = 30
+MAX_ROWS, MAX_AT_A_GLANCE = 30, 5
 WIDEST = 2
 """The axes make room for intervals up to this many times the median width. Longer ones end in an arrow."""
 
 COLOURS: dict[Candidate, str] = {"local": ORANGE, "federated": BLUE}
 POINTS = {name: Pen(colour, 4.6, marker="o", hollow=name == "local") for name, colour in COLOURS.items()}
-_SHIFT = {"local": -0.19, "federated": 0.19}
+NO_EFFECT = Pen(MUTED, 0.8)
+_SHIFT = {"local": -3.0, "federated": 3.0}
+_PAIR, _NAMES, _COUNTS = 14, 130, 40
+"""In points: the height of a site's two intervals, and the widths of its name and of its counts."""
 
 
-def forest_plot(results: Results, judged: Mapping[str, Comparison], metric: str) -> Canvas:
-    shown = {name: judged[name] for name in results.largest(MAX_ROWS, judged)}
-    overall = mean_difference(judged.values()) if len(judged) > 1 else None
-    pitch, top = (20 if len(shown) <= 10 else 14), 20
-    height = pitch * len(shown) + (22 if overall else 2)
-    canvas = Canvas(top + height + 30)
-    names = min(max(map(text_width, [*shown, "All sites"])), 85)
-    left = names + 78
-    width = (WIDTH - left - 130) / 2
-
-    levels = _marks(level(item, candidate) for item in shown.values() for candidate in COLOURS)
-    gains = _marks([*map(difference, shown.values()), overall], 0)
-    accuracy = Panel(canvas, left, top, width, height, (levels[0], levels[-1]))
-    gain = Panel(canvas, left + width + 24, top, width, height, (gains[0], gains[-1]))
-    accuracy.x_axis(metric, levels, grid=True)
-    gain.x_axis("Federated minus local", gains, grid=True)
-    gain.line(0, [0, 1], Pen(MUTED, 0.8))
-
-    canvas.text(0, 8, "Site", bold=True)
-    canvas.text(left - 12, 8, "Events / patients", "right", bold=True, size=7)
-    canvas.legend(left, 8, [(name.capitalize(), pen) for name, pen in POINTS.items()])
-    canvas.text(
-        gain.left + width, 8, "favours federation \N{RIGHTWARDS ARROW}", "right", colour=MUTED, size=7
-    )
-    canvas.text(WIDTH, 8, "Difference (95% interval)", "right", bold=True, size=7)
-    canvas.line([0, WIDTH], top - 3, AXIS)
-
-    for row, (name, item) in enumerate(shown.items()):
-        y, counts = top + pitch * (row + 0.5), f"{results.events(name)} / {results.patients(name)}"
-        canvas.text(0, y, name, room=names)
-        canvas.text(left - 12, y, counts, "right", colour=MUTED, size=7)
-        for candidate, point in POINTS.items():
-            if estimate := level(item, candidate):
-                whisker(accuracy, y + pitch * _SHIFT[candidate], estimate, point)
-        if estimate := difference(item):
-            whisker(gain, y, estimate, Pen(INK, 4.6, marker="s"))
-            canvas.text(WIDTH, y, estimate.written(signed=True), "right", size=7.5)
-        else:
-            canvas.text(WIDTH, y, "could not be estimated", "right", colour=MUTED, size=7.5)
-    if overall:
-        y = accuracy.bottom - 11
-        canvas.text(0, y, "All sites", bold=True)
-        canvas.text(WIDTH, y, overall.written(signed=True), "right", bold=True, size=7.5)
-        _diamond(gain, y, overall, INK, 5)
-        for candidate, colour in COLOURS.items():
-            if estimate := mean_level(judged.values(), candidate):
-                _diamond(accuracy, y + 20 * _SHIFT[candidate], estimate, colour, 3.4)
-    return canvas
+def sites_shown(results: Results, judged: Mapping[str, Comparison]) -> list[str]:
+    """The largest, as many as one page holds."""
+    longest = sorted(results.largest(MAX_ROWS, judged), key=len, reverse=True)
+    return results.largest(on_one_page(longest, _PAIR, _NAMES), judged)
 
 
-def narrow_forest_plot(results: Results, judged: Mapping[str, Comparison], metric: str) -> Canvas:
-    """The differences alone, each under its site's name."""
-    gains = [(name, difference(judged[name])) for name in results.largest(MAX_ROWS, judged)]
+def forest_plot(results: Results, judged: Mapping[str, Comparison], metric: str, canvas: Canvas) -> None:
+    """A narrow one has the differences alone."""
+    shown = [] if canvas.glance and len(judged) > MAX_AT_A_GLANCE else sites_shown(results, judged)
+    gains = [(name, difference(judged[name])) for name in shown]
     if len(judged) > 1:
         gains.append(("All sites", mean_difference(judged.values())))
-    marks, pitch = _marks([gain for _, gain in gains], 0), 24
-    canvas = Canvas(pitch * len(gains) + 34, NARROW)
-    panel = Panel(canvas, 14, 2, NARROW - 28, pitch * len(gains), (marks[0], marks[-1]))
-    panel.x_axis(f"{metric}, federated minus local", marks)
-    for row, (name, gain) in enumerate(gains):
-        y = pitch * row + 7
-        canvas.text(0, y, name, room=125, bold=isinstance(gain, Mean))
-        canvas.text(
-            NARROW, y, gain.written(signed=True) if gain else "could not be estimated", "right", size=7.5
+
+    def row(name: str, gain: Estimate | None, overall: bool) -> Row:
+        value = "no estimate" if gain is None else "" if canvas.glance else gain.written(signed=True)
+        return Row(name, value, 8 if canvas.narrow else _PAIR, overall)
+
+    rows = Rows(canvas, [row(*each, place == len(shown)) for place, each in enumerate(gains)], _NAMES)
+    rows.place(0)
+    span = rows.left, rows.right
+    if not canvas.narrow:
+        middle = (rows.left + _COUNTS + rows.right) / 2
+        span = middle + 12, rows.right
+        _accuracies(results, judged, shown, metric, rows, (rows.left + _COUNTS, middle - 12))
+        canvas.text(0, -8, "Site", bold=True)
+        canvas.text(canvas.width, -8, "Difference (95% interval)", "right", bold=True)
+        canvas.line([0, canvas.width], 0, AXIS)
+
+    marks = _marks([gain for _, gain in gains], 0)
+    panel = rows.panel((marks[0], marks[-1]), span)
+    panel.x_axis(f"Gain in {metric} from federation" if canvas.narrow else "Gain from federation", marks)
+    rows.rule(panel, marks, GRID)
+    rows.rule(panel, [0], NO_EFFECT)
+    for place, (y, (_, gain)) in enumerate(zip(rows.middles, gains, strict=True)):
+        if gain and place == len(shown):
+            _diamond(panel, y, gain, INK, 4)
+        elif gain:
+            whisker(panel, y, gain, Pen(INK, 4.6, marker="s"))
+    if not canvas.narrow:
+        canvas.legend(
+            [("Local: the site's own data alone", POINTS["local"]), ("Federated", POINTS["federated"])]
         )
-        canvas.line(panel.x(0), [y + 6, y + 16], Pen(MUTED, 0.8))
-        if gain:
-            whisker(panel, y + 11, gain, Pen(BLUE, 4.6, marker="s"))
-    return canvas
+
+
+def _accuracies(
+    results: Results,
+    judged: Mapping[str, Comparison],
+    shown: list[str],
+    metric: str,
+    rows: Rows,
+    span: Limits,
+) -> None:
+    canvas, counts = rows.canvas, span[0] - 10
+    marks = _marks(level(judged[name], candidate) for name in shown for candidate in COLOURS)
+    panel = rows.panel((marks[0], marks[-1]), span)
+    panel.x_axis(metric, marks)
+    rows.rule(panel, marks, GRID)
+    canvas.text(counts, -8, "Patients", "right", bold=True)
+    for y, name in zip(rows.middles, shown, strict=False):
+        canvas.text(counts, y, results.patients(name), "right", colour=MUTED)
+        for candidate, point in POINTS.items():
+            if estimate := level(judged[name], candidate):
+                whisker(panel, y + _SHIFT[candidate], estimate, point)
+    for candidate, colour in COLOURS.items() if len(judged) > 1 else ():
+        if estimate := mean_level(judged.values(), candidate):
+            _diamond(panel, rows.middles[-1] + _SHIFT[candidate], estimate, colour, 3)
 
 
 def _marks(estimates: Iterable[Estimate | None], *included: float) -> list[float]:

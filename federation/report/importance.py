@@ -1,10 +1,11 @@
 """A bar chart of the features that a model leans on most."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from federation.report.blocks import Figure, Sheet
-from federation.report.canvas import BLUE, MUTED, NARROW, WIDTH, Canvas, Fill, Panel, text_width, ticks
+from federation.report.canvas import BLUE, Canvas, Fill, ticks
 from federation.report.results import Results
+from federation.report.rows import Row, Rows, on_one_page
 
 MAX_BARS = 15
 
@@ -16,40 +17,25 @@ def importance_figure(
     measure: str,
     note: str,
     write: Callable[[float], str],
-    results: Results | None = None,
+    results: Results,
 ) -> Figure:
     ranked = sorted(importance.items(), key=lambda item: -item[1])
-    shown = dict(ranked[:MAX_BARS])
-    bars = [(results.label(feature) if results else feature, value) for feature, value in shown.items()]
-    if len(shown) < len(ranked):
-        note += f" Shown are the first {len(shown)} of {len(ranked):,} features."
+    bars = [(results.label(feature, unit=False), value) for feature, value in ranked[:MAX_BARS]]
+    bars = bars[: on_one_page((label for label, _ in bars), 9)]
+    if len(bars) < len(ranked):
+        note += f" Shown are the first {len(bars)} of {len(ranked):,} features."
+
+    def draw(canvas: Canvas) -> None:
+        rows = Rows(canvas, [Row(label, write(value)) for label, value in bars])
+        rows.place(0)
+        values = [value for _, value in bars]
+        marks = ticks([0, max(0, *values)], int(canvas.width // 80))
+        panel = rows.panel((min(0, *values), marks[-1]))
+        panel.x_axis(measure, marks, write)
+        for y, value in zip(rows.middles, values, strict=True):
+            start, end = sorted(panel.x([0, value]))
+            canvas.box(start, y - 4, end - start, 8, Fill(BLUE))
+
     name = f"{analysis}-importance"
-    return Figure(
-        name,
-        f"Variable importance in the {model}",
-        _bars(bars, measure, write, WIDTH),
-        note,
-        Sheet(name, ["feature", "importance"], ranked),
-        _bars(bars, measure, write, NARROW),
-    )
-
-
-def _bars(
-    bars: Sequence[tuple[str, float]], measure: str, write: Callable[[float], str], width: float
-) -> Canvas:
-    names, values = zip(*bars, strict=True)
-    pitch, room = 13, min(max(map(text_width, names)), 0.3 * width)
-    canvas = Canvas(pitch * len(bars) + 36, width)
-    marks = ticks([0, max(0, *values)], int(width // 80))
-    panel = Panel(
-        canvas, room + 12, 2, width - room - 52, pitch * len(bars) + 2, (min(0, *values), marks[-1])
-    )
-    panel.x_axis("", marks, write)
-    canvas.text(width / 2, panel.bottom + 23, measure, "center", room=width)
-    for row, (name, value) in enumerate(bars):
-        y = panel.top + pitch * (row + 0.5)
-        start, end = sorted(panel.x([0, value]))
-        canvas.text(room + 6, y, name, "right", room=room)
-        canvas.box(start, y - 4.5, end - start, 9, Fill(BLUE))
-        canvas.text(end + 4, y, write(value), colour=MUTED, size=7)
-    return canvas
+    sheet = Sheet(name, ["feature", "importance"], ranked)
+    return Figure(name, f"The features that matter most to the {model}", draw, note, sheet)

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from federation.report import provenance
-from federation.report.blocks import Section, Table
+from federation.report.blocks import Block, Heading, Section, Table, Text
+from federation.report.lettering import left_to_right
 from federation.report.results import Results
 from federation.report.wording import listed, short
+from federation.study.units import DAYS
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#!@:]")
 
@@ -31,18 +33,24 @@ def _paragraphs(results: Results, analyses: Sequence[Section]) -> Iterator[str]:
         risk = "The cumulative incidence of the event" if results.competing else "Survival free of the event"
         origin = "birth" if study.time_scale == "age" else "the start of follow-up"
         origin = f"the landmark at {results.duration(study.landmark)}" if study.landmark else origin
-        yield f"{risk}, at times in {_text(study.time_unit)} from {origin}, and a log hazard ratio."
+        yield f"{risk}, at times in {_text(study.time_unit)} from {origin}, and a score that ranks patients."
     yield (
         "They were made only from what the sites released, and hold no patient's record. Their level of risk "
         "is the average of the study's sites. They are research results, not a medical device: validate one "
         "on your own patients before you rely on it, and recalibrate it if your patients' risk differs."
     )
-    follow_up = "" if results.is_binary else " --time COLUMN"
-    first = next(iter(files))
+    outcome = "--event COLUMN"
+    if not results.is_binary:
+        outcome = f"--time COLUMN {outcome}{'=CODE --competing CODE' * results.competing}"
+        outcome += f" --time-unit {study.time_unit}" * (study.time_unit in DAYS)
+    # A Fine-Gray model cannot be recalibrated.
+    fixed = {"cox.json"} if study.analyses.get("cox", {}).get("model") == "fine_gray" else set()
+    example = min(files, key=fixed.__contains__)
+    option, folder = ("", "") if example in fixed else (" --recalibrate", "validation/")
     yield (
         "```\n"
-        f"fedsurv validate {first} patients.csv{follow_up} --event COLUMN --out validation --recalibrate\n"
-        f"fedsurv predict validation/{first} new-patients.csv\n```"
+        f"fedsurv validate {example} patients.csv {outcome} --out validation{option}\n"
+        f"fedsurv predict {folder}{example} new-patients.csv\n```"
     )
 
     yield "## Columns"
@@ -56,19 +64,30 @@ def _paragraphs(results: Results, analyses: Sequence[Section]) -> Iterator[str]:
 
     yield "## Accuracy"
     yield (
-        "Each site judged its own copy of a model on held-out patients. Where a table has the column Other "
-        "sites only, that is the best guide to a new hospital. The round's report has the methods."
+        "Each site judged its own copy of a model on held-out patients. The best guide to a new hospital is "
+        'the column "Other sites only", where a table has it. The round\'s report has the methods.'
     )
     judged = {name.partition(".")[0] + kind for name in files for kind in ("-by-site", "-slope-and-ratio")}
     caveats = list(provenance.caveats(results))
     for section in analyses:
         for table in (block for block in section.blocks if isinstance(block, Table) and block.name in judged):
-            yield f"**{_text(table.caption)}**"
-            yield _table(table.header, table.rows)
-            caveats += section.caveats
+            yield from _markdown(table)
+            caveats += [f"{section.title}: {caveat}" for caveat in section.caveats]
     if caveats:
         yield "## Cautions"
         yield "\n".join(f"- {_text(text)}" for text in dict.fromkeys(caveats))
+    for section in analyses:
+        for block in section.model:
+            yield from _markdown(block)
+
+
+def _markdown(block: Block) -> Iterator[str]:
+    if isinstance(block, Table):
+        yield from filter(
+            None, [f"**{_text(block.caption)}**", _table(block.header, block.rows), _text(block.note)]
+        )
+    elif isinstance(block, Heading | Text):
+        yield "## " * isinstance(block, Heading) + _text(block.text)
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -77,4 +96,4 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def _text(text: str) -> str:
     """Users' names stay text in Markdown."""
-    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+    return _MARKUP.sub(r"\\\g<0>", left_to_right(" ".join(text.split())))

@@ -17,7 +17,8 @@ KINDS = {"noisy sum": "Noisy sums", "exact sum": "Exact sums", "statement": "Sta
 PROTECTION = (
     "A reply is one of three kinds. In a noisy sum, each patient's contribution is limited and each site "
     "adds its share of random noise. An exact sum can be read only if enough patients, over all sites, stand "
-    "behind every figure. Sums are masked, so that the coordinator reads only the total over sites. A "
+    "behind every figure. A sum over two or more sites is masked, so that the coordinator reads only the "
+    "total. A "
     "statement is a site's own, such as its accuracy: it is rounded, and each figure rests on at least the "
     "smallest cell. This is not differential privacy."
 )
@@ -34,7 +35,7 @@ def summary(results: Results) -> list[str]:
         counted(len(profiles), "site"),
         known if all(patients) else f"more than {known}" if any(patients) else "",
         "" if None in events else counted(sum(filter(None, events)), "event"),
-        f"{results.study.outcome} outcome",
+        "yes-or-no outcome" if results.is_binary else "",
         f"times count from a landmark at {results.duration(results.study.landmark)}"
         if results.study.landmark
         else "",
@@ -106,7 +107,8 @@ def _releases(results: Results, analyses: Sequence[Section]) -> Section:
             "Replies by site",
             ["Site", "Smallest cell allowed", "Replies", *kinds.values(), "Masked", "Size"],
             rows,
-            note="The coordinator can read a masked reply only as part of a total over sites.",
+            note="The smallest cell is the fewest patients whom a site's policy lets one figure describe. "
+            "The coordinator can read a masked reply only as part of a total over sites.",
             sheet=Sheet(
                 "released",
                 ["site", "step", "replies", "bytes", "masked", "kind"],
@@ -134,7 +136,7 @@ def _repeating(results: Results) -> Section:
         ["Software", ", ".join(f"{package} {version}" for package, version in document["versions"].items())],
         *([key.capitalize(), str(document[key])] for key in ("started", "finished") if key in document),
         ["Coordinator's seed", str(study.seed)],
-        ["Horizons", listed((f"{time:,.10g} {study.time_unit}" for time in study.horizons), 20) or NO_FIGURE],
+        ["Horizons", listed(map(results.times.exact, study.horizons), 20) or NO_FIGURE],
         *([f"Settings: {name}", _settings(values)] for name, values in study.analyses.items() if values),
         ["Study dictionary", document["study_digest"]],
         *map(list, document.get("hashes", {}).items()),

@@ -1,6 +1,5 @@
 """results.json, as the report reads it."""
 
-import math
 import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -8,9 +7,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from federation.protocol.participants import Profile
+from federation.report.times import TimeScale
 from federation.study.dictionary import Study
-from federation.study.problems import counted
-from federation.study.units import DAYS
 
 FORMAT = 2
 
@@ -21,6 +19,7 @@ class Results:
     def __init__(self, document: Mapping[str, Any]) -> None:
         self.document = document
         self.study = Study.model_validate(document["study"])
+        self.times = TimeScale(self.study.time_unit, self.study.time_scale == "age")
         self.profiles = {
             name: Profile(**{key: site[key] for key in Profile.model_fields if key in site})
             for name, site in sorted(document["sites"].items(), key=lambda item: _natural(item[0]))
@@ -45,6 +44,18 @@ class Results:
         known = self.study.features.get(feature)
         name = (known and known.label) or feature
         return f"{name} ({known.unit})" if unit and known and known.unit else name
+
+    def labelled(self, note: str) -> str:
+        """A sentence that quotes features in backticks, with their labels in place of those."""
+        return re.sub("`([^`]*)`", lambda quoted: self.term(quoted[1]), note)
+
+    def term(self, name: str) -> str:
+        """A feature, "feature=level" or "feature missing", with the feature's label."""
+        splits = ((name[: at.start()], name[at.end() :]) for at in re.finditer("=| (?=missing$)", name))
+        for feature, level in () if name in self.study.features else splits:
+            if feature in self.study.features:
+                return f"{self.label(feature, unit=False)}: {level}"
+        return self.label(name, unit=False)
 
     def settings(self, analysis: str, kind: type[M]) -> M:
         return kind.model_validate(self.study.analyses[analysis])
@@ -76,23 +87,7 @@ class Results:
         return "withheld" if events is None else f"{events:,}"
 
     def duration(self, time: float) -> str:
-        """As in "45 days", "5 years" for 1,825 days, or "age 70"."""
-        in_years = time * DAYS.get(self.study.time_unit, math.nan) / DAYS["years"]
-        if self.study.time_scale == "age":
-            return f"age {in_years:.3g}"
-        whole = round(in_years) if in_years > 0.5 else 0
-        if self.study.time_unit == "days" and math.isclose(in_years, whole, rel_tol=0.002) and whole:
-            return counted(whole, "year")
-        return f"{time:,.10g} {self.study.time_unit}"
-
-    def time_axis(self, end: float) -> tuple[float, str]:
-        """For an axis that runs to `end`: what to divide times by, and its title."""
-        unit, days = self.study.time_unit, DAYS.get(self.study.time_unit)
-        shown = unit
-        if days and end > 100:
-            shown = "years" if end * days > 3 * DAYS["years"] else "months" if end * days > 365 else unit
-        title = f"{'Age' if self.study.time_scale == 'age' else 'Time'} ({shown})"
-        return (DAYS[shown] / days if days else 1.0), title
+        return self.times.written(time)
 
 
 def _natural(name: str) -> str:

@@ -6,12 +6,22 @@ from statistics import NormalDist
 
 from federation.evaluation.results import Accuracy, Comparison
 from federation.report.estimates import Estimate, Mean, difference, mean_difference
-from federation.report.wording import fixed, sites_named
+from federation.report.wording import fixed, percent, sites_named
 from federation.stats.curves import Z_95
 from federation.study.problems import counted
 
 NEGLIGIBLE = 0.01
 """A gain in C or AUC that is surely below this counts as no help, rather than as unknown."""
+
+
+def ranking(concordance: float, binary: bool) -> str:
+    """A C-index or an AUC in plain words, without a full stop."""
+    pair = (
+        "Of one patient with the outcome and one without, the model gives the first the higher risk"
+        if binary
+        else "Of two patients, the model picks the one whose event comes first"
+    )
+    return f"{pair} {percent(concordance)} of the time"
 
 
 def verdict(sites: Mapping[str, Accuracy], model: str, metric: str) -> tuple[str, list[str]]:

@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 
 NO_FIGURE = "\N{EN DASH}"
+BLURRED = (
+    "Other totals of this study cover nearly the same patients, so these are blurred by about a few "
+    "patients' worth: otherwise the difference would describe those few."
+)
 
 
 def fixed(value: float | None, digits: int = 3, *, signed: bool = False) -> str:
@@ -30,6 +34,16 @@ def interval(
 
 def p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else fixed(p, 3 if p < 0.1 else 2)
+
+
+def p_is(p: float) -> str:
+    """As in "p = 0.003" or "p < 0.001"."""
+    return "p\xa0<\xa00.001" if p < 0.001 else f"p\xa0=\xa0{p_value(p)}"
+
+
+def significant(value: float) -> str:
+    """With enough digits to calculate from."""
+    return short(float(f"{value:.5g}"))
 
 
 def listed(names: Iterable[str], limit: int = 6) -> str:

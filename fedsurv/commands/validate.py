@@ -39,6 +39,9 @@ def validate(
         str | None,
         typer.Option(metavar="T,T,...", help="When to judge risks; by default, the events' quartiles."),
     ] = None,
+    time_unit: Annotated[
+        str, typer.Option(metavar="UNIT", help="The study's unit, such as days, for the report's wording.")
+    ] = "",
     censored: Annotated[
         Codes, typer.Option(metavar="CODE", help="A code of censoring, if there are several.")
     ] = None,
@@ -87,7 +90,7 @@ def validate(
     )
     with working("judging the model"):
         X, patients, notes = _read(fitted.inputs, file, endpoint, id)
-        found = Validation(fitted, X, patients, times, notes)
+        found = Validation(fitted, X, patients, times, notes, time_unit)
         recalibrated = found.recalibrated() if recalibrate else None
         found.save(out, f"{model.name} on {file.name}")
     print(f"{found}\nReport: {out / 'report.html'}")

@@ -105,10 +105,10 @@ def three_arms(frames):
 @pytest.mark.parametrize(
     ("change", "target", "words"),
     [
-        (dict, "*", ["At all sites, survival", "Marginal hazard ratio", "E-value", "by subgroup"]),
+        (dict, "*", ["Over all sites, survival", "Marginal hazard ratio", "E-value", "by subgroup"]),
         (external, "a", ["The data cannot test this", "Overlap of the arms", "Balance of the confounders"]),
         (competing, "a", ["Risk with drug = 1", "subdistribution hazard ratio"]),
-        (three_arms, "a", ["Survival with drug = high", "Survival with drug = low"]),
+        (three_arms, "a", ["Survival with drug = high", "Survival with drug = low", "With “low” it is"]),
     ],
 )
 def test_the_report(change, target, words):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.report.studies import HOSTILE, run, simulated
+from tests.report.studies import HOSTILE, WORLD, run, simulated, worldwide
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +29,18 @@ def twenty():
 @pytest.fixture(scope="session")
 def binary():
     return run(simulated({"large": 400, "small": 90}, binary=True), analyses={"rules": {"trees": 30}})
+
+
+@pytest.fixture(scope="session")
+def world():
+    """Every analysis, with competing events, a subgroup and imputation, under long and non-Latin names."""
+    terms = ["drug", "age", "stage", "marker", "drug:stage"]
+    analyses = {
+        "curves": {"by": "stage"},
+        "cox": {"terms": terms, "splines": {"age": 3}, "imputations": 2},
+        "forest": {"n_estimators": 10},
+        "rules": {},
+        "causal": {"treatment": "drug", "target": WORLD["sites"][0], "models": "cox"},
+    }
+    subgroups = {"Patients aged sixty-five or over at diagnosis, 高齢者": "age >= 65"}
+    return worldwide(300, competing=True, horizons=(365, 1000, 1825), subgroups=subgroups, analyses=analyses)

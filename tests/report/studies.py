@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from sksurv.datasets import load_gbsg2
 
+import fedsurv
 from federation.intake.frames import align_frame, infer_features
 from federation.protocol.memory import MemoryTransport
 from federation.protocol.site import Site
@@ -87,3 +88,38 @@ def simulated(sizes, *, binary=False, seed=0):
         y = (event < 900).astype(int) if binary else outcome(event <= censoring, np.minimum(event, censoring))
         frames[name] = (X.drop(columns="marker") if index % 3 == 2 else X, y)
     return frames
+
+
+WORLD = {
+    "sites": [
+        "Universitätsklinikum Schleswig-Holstein, Klinik für Hämatologie und Onkologie, Campus Kiel",
+        "国立がん研究センター中央病院(東京都中央区築地)消化管内科",
+        "مستشفى الملك فيصل التخصصي ومركز الأبحاث 2",
+        "Universitätsklinikum Schleswig-Holstein, Klinik für Hämatologie und Onkologie, Campus Lübeck",
+    ],
+    "labels": {
+        "age": ("Age at the first histologically confirmed diagnosis of the primary tumour", "years"),
+        "marker": ("血清中の癌胎児性抗原の治療開始前の濃度", "ng/mL"),
+        "stage": ("مرحلة الورم عند التشخيص", ""),
+        "drug": ("Adjuvant_chemotherapy_within_twelve_weeks_of_surgery", ""),
+    },
+    "stages": {
+        "I": "限局性(リンパ節転移なし)",
+        "II": "Locally advanced, with the involvement of regional lymph nodes",
+        "III": "منتشر إلى أعضاء بعيدة",
+    },
+}
+
+
+def worldwide(size, *, competing=False, binary=False, **keys):
+    """A round whose sites, features and levels have long, Japanese and Arabic names."""
+    frames = simulated(dict.fromkeys(WORLD["sites"], size), binary=binary)
+    for name, (X, y) in frames.items():
+        if competing:
+            y = fedsurv.outcome(y["time"], y["event"] * (1 + (np.arange(size) % 4 == 0)))
+        frames[name] = X.assign(stage=X.stage.map(WORLD["stages"])), y
+    features = {
+        name: feature.model_copy(update=dict(zip(("label", "unit"), WORLD["labels"][name], strict=True)))
+        for name, feature in infer_features({name: X for name, (X, _) in frames.items()}).items()
+    }
+    return run(frames, features=features, name="多施設共同研究 of adjuvant chemotherapy", **keys)

@@ -5,7 +5,7 @@ import pytest
 import fedsurv
 from federation.files import publish
 from federation.reporting import render_report
-from tests.report.studies import HOSTILE
+from tests.report.studies import HOSTILE, simulated
 
 
 def written(folder, results):
@@ -25,6 +25,24 @@ def test_tables_are_named_as_their_files_and_hold_names_as_given(hostile, tmp_pa
     assert "<svg" in found.plot("forest-accuracy")._repr_svg_()
     with pytest.raises(fedsurv.InputError, match="forest-accuracy"):
         found.plot("forrest")
+
+
+def test_every_result_shows_its_finding_and_draws_its_figure():
+    sites = simulated({"north": 250, "south": 250})
+    cox = fedsurv.fit_cox(sites, ["drug", "age"], random_state=0)
+    ratio = cox.summary_.hr["drug=yes"]
+    effect = fedsurv.estimate_effect(
+        sites, "drug", "*", [730], models="cox", random_state=0, time_unit="days"
+    )
+    for result, words, label in [
+        (cox, f"{1 - ratio:.0%} lower when drug is “yes”", f"{ratio:.2f} ("),
+        (effect, "survival to 2 years", "Time (months)"),
+        # Nobody has said that these times are days.
+        (fedsurv.fit_curves(sites, "drug", horizons=[730], random_state=0), "At time 730,", ">Time<"),
+        (fedsurv.validate(cox.model_, *sites["north"], [730], time_unit="days"), "at 2 years", "at 2 years"),
+    ]:
+        assert words in result._repr_html_() and "<img" in result._repr_html_()
+        assert label in result.plot()._repr_svg_()
 
 
 @pytest.mark.parametrize(("text", "message"), [("{", "is damaged"), ('{"format": 9}', "upgrade fedsurv")])

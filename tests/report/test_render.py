@@ -1,5 +1,6 @@
 import copy
 import io
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -119,6 +120,34 @@ def test_a_later_round_says_what_has_changed(binary):
     assert "Since round" not in page_of(binary)
 
 
+def test_only_another_conclusion_counts_as_a_changed_finding(world):
+    later, previous = world | {"round": 2}, as_previous(world)
+    assert "The findings stand." in page_of(later | {"previous": previous})
+    moved = {title: re.sub(r"\d\d%", "11%", text) for title, text in previous["findings"].items()}
+    assert "their numbers have moved" in page_of(later | {"previous": previous | {"findings": moved}})
+    moved["Cox regression"] = moved["Cox regression"].replace("lower", "higher")
+    page = page_of(later | {"previous": previous | {"findings": moved}})
+    assert "The finding has changed for Cox regression." in page
+
+
+def test_each_endpoint_is_compared_with_its_own_past(binary):
+    earlier = run(simulated({"large": 300}, binary=True))
+    previous = as_previous(binary | {"endpoints": {"relapse": earlier}})
+    files = render_report(binary | {"endpoints": {"relapse": binary}, "previous": previous})
+    assert b"have not changed" in files["report.html"] and b"also ran for relapse" in files["report.html"]
+    assert b"grown from 300 to 490" in files["endpoints/relapse/report.html"]
+
+
+def test_features_go_by_their_labels(world):
+    """Only the settings and a subgroup's condition, which quote the study file, have the names."""
+    files = render_report(world)
+    drawn = [ElementTree.fromstring(data).itertext() for name, data in files.items() if name.endswith(".svg")]
+    page = re.sub(
+        "<[^>]*>", " ", files["report.html"].decode().split("<body>")[1].split("Repeating this round</h2>")[0]
+    )
+    assert re.findall(r"\b(?:drug|marker|stage)\b", " ".join([page, *map(" ".join, drawn)])) == []
+
+
 def test_the_model_card_keeps_names_as_text(hostile):
     card = render_report(hostile | {"models": {"forest.npz": "c0ffee"}})["model/README.md"].decode()
     assert "forest.npz" in card and "c0ffee" in card and "C-index" in card.replace("\\", "")
@@ -137,7 +166,13 @@ def test_the_slope_and_ratio_are_pooled_from_the_sites_own(binary):
     ("keys", "time", "words", "axis"),
     [
         ({}, 45, "45 days", "Time (days)"),
-        ({}, 500, "500 days", "Time (months)"),
+        ({}, 1, "1 day", "Time (days)"),
+        ({}, 500, "500 days (16 months)", "Time (months)"),
+        ({}, 548, "18 months", "Time (months)"),
+        ({}, 2000, "2,000 days (5.5 years)", "Time (years)"),
+        ({"time_unit": "weeks"}, 4 * 365.25 / 7, "4 years", "Time (years)"),
+        ({"time_unit": "cycles"}, 400, "400 cycles", "Time (cycles)"),
+        ({"time_unit": ""}, 1825, "time 1,825", "Time"),
         ({}, 1825, "5 years", "Time (years)"),
         ({"time_unit": "months"}, 60, "60 months", "Time (months)"),
         ({"time_scale": "age"}, 70 * 365.25, "age 70", "Age (years)"),
@@ -145,7 +180,7 @@ def test_the_slope_and_ratio_are_pooled_from_the_sites_own(binary):
 )
 def test_times_are_written_in_a_handy_unit(binary, keys, time, words, axis):
     results = Results(binary | {"study": binary["study"] | keys})
-    assert (results.duration(time), results.time_axis(time)[1]) == (words, axis)
+    assert (results.duration(time), results.times.axis(time)[1]) == (words, axis)
 
 
 def test_metrics_that_could_not_be_estimated_are_named_with_the_reason(twenty):
@@ -165,7 +200,8 @@ def test_the_methods_follow_the_settings():
 def test_a_round_with_nothing_to_compare_says_so(sizes):
     analyses = {"forest": {"n_estimators": 10}, "rules": {"trees": 10}}
     top = page_of(run(simulated(sizes), horizons=(500,), analyses=analyses)).split("<nav")[0]
-    assert top.count("cannot be told" if len(sizes) > 1 else "there is no federation") == 2
+    findings = top[top.index('class="finding"') :]
+    assert findings.count("cannot be told" if len(sizes) > 1 else "there is no federation") == 2
 
 
 def test_the_page_stays_small_for_many_sites_and_features():

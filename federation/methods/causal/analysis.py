@@ -13,7 +13,7 @@ from federation.methods.causal.borrowing import Estimate, ask_target, cannot_be_
 from federation.methods.causal.estimands import BAND_DRAWS, estimands
 from federation.methods.causal.local import OwnFit
 from federation.methods.causal.messages import Question, Request
-from federation.methods.causal.notes import BLURRED, quoted, write_notes
+from federation.methods.causal.notes import quoted, write_notes
 from federation.methods.causal.patients import Patients, Unsupported, arm_name
 from federation.methods.causal.pooling import ask_pooled
 from federation.methods.causal.results import CausalResults, Contribution, upgrade
@@ -24,6 +24,7 @@ from federation.models import life_table
 from federation.protocol.participants import Profiles
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
+from federation.report.wording import BLURRED
 from federation.study.arms import arms_of, levels_of
 from federation.study.dictionary import Study
 

@@ -8,11 +8,7 @@ from federation.methods.causal.results import Contribution, Diagnostics
 
 WEAK_POSITIVITY = 0.05
 POOR_BALANCE = 0.25
-
-BLURRED = (
-    "Other totals of this study cover nearly the same patients, so the sites blurred these sums by "
-    "about a few patients' worth."
-)
+FILLED = "are replaced by the mean, and the models allow for their being missing"
 
 
 def write_notes(
@@ -53,7 +49,7 @@ def write_notes(
     if any(share.without_treatment for share in shares.values()):
         yield "Patients whose treatment is missing are excluded."
     if imputed := sorted({name for share in shares.values() for name in share.imputed}):
-        yield f"Patients who lack {quoted(imputed)} stay in, with the mean and a flag in place of the value."
+        yield f"Missing values of {quoted(imputed)} {FILLED}."
 
 
 def quoted(names: Sequence[str]) -> str:
@@ -65,6 +61,6 @@ def _cautions(found: Diagnostics) -> Iterator[str]:
         yield f"{found.without_treatment or 'a few'} patients are excluded because their treatment is missing"
     if found.imputed:
         names = quoted(list(found.imputed))
-        yield f"patients who lack {names} stay in, with the mean and a flag in place of the value"
+        yield f"missing values of {names} {FILLED}"
     if (share := found.extreme_propensity or 0) > WEAK_POSITIVITY:
         yield f"positivity is weak: {share:.0%} of patients had almost no chance of one arm"

@@ -1,12 +1,16 @@
 """The causal analysis's part of the report: its answer, caveats and methods."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
 from federation.methods.causal.figures import balance_figure, curves_figure
 from federation.methods.causal.results import CausalResults, Series
 from federation.methods.causal.settings import ALL_SITES, CausalSettings
-from federation.methods.causal.tables import diagnostics_tables, effect_tables, whom
+from federation.methods.causal.tables import diagnostics_tables, effect_tables, where, whom
 from federation.report.blocks import Answer, Heading, Section, Text
 from federation.report.results import Results
-from federation.report.wording import interval, listed, p_value, percent, sites_named
+from federation.report.wording import fixed, interval, listed, p_is, percent, sites_named
 from federation.study.problems import counted
 
 NO_WEIGHT = 0.005
@@ -14,21 +18,7 @@ MAX_CAVEATS = 3
 
 
 def section(results: Results) -> Section:
-    found = results.overall("causal", CausalResults)
-    # Sites that were left out have a table of their own.
-    left_out = {name: f"{site.left_out}." for name, site in found.sites.items() if site.left_out}
-    notes = [note.replace("`", "") for note in found.notes if not note.endswith(tuple(left_out.values()))]
-    notes.sort(key=lambda note: note.startswith("Site ") and not note.startswith(f"Site {found.target}:"))
-    caveats = [
-        f"The effect of {results.label(found.treatment, unit=False)} is causal only if nothing but "
-        "the declared "
-        "confounders influences both treatment and outcome. The data cannot show that."
-    ]
-    if left_out:
-        caveats.append(f"Left out of the causal estimate: {sites_named(left_out)}. Its section says why.")
-    caveats += notes[:MAX_CAVEATS]
-    if further := notes[MAX_CAVEATS:]:
-        caveats.append(f"The causal section ends with {counted(len(further), 'more caution')}.")
+    effect, methods = effect_section(results), _methods(results, results.overall("causal", CausalResults))
     released = (
         "From the target, covariate means and a smooth outcome model; from each site, sums and "
         "cross-products on a coarse time grid, and diagnostics."
@@ -36,20 +26,53 @@ def section(results: Results) -> Section:
         else "Sums of confounders, and sums of each arm's risks at a few times, each resting on many "
         "patients; and diagnostics. No site's own model."
     )
+    return replace(effect, methods={effect.title: methods}, released=released)
+
+
+def effect_section(results: Results) -> Section:
+    """The part that needs no study file."""
+    found = results.overall("causal", CausalResults)
+    left_out, notes = (
+        [name for name, site in found.sites.items() if site.left_out],
+        list(_notes(results, found)),
+    )
+    caveats = [
+        "This is the effect of treatment only if the estimate adjusts for everything that influences both "
+        "the choice of treatment and the outcome. The data cannot show that."
+    ]
+    if left_out:
+        caveats.append(f"Left out of the causal estimate: {sites_named(left_out)}. Its section says why.")
+    caveats += notes[:MAX_CAVEATS]
+    if further := notes[MAX_CAVEATS:]:
+        caveats.append(f"The causal section ends with {counted(len(further), 'more caution')}.")
     return Section(
         "Causal survival curves",
         [
             *effect_tables(results, found),
             Heading("Weights and diagnostics"),
-            *diagnostics_tables(found),
-            *balance_figure(found),
+            *diagnostics_tables(results, found),
+            *balance_figure(found, results),
+            *[Heading("Further cautions")] * bool(further),
             *map(Text, further),
         ],
-        methods={"Causal survival curves": _methods(results, found)},
-        released=released,
         answer=_answer(results, found),
         caveats=caveats,
     )
+
+
+def _notes(results: Results, found: CausalResults) -> Iterator[str]:
+    """Those of the whole estimate, and then those of sites. One that several sites share stands once."""
+    sites = defaultdict(list)
+    for note in found.notes:
+        # Sites that were left out have a table of their own.
+        if note.startswith(tuple(f"Site {name} is left out" for name in found.sites)):
+            continue
+        if name := next((name for name in found.sites if note.startswith(f"Site {name}: ")), None):
+            sites[note.removeprefix(f"Site {name}: ")].append(name)
+        else:
+            yield results.labelled(note)
+    for note, names in sorted(sites.items(), key=lambda item: found.target not in item[1]):
+        yield f"At {sites_named(names, 3)}, {results.labelled(note)}"
 
 
 def _points(series: Series, time: float) -> str:
@@ -58,35 +81,50 @@ def _points(series: Series, time: float) -> str:
 
 
 def _answer(results: Results, found: CausalResults) -> Answer:
-    time, when = found.times[-1], results.duration(found.times[-1])
-    federated = found.get("federated", "difference")
-    _, lower, upper = federated.at(time)
-    treatment = results.label(found.treatment, unit=False)
-    treated, control = (f"{treatment} = {level}" for level in (found.treated, found.control))
-    what, place = "the risk by" if found.competing else "survival to", whom(found)
-    if lower > 0 or upper < 0:
-        direction = "higher" if lower > 0 else "lower"
-        headline = f"At {place}, {what} {when} is estimated to be {direction} with {treated}."
+    time, treatment = found.times[-1], results.label(found.treatment, unit=False)
+    gaps = {arm: found.get("federated", "difference", arm) for arm in (found.treated, *found.other_arms)}
+    clear = {
+        "higher": [arm for arm, gap in gaps.items() if gap.at(time)[1] > 0],
+        "lower": [arm for arm, gap in gaps.items() if gap.at(time)[2] < 0],
+    }
+    what, place = (
+        f"{'the risk by' if found.competing else 'survival to'} {results.duration(time)}",
+        where(found),
+    )
+    if changes := [f"{way} with {treatment} = {' or '.join(arms)}" for way, arms in clear.items() if arms]:
+        headline = f"{place[0].upper()}{place[1:]}, {what} is estimated to be {', and '.join(changes)}."
     else:
-        headline = f"Whether {treated} changes {what} {when} at {place} cannot be told."
-    shares = [
-        percent(found.get("federated", f"{found.curve}_{arm}").at(time)[0], 1)
-        for arm in ("treated", "control")
-    ]
-    tested = f"; its p-value is {p_value(federated.p[-1])}" if federated.p else ""
-    details = [
-        f"{'The risk' if found.competing else 'Survival'} is {shares[0]} with {treated} and {shares[1]} with "
-        f"{control}: a difference, in percentage points with a 95% interval, of "
-        f"{_points(federated, time)}{tested}."
-    ]
+        headline = f"Whether {treatment} changes {what} {place} cannot be told."
+    details = [" ".join(_against_control(found, arm, gap) for arm, gap in gaps.items())]
+    if found.other_arms:
+        details.append("The intervals do not allow for the number of arms.")
+    if found.confounders:
+        details.append(f"The estimate adjusts for {listed(map(results.term, found.confounders))}.")
     if found.external:
-        details.append(f"The patients with {listed(found.external)} come from other sites.")
+        details.append(f"The patients with {treatment} = {listed(found.external)} come from other sites.")
     elif alone := found.find("target_only", "difference"):
+        _, lower, upper = gaps[found.treated].at(time)
         details.append(_gain(found, alone, upper - lower))
-    band = zip(federated.band_lower or (), federated.band_upper or (), strict=True)
-    if (lower > 0 or upper < 0) and all(low <= 0 <= high for low, high in band):
+    bands = (
+        ends for gap in gaps.values() for ends in zip(gap.band_lower or (), gap.band_upper or (), strict=True)
+    )
+    if changes and all(low <= 0 <= high for low, high in bands):
         details.append("Taken over all times at once, the curves could still be the same.")
     return Answer(headline, details, curves_figure(found, results))
+
+
+def _against_control(found: CausalResults, arm: str, gap: Series) -> str:
+    time = found.times[-1]
+    treated = percent(found.get("federated", f"{found.curve}_treated", arm).at(time)[0], 1)
+    control = percent(found.get("federated", f"{found.curve}_control").at(time)[0], 1)
+    estimate, lower, upper = (fixed(100 * value, 1, signed=True) for value in gap.at(time))
+    doubt = f"95% interval {lower} to {upper}" + (f"; {p_is(gap.p[-1])}" if gap.p else "")
+    if arm != found.treated:
+        return f"With “{arm}” it is {treated}, a difference of {estimate} ({doubt})."
+    return (
+        f"{'The risk' if found.competing else 'Survival'} is {treated} with “{arm}” and {control} with "
+        f"“{found.control}”, a difference of {estimate} percentage points ({doubt})."
+    )
 
 
 def _gain(found: CausalResults, alone: Series, width: float) -> str:
@@ -98,7 +136,8 @@ def _gain(found: CausalResults, alone: Series, width: float) -> str:
         f"narrowed the interval by {percent(narrowed)}" if narrowed >= 0.01 else "did not narrow the interval"
     )
     return (
-        f"From {found.target} alone the difference is {_points(alone, found.times[-1])}. "
+        f"From {found.target} alone the difference{f' for “{found.treated}”' * bool(found.other_arms)} is "
+        f"{_points(alone, found.times[-1])}. "
         f"The other sites carry {percent(borrowed)} of the weight, and {effect}."
     )
 
@@ -113,8 +152,9 @@ def _methods(results: Results, found: CausalResults) -> str:
     )
     sentences = [
         f"We estimated {'cumulative incidence' if found.competing else 'survival'} under each level of "
-        f"{found.treatment} for the patients of {whom(found)}, with a doubly robust estimator, adjusting for "
-        f"{listed(found.confounders, 30) or 'no confounders'}."
+        f"{results.term(found.treatment)} for the patients of {whom(found)}, with a doubly robust "
+        "estimator, adjusting for "
+        f"{listed(map(results.term, found.confounders), 30) or 'no confounders'}."
     ]
     if found.pooled_weights:
         aim = (

@@ -6,13 +6,18 @@ from federation.methods.causal.results import CausalResults, Diagnostics, Series
 from federation.methods.causal.settings import ALL_SITES
 from federation.report.blocks import Indented, Sheet, Table
 from federation.report.results import Results
-from federation.report.wording import NO_FIGURE, fixed, interval, p_value, percent
+from federation.report.wording import NO_FIGURE, fixed, interval, p_value, percent, sites_named
 
 COLUMNS = ("estimate", "se", "lower", "upper", "band_lower", "band_upper", "p")
+MAX_ROWS = 54
 
 
 def whom(found: CausalResults) -> str:
     return "all sites" if found.target == ALL_SITES else found.target
+
+
+def where(found: CausalResults) -> str:
+    return "over all sites" if found.target == ALL_SITES else f"at {sites_named([found.target])}"
 
 
 def _cell(series: Series, time: float, scale: float, digits: int) -> str:
@@ -30,6 +35,7 @@ def effect_tables(results: Results, found: CausalResults) -> Iterator[Table]:
         for arm in (found.treated, *found.other_arms)
         for row in _rows(results, found, list(estimators), arm, time)
     ]
+    starts = [place for place, row in enumerate(rows[: MAX_ROWS + 1]) if not isinstance(row[0], Indented)]
     further = ["arm"] * bool(found.other_arms)
     sheet = Sheet(
         "causal-estimates",
@@ -57,12 +63,12 @@ def effect_tables(results: Results, found: CausalResults) -> Iterator[Table]:
         )
     yield Table(
         "causal-estimates",
-        f"Effect of {results.label(found.treatment, unit=False)} ({arms} against {found.control}) at "
-        f"{whom(found)}",
+        f"Effect of {results.label(found.treatment, unit=False)} ({arms} against {found.control}) "
+        f"{where(found)}",
         ["Estimate (95% interval)", *estimators.values(), *["p"] * (not results.is_format_1)],
         rows,
         note,
-        limit=36,
+        limit=len(rows) if len(rows) <= MAX_ROWS else max(starts),
         sheet=sheet,
     )
     if found.subgroups:
@@ -72,17 +78,18 @@ def effect_tables(results: Results, found: CausalResults) -> Iterator[Table]:
 def _rows(
     results: Results, found: CausalResults, estimators: list[str], arm: str, time: float
 ) -> Iterator[list[str]]:
-    curve, unit = "Risk" if found.competing else "Survival", results.study.time_unit
-    digits, has_p = 1 if found.times[-1] > 20 else 2, not results.is_format_1
+    curve, treatment = "Risk" if found.competing else "Survival", results.label(found.treatment, unit=False)
+    divisor, unit = results.times.handy(time)
+    digits, has_p, unit = 1 if time / divisor > 20 else 2, not results.is_format_1, f", {unit}" * bool(unit)
     measures = {
-        f"{found.curve}_treated": (f"{curve} with {found.treatment} = {arm}, %", 100, 1),
-        f"{found.curve}_control": (f"{curve} with {found.treatment} = {found.control}, %", 100, 1),
+        f"{found.curve}_treated": (f"{curve} with {treatment} = {arm}, %", 100, 1),
+        f"{found.curve}_control": (f"{curve} with {treatment} = {found.control}, %", 100, 1),
         "difference": ("Difference, percentage points", 100, 1),
-        "ratio": ("Ratio", 1, 2),
-        "rmst_difference": (f"Difference in restricted mean, {unit}", 1, digits),
-        "time_lost_difference": (f"Difference in time lost to the event, {unit}", 1, digits),
+        "ratio": (f"Ratio of {curve.lower()}", 1, 2),
+        "rmst_difference": (f"Difference in mean time free of the event{unit}", 1 / divisor, digits),
+        "time_lost_difference": (f"Difference in time lost to the event{unit}", 1 / divisor, digits),
         "hazard_ratio": (f"Marginal {'subdistribution ' * found.competing}hazard ratio", 1, 2),
-        "risk_ratio": ("Risk ratio", 1, 2),
+        "risk_ratio": ("Ratio of the risks of the event", 1, 2),
     }
     yield [
         f"At {results.duration(time)}" + f", {arm}" * bool(found.other_arms),
@@ -123,10 +130,10 @@ def _subgroups(results: Results, found: CausalResults) -> Table:
     )
 
 
-def diagnostics_tables(found: CausalResults) -> Iterator[Table]:
+def diagnostics_tables(results: Results, found: CausalResults) -> Iterator[Table]:
     yield from _pooled(found, found.pooled) if found.pooled else [_sites(found)]
     if left_out := [
-        [name, site.left_out.replace("`", "")] for name, site in found.sites.items() if site.left_out
+        [name, results.labelled(site.left_out)] for name, site in found.sites.items() if site.left_out
     ]:
         yield Table("causal-left-out", "Sites left out", ["Site", "Why"], left_out, words=(0, 1))
 
@@ -180,7 +187,8 @@ def _sites(found: CausalResults) -> Table:
         "Each site's part in the estimate",
         ["Site", "Weight", "Discrepancy", "z", "Effective size", "Largest\nimbalance", "Extreme\npropensity"],
         rows,
-        "Pairs are treated / control. Discrepancy is a source's estimate of survival minus the target's, in "
+        "The target is the site whose patients the estimate is about, and the others are sources. Pairs are "
+        "treated / control. Discrepancy is a source's estimate of survival minus the target's, in "
         "percentage points, and z the strongest disagreement in standard errors. Imbalance is the largest "
         "standardised difference between arms after weighting; under 0.1 is good. Extreme propensity is the "
         "share of patients who had almost no chance of one arm.",

@@ -6,12 +6,16 @@ from dataclasses import dataclass
 
 from federation.methods.cox.results import Ratio
 from federation.report.blocks import Indented
-from federation.report.canvas import AXIS, BLUE, GREY, MUTED, NARROW, WIDTH, Canvas, Panel, Pen, text_width
+from federation.report.canvas import AXIS, BLUE, GREY, GRID, Canvas, Pen
 from federation.report.estimates import Estimate
-from federation.report.forest_plot import whisker
+from federation.report.forest_plot import NO_EFFECT, whisker
+from federation.report.rows import Row, Rows
 from federation.report.wording import short
 
 ADJUSTED, UNADJUSTED = Pen(BLUE, 4.6, marker="s"), Pen(GREY, 4, marker="o", hollow=True)
+PAIR, LABELS = 13, 200
+"""In points: the height of an adjusted and an unadjusted interval, and the room for labels."""
+AT_A_GLANCE = 8
 _WIDEST = 1000
 """The axis ends at this ratio and its inverse. A longer interval ends in an arrow."""
 
@@ -24,43 +28,34 @@ class Line:
     unadjusted: Ratio | None = None
 
 
-def forest_plot(lines: Sequence[Line], title: str, width: float = WIDTH) -> Canvas:
-    """On a telephone each interval stands under its label, and unadjusted ratios are left out."""
-    narrow = width <= NARROW
-    paired = not narrow and any(line.unadjusted for line in lines)
+def forest_plot(lines: Sequence[Line], title: str, canvas: Canvas) -> None:
+    """At a glance, it has the adjusted ratios of the first few terms."""
+    if canvas.glance:
+        ends = [end for end, line in enumerate([*lines, Line("")]) if not isinstance(line.label, Indented)]
+        lines = lines[: max([ends[1], *(end for end in ends if end <= AT_A_GLANCE)])]
+    paired = not canvas.glance and any(line.unadjusted for line in lines)
     marks = _marks([each for line in lines for each in (line.ratio, paired and line.unadjusted) if each])
-    heights = [22 if narrow and line.ratio else 17 if paired and line.ratio else 13 for line in lines]
-    top, room = (
-        2 if narrow else 20,
-        0.5 * width if narrow else min(max(text_width(x.label) for x in lines) + 12, 190),
+    rows = Rows(
+        canvas,
+        [Row(line.label, line.text, (PAIR if paired else 8) * bool(line.ratio)) for line in lines],
+        LABELS,
     )
-    left, right = (14, width - 14) if narrow else (room + 16, width - 125)
-    canvas = Canvas(top + sum(heights) + 32, width)
-    panel = Panel(canvas, left, top, right - left, sum(heights) + 2, (marks[0], marks[-1]))
-    panel.x_axis(title, marks, lambda mark: short(math.exp(mark)), grid=not narrow)
-    if not narrow:
-        panel.line(0, [0, 1], Pen(MUTED, 0.8))
-        canvas.legend(left, 8, [("Adjusted", ADJUSTED), ("Unadjusted", UNADJUSTED)] if paired else [])
-        canvas.text(width, 8, "Adjusted (95% interval)", "right", bold=True, size=7)
-        canvas.line([0, width], top - 3, AXIS)
-
-    y: float = top
-    for line, height in zip(lines, heights, strict=True):
-        middle = y + (6.5 if narrow else height / 2)
-        indent = 10 * isinstance(line.label, Indented)
-        canvas.text(indent, middle, line.label, room=room - indent)
-        canvas.text(width, middle, line.text, "right", size=7.5)
-        if narrow and line.ratio:
-            canvas.line(panel.x(0), [middle + 5, middle + 15], Pen(MUTED, 0.8))
+    rows.place(0)
+    panel = rows.panel((marks[0], marks[-1]))
+    panel.x_axis(title, marks, lambda mark: short(math.exp(mark)))
+    rows.rule(panel, marks, GRID)
+    rows.rule(panel, [0], NO_EFFECT)
+    if not canvas.narrow:
+        canvas.text(
+            canvas.width, -8, f"{'Adjusted' if paired else 'Ratio'} (95% interval)", "right", bold=True
+        )
+        canvas.line([0, canvas.width], 0, AXIS)
+    for y, line in zip(rows.middles, lines, strict=True):
         pair = paired and line.unadjusted
-        for ratio, pen, shift in (
-            (pair, UNADJUSTED, 3.5),
-            (line.ratio, ADJUSTED, 10 * narrow - 2.5 * bool(pair)),
-        ):
+        for ratio, pen, shift in ((pair, UNADJUSTED, 3), (line.ratio, ADJUSTED, -3 * bool(pair))):
             if ratio:
-                whisker(panel, middle + shift, _logarithms(ratio), pen)
-        y += height
-    return canvas
+                whisker(panel, y + shift, _logarithms(ratio), pen)
+    canvas.legend([("Adjusted", ADJUSTED), ("Unadjusted", UNADJUSTED)] * paired)
 
 
 def _logarithms(ratio: Ratio) -> Estimate:

@@ -2,14 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
-from federation.methods.cox.design import Design
+from federation.methods.cox.design import Design, Variable
 from federation.methods.cox.results import Estimates, Ratio
 from federation.report.blocks import Indented
 from federation.report.results import Results
 from federation.report.wording import NO_FIGURE, interval, short
+from federation.study.units import DAYS
+
+TIMES = " \N{MULTIPLICATION SIGN} "
 
 
 @dataclass(frozen=True)
@@ -50,14 +54,13 @@ def rows_of(results: Results, design: Design, term: int) -> Iterator[Row]:
     columns, units = design.labels[span.start : span.stop], np.eye(len(span))
     if name not in design.variables:
         yield Row(name, term_label(results, design, term), columns, units[0] if len(span) == 1 else None)
-        for label, weights in zip(columns, units, strict=True) if len(span) > 1 else ():
-            yield Row(name, Indented(label), columns, weights)
+        parts = product(*(_parts(results, design, feature) for feature in design.terms[term]))
+        for words, weights in zip(parts, units, strict=True) if len(span) > 1 else ():
+            yield Row(name, Indented(TIMES.join(words)), columns, weights)
         return
     variable = design.variables[name]
     if not (variable.levels or variable.knots):
-        step = f"{short(variable.per)} {variable.feature.unit}".strip()
-        step = "unit" if step == "1" else step
-        yield Row(name, f"{results.label(name, unit=False)}, per {step}", columns, units[0])
+        yield Row(name, f"{results.label(name, unit=False)}, per {step(variable)}", columns, units[0])
         return
     yield Row(name, results.label(name), columns)
     for level, weights in zip(variable.levels, [np.zeros(len(span)), *units], strict=False):
@@ -68,8 +71,22 @@ def rows_of(results: Results, design: Design, term: int) -> Iterator[Row]:
             yield Row(name, Indented(short(knot)), columns, weights)
 
 
+def step(variable: Variable) -> str:
+    """The increase in a number to which its ratio refers."""
+    unit = variable.feature.unit
+    if variable.per == 1 and (not unit or unit in DAYS):
+        return unit.removesuffix("s") or "unit"
+    return f"{short(variable.per)} {unit or 'units'}"
+
+
+def _parts(results: Results, design: Design, name: str) -> list[str]:
+    """What tells a feature's columns apart, under a heading that names it."""
+    variable = design.variables[name]
+    return list(variable.levels[1:]) or variable.labels(results.label(name, unit=False))
+
+
 def term_label(results: Results, design: Design, term: int) -> str:
-    return " \N{MULTIPLICATION SIGN} ".join(results.label(name, unit=False) for name in design.terms[term])
+    return TIMES.join(results.label(name, unit=False) for name in design.terms[term])
 
 
 def written(ratio: Ratio | None) -> str:

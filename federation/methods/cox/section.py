@@ -1,38 +1,65 @@
 """The regression's part of the report."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
-from federation.methods.cox.figure import Line, forest_plot
+from federation.methods.cox.figure import LABELS, PAIR, Line, forest_plot
 from federation.methods.cox.results import CoxAtSite, CoxOverall
-from federation.methods.cox.rows import Row, rows_of, term_label, written
+from federation.methods.cox.rows import Row, rows_of, step, term_label, written
 from federation.methods.cox.settings import CoxSettings
 from federation.methods.cox.tables import (
-    model_blocks,
     ratio_name,
     ratios_table,
     sides,
     subgroups_table,
     tests_table,
 )
+from federation.methods.cox.worksheet import worksheet
 from federation.report.accuracy import Assessment
 from federation.report.blocks import Answer, Block, Figure, Heading, Section, Text
-from federation.report.canvas import NARROW
 from federation.report.results import Results
-from federation.report.wording import listed, p_value
+from federation.report.rows import on_one_page
+from federation.report.wording import BLURRED, listed, p_is, percent
 from federation.study.problems import counted
 
 MAX_LINES = 40
 SUSPECT = 0.05
 """The chance that any of the terms' tests of an assumption raises a false doubt."""
 _TITLES = {"cox": "Cox regression", "fine_gray": "Fine-Gray regression", "logistic": "Logistic regression"}
+_SUBJECTS = {
+    "cox": "The rate of the event is",
+    "fine_gray": "The risk of the event is",
+    "logistic": "The odds of the outcome are",
+}
 _MODELS = {"cox": "Cox model", "fine_gray": "Fine-Gray model", "logistic": "logistic model"}
 
 
 def section(results: Results) -> Section:
-    found = results.overall("cox", CoxOverall)
-    rows = [row for term in range(len(found.design.terms)) for row in rows_of(results, found.design, term)]
+    found, regression = results.overall("cox", CoxOverall), ratios_section(results)
     assessment = Assessment(results, "cox", _MODELS[found.model], results.by_site("cox", CoxAtSite))
     verdict = assessment.answer()
+    blocks = [
+        *regression.blocks,
+        Heading("Accuracy of its predictions"),
+        Text(" ".join([verdict.headline, *verdict.details])),
+        *filter(None, [verdict.figure]),
+        *assessment.blocks(),
+    ]
+    return replace(
+        regression,
+        blocks=blocks,
+        methods={regression.title: " ".join(_methods(results, found)), **assessment.methods()},
+        released="Masked shares of totals over all sites: the likelihood, score and information at each step "
+        "of the fits, and numbers of patients; accuracy summaries.",
+        model=list(worksheet(results, found.consortium, _MODELS[found.model])) if found.consortium else (),
+    )
+
+
+def ratios_section(results: Results) -> Section:
+    """The part that does not concern prediction."""
+    found = results.overall("cox", CoxOverall)
+    rows = [row for term in range(len(found.design.terms)) for row in rows_of(results, found.design, term)]
     blocks: list[Block] = [ratios_table(results, found, rows), *tests_table(results, found)]
     if found.subgroups:
         blocks += [
@@ -40,48 +67,52 @@ def section(results: Results) -> Section:
             subgroups_table(results, found),
             *_subgroups_figure(results, found, rows),
         ]
-    blocks += [Heading("Accuracy of its predictions"), Text(" ".join([verdict.headline, *verdict.details]))]
-    blocks += [*filter(None, [verdict.figure]), *assessment.blocks()]
-    if found.consortium:
-        blocks += model_blocks(results, found.consortium)
-    return Section(
-        _TITLES[found.model],
-        blocks,
-        methods={_TITLES[found.model]: " ".join(_methods(results, found)), **assessment.methods()},
-        released="Masked shares of totals over all sites: the likelihood, score and information at each step "
-        "of the fits, and numbers of patients; accuracy summaries.",
-        answer=_answer(results, found, rows),
-        caveats=[f"{_TITLES[found.model]}: {caveat}" for caveat in _caveats(results, found)],
-    )
+    answer = _answer(results, found, rows)
+    return Section(_TITLES[found.model], blocks, answer=answer, caveats=list(_caveats(results, found)))
+
+
+def _finding(results: Results, found: CoxOverall, rows: Sequence[Row]) -> list[str]:
+    """The headline and key numbers of the first term, which is the one that the study asks about."""
+    design, name = found.design, ratio_name(found, results)
+    first, label, compared = design.names[0], term_label(results, design, 0), _compared(rows)
+    adjusted = "adjusted " * (len(design.terms) > 1)
+    ratio = compared[0].ratio(found.adjusted) if len(compared) == 1 else None
+    if ratio is None or first not in design.variables:
+        p = found.tests[first].effect.p
+        headline = f"{label} is {'' if p < SUSPECT else 'not clearly '}associated with the outcome."
+        return [headline, f"Its {adjusted}{name}s, tested together, have {p_is(p)}."]
+    variable, gap = design.variables[first], abs(ratio.hr - 1)
+    where = f"for each {step(variable)} more of {label}"
+    if levels := variable.levels:
+        where = f"when {label} is “{levels[1]}” than when it is “{levels[0]}”"
+    subject, change = _SUBJECTS[found.model], "higher" if ratio.hr > 1 else "lower"
+    # A subdistribution hazard ratio gives the direction of the change in risk, but not its size.
+    if found.model != "fine_gray" and 0.001 <= gap < 1:
+        change = f"{percent(gap, int(gap < 0.095))} {change}"
+    headline = f"{subject} {change} {where}."
+    if ratio.lower <= 1 <= ratio.upper:
+        headline = f"{label} is not clearly associated with the outcome."
+    estimate, ends = written(ratio).split(" (")
+    said = [headline, f"The {adjusted}{name} is {estimate} (95% interval {ends}."]
+    if first in found.unadjusted and adjusted:
+        said.append(f"Unadjusted, it is {compared[0].written(found.unadjusted[first])}.")
+    return said
 
 
 def _answer(results: Results, found: CoxOverall, rows: Sequence[Row]) -> Answer:
-    """The first term is the one that the study asks about."""
     design, name, counts = found.design, ratio_name(found, results), found.counts
-    first, label = design.names[0], term_label(results, design, 0)
-    compared = _compared(rows)
-    details = []
-    if len(compared) == 1:
-        [row] = compared
-        levels = design.variables[first].levels if first in design.variables else ()
-        subject = f"{label}, {levels[1]} against {levels[0]}," if levels else f"{row.label},"
-        headline = f"The {name} of {subject} is {row.written(found.adjusted)}."
-        if first in found.unadjusted and len(design.terms) > 1:
-            details.append(f"Unadjusted, it is {row.written(found.unadjusted[first])}.")
-    else:
-        p = found.tests[first].effect.p
-        headline = (
-            f"{label} is {'' if p < SUSPECT else 'not clearly '}associated with the outcome (p {_is(p)})."
-        )
+    (headline, *details), first = _finding(results, found, rows), design.names[0]
     if partners := {name: None for term in design.terms if first in term for name in term if name != first}:
-        named = listed(results.label(name, unit=False) for name in partners)
-        headline = f"{headline[:-1]}, with {named} at zero or at the reference level."
-    others = listed(term_label(results, design, term) for term in range(1, len(design.terms)))
+        held = listed(
+            f"{results.label(name, unit=False)} is {next(iter(design.variables[name].levels), 'zero')}"
+            for name in partners
+        )
+        headline = f"{headline[:-1]}, where {held}."
+    others = [term_label(results, design, term) for term in range(1, len(design.terms))]
     size = f"{counted(counts.events, 'event')} in {counted(counts.patients, 'patient')}"
-    details.insert(
-        0,
-        f"The model allows for {f'{others}, and for ' if others else ''}the site. It rests on "
-        f"{'about ' * counts.approximate}{size}.",
+    details.append(
+        f"The model allows for {listed(['the site', *others], 7)}. It rests on "
+        f"{'about ' * counts.approximate}{size}."
     )
     if found.imputed:
         imputed = listed(results.label(feature, unit=False) for feature in found.imputed)
@@ -95,11 +126,14 @@ def _answer(results: Results, found: CoxOverall, rows: Sequence[Row]) -> Answer:
             row.ratio(found.adjusted),
             row.ratio(found.unadjusted.get(row.term)),
         )
-        for row in rows[:MAX_LINES]
+        for row in rows[: on_one_page((row.label for row in rows[:MAX_LINES]), PAIR, LABELS)]
     ]
-    note = "Lines are 95% intervals. A ratio describes an association, which need not be a cause."
-    if len(rows) > MAX_LINES:
-        note += f" Shown are the first {MAX_LINES} rows of the table."
+    note = (
+        "A ratio over 1 means more events. Lines are 95% intervals. A ratio describes an association, "
+        "which need not be a cause."
+    )
+    if len(lines) < len(rows):
+        note += f" Shown are the first {len(lines)} rows of the table."
     return Answer(headline, details, _figure("cox-ratios", f"{name.capitalize()}s", name, lines, note))
 
 
@@ -110,8 +144,7 @@ def _compared(rows: Sequence[Row]) -> list[Row]:
 
 
 def _figure(name: str, caption: str, ratio: str, lines: Sequence[Line], note: str) -> Figure:
-    title = ratio.capitalize()
-    return Figure(name, caption, forest_plot(lines, title), note, narrow=forest_plot(lines, title, NARROW))
+    return Figure(name, caption, partial(forest_plot, lines, ratio.capitalize()), note)
 
 
 def _subgroups_figure(results: Results, found: CoxOverall, rows: Sequence[Row]) -> Iterator[Figure]:
@@ -124,18 +157,20 @@ def _subgroups_figure(results: Results, found: CoxOverall, rows: Sequence[Row]) 
         for side, subset in sides(subgroup.inside, subgroup.outside):
             lines.append(Line(side, written(row.ratio(subset.estimates)), row.ratio(subset.estimates)))
     caption = f"{term_label(results, found.design, 0)}, by subgroup"
-    yield _figure("cox-by-subgroup", caption, ratio_name(found, results), lines, "Lines are 95% intervals.")
+    note = "Lines are 95% intervals. The ratios are adjusted as in the whole model."
+    shown = lines[: on_one_page((line.label for line in lines), 8, LABELS)]
+    note += " The table has the other subgroups." * (len(shown) < len(lines))
+    yield _figure("cox-by-subgroup", caption, ratio_name(found, results), shown, note)
 
 
 def _caveats(results: Results, found: CoxOverall) -> Iterator[str]:
     if found.blurred:
         yield (
-            "other totals of this study cover nearly the same patients, so each patient was given a "
-            "random weight. That typically moves an estimate by half its standard error or less, which the "
+            f"{BLURRED} That typically moves an estimate by half its standard error or less, which the "
             "intervals do not allow for."
         )
     if found.missing == "left out":
-        yield f"the model leaves out {counted(found.incomplete, 'patient')} with a value missing."
+        yield f"The model leaves out {counted(found.incomplete, 'patient')} with a value missing."
     doubts = {
         "proportional_hazards": "seems to change over time, so its ratio is an average over follow-up",
         "heterogeneity": "seems to differ between sites, so its ratio is an average over them",
@@ -143,12 +178,8 @@ def _caveats(results: Results, found: CoxOverall) -> Iterator[str]:
     for test, doubt in doubts.items():
         for term, tests in enumerate(found.tests.values()):
             if (result := getattr(tests, test)) and result.p < SUSPECT / len(found.tests):
-                yield f"the effect of {term_label(results, found.design, term)} {doubt} (p {_is(result.p)})."
-    yield from (note[0].lower() + note[1:] for note in found.notes)
-
-
-def _is(p: float) -> str:
-    return p_value(p) if p_value(p).startswith("<") else f"= {p_value(p)}"
+                yield f"The effect of {term_label(results, found.design, term)} {doubt} ({p_is(result.p)})."
+    yield from map(results.labelled, found.notes)
 
 
 def _methods(results: Results, found: CoxOverall) -> Iterator[str]:
@@ -162,7 +193,7 @@ def _methods(results: Results, found: CoxOverall) -> Iterator[str]:
     }[found.model]
     yield (
         "The sites added up the likelihood and its derivatives by secure summation, so the estimates are "
-        f"those of the pooled rows{', but for the random weights' * found.blurred}."
+        f"those of the pooled rows{', but for random weights that blur the sums' * found.blurred}."
     )
     if found.model == "cox" and results.competing:
         yield "Each cause's hazard was fitted with the other causes as censoring."

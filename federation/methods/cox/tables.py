@@ -2,16 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from federation.methods.cox.model import FILE_NAME, SavedCox
 from federation.methods.cox.results import ChiSquared, CoxOverall, Estimates, Ratio, Subset
 from federation.methods.cox.rows import Row, rows_of, term_label
-from federation.models.baseline import Baseline
-from federation.report.blocks import Block, Heading, Indented, Sheet, Table, Text
-from federation.report.canvas import ticks
+from federation.report.blocks import Indented, Sheet, Table
 from federation.report.results import Results
-from federation.report.wording import NO_FIGURE, listed, p_value, short
+from federation.report.wording import NO_FIGURE, p_value
 
 _RATIO = list(Ratio.model_fields)
 
@@ -39,7 +34,10 @@ def ratios_table(results: Results, found: CoxOverall, rows: Sequence[Row]) -> Ta
                 *map(row.written, beside.values()),
             ]
         )
-    note = "Intervals are 95%. The p values are adjusted, and one beside a heading tests the whole term."
+    note = (
+        "Intervals are 95%. The p values are those of the adjusted ratios, and one beside a heading tests "
+        "the whole term."
+    )
     if any(len(term) > 1 for term in found.design.terms):
         note += (
             " An interaction is a ratio of ratios, and the ratios of its features hold where the other "
@@ -47,6 +45,10 @@ def ratios_table(results: Results, found: CoxOverall, rows: Sequence[Row]) -> Ta
         )
     if found.imputed and found.counts.levels:
         note += " The numbers of patients are those of the first imputation."
+    if any(variable.knots for variable in found.design.variables.values()):
+        note += " A number with a curved effect has a row for each of a few values, against the middle one."
+    if found.competing:
+        note += " The last column has the adjusted ratios for the competing event."
     header = ["Term", "Patients", "Unadjusted", "Adjusted", "p", *beside]
     caption = f"{ratio_name(found, results).capitalize()}s"
     return Table("cox", caption, header, cells, note, limit=len(cells), sheet=_sheet(found, complete or None))
@@ -98,7 +100,7 @@ def tests_table(results: Results, found: CoxOverall) -> Iterator[Table]:
         "Tests of the model's assumptions about each effect (p values)",
         ["Term", *map(titles.__getitem__, shown)],
         rows,
-        note + " Time and sites were tested on the complete cases." * bool(found.imputed),
+        note + " Tests over time or sites use only the patients with no value missing." * bool(found.imputed),
         sheet=Sheet("cox-tests", ["term", "test", "statistic", "df", "p"], values),
     )
 
@@ -128,73 +130,14 @@ def subgroups_table(results: Results, found: CoxOverall) -> Table:
         f"The {ratio_name(found, results)} of {term_label(results, found.design, 0)} in subgroups",
         ["Subgroup", "Events / patients", *titles, "p for the difference"],
         cells,
-        "The whole model was fitted on each side. The p values do not allow for the number of subgroups.",
+        "The whole model was fitted to the patients inside each subgroup, and again to those outside it. "
+        "The p values do not allow for the number of subgroups.",
         sheet=Sheet("cox-subgroups", ["subgroup", "side", "term", "patients", "events", *_RATIO], values),
     )
 
 
 def sides(inside: Subset, outside: Subset) -> list[tuple[Indented, Subset]]:
     return [(Indented("Inside"), inside), (Indented("Outside"), outside)]
-
-
-def model_blocks(results: Results, saved: SavedCox) -> Iterator[Block]:
-    """All that it takes to work out a prediction by hand."""
-    equation, baseline = saved.equation, saved.baseline
-    causes = ["Coefficient", "Coefficient, competing events"][: len(equation.coefficients)]
-    yield Heading("The consortium's model")
-    yield Text(
-        f"This is model/{FILE_NAME}. A patient's score is the sum over the columns of the coefficient times "
-        f"the column's distance from its mean, to which a missing value adds nothing. {_formula(baseline)}"
-    )
-    values = list(zip(equation.design.labels, equation.centre, *equation.coefficients, strict=True))
-    variables = equation.design.variables.items()
-    notes = [f"{name} is divided by {short(each.per)}." for name, each in variables if each.per != 1] + [
-        f"{name} has Harrell's spline basis, with knots at {listed(map(short, each.knots), 7)}."
-        for name, each in variables
-        if each.knots
-    ]
-    yield Table(
-        "cox-model",
-        "The columns of the score",
-        ["Column", "Mean", *causes],
-        [[label, *map(_figure, figures)] for label, *figures in values],
-        " ".join(notes),
-        limit=len(values),
-        sheet=Sheet("cox-model", ["column", "mean", *["coef", "competing_coef"][: len(causes)]], values),
-    )
-    if isinstance(baseline, Baseline):
-        grid, hazards = baseline.grid, baseline.hazard[:, 0]
-        divisor = results.time_axis(grid[-1])[0]
-        times = {*results.study.horizons} or {divisor * mark for mark in ticks([0, grid[-1] / divisor], 8)}
-        rows = [
-            [results.duration(time), *map(_figure, hazards[:, np.searchsorted(grid, time, side="right") - 1])]
-            for time in sorted(times)
-            if 0 < time <= grid[-1]
-        ]
-        header = ["time", "hazard", "competing_hazard"][: 1 + len(hazards)]
-        yield Table(
-            "cox-baseline",
-            "The cumulative hazard at a score of zero",
-            ["Time", "Event", "Competing events"][: len(header)],
-            rows,
-            "The table's file holds every time.",
-            sheet=Sheet("cox-baseline", header, np.column_stack([grid, *hazards]).tolist()),
-        )
-
-
-def _formula(baseline: Baseline | float) -> str:
-    if not isinstance(baseline, Baseline):
-        return f"The log odds are the score plus {_figure(baseline)}."
-    if baseline.causes > 1:
-        return (
-            "Each cause's cumulative hazard is the one below times the exponential of its score. The risk "
-            "adds up, over time, the event's hazard times the chance of being still free of both."
-        )
-    return "The risk by a time is 1 - exp(-H exp(score)), with H from the second table."
-
-
-def _figure(value: float) -> str:
-    return short(float(f"{value:.5g}"))
 
 
 def _p(test: ChiSquared | None) -> str:

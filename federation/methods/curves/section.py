@@ -8,18 +8,21 @@ from federation.models.curve_estimates import Estimate, SampledCurve
 from federation.report import curves
 from federation.report.blocks import Answer, Block, Figure, Heading, Section, Sheet, Table, Text
 from federation.report.results import Results
-from federation.report.wording import NO_FIGURE, fixed, listed, p_value, percent
+from federation.report.wording import BLURRED, NO_FIGURE, fixed, listed, p_is, p_value, percent
 
 
 def section(results: Results) -> Section:
     found = results.overall("curves", CurveResults)
     by = results.label(found.by, unit=False) if found.by else None
     everybody, *subgroups = found.comparisons
-    blocks: list[Block] = [Text(curves.BLURRED)] * found.blurred
+    blocks: list[Block] = [Text(BLURRED)] * found.blurred
     blocks += _tables(results, found, everybody, "curves")
     for number, comparison in enumerate(subgroups, 1):
         name = f"curves-subgroup-{number}"
-        blocks += [Heading(f"Subgroup: {comparison.subgroup}"), *map(Text, comparison.notes)]
+        blocks += [
+            Heading(f"Subgroup: {comparison.subgroup}"),
+            *(Text(results.labelled(note)) for note in comparison.notes),
+        ]
         blocks += filter(None, [_figure(results, found, comparison, name)])
         blocks += _tables(results, found, comparison, name)
     if tests := [(each.subgroup or "All patients", each.test) for each in found.comparisons if each.test]:
@@ -33,25 +36,22 @@ def section(results: Results) -> Section:
         answer=Answer(
             _headline(found, by), list(_details(results, found)), _figure(results, found, everybody, "curves")
         ),
-        caveats=everybody.notes,
+        caveats=[*map(results.labelled, everybody.notes)],
     )
 
 
-def _p(p: float) -> str:
-    return f"< {written[1:]}" if (written := p_value(p)).startswith("<") else f"= {written}"
-
-
-def _labelled(found: CurveResults, curve: SampledCurve) -> SampledCurve:
+def _labelled(results: Results, found: CurveResults, curve: SampledCurve) -> SampledCurve:
     """A level such as "1" or "yes" says nothing without its feature."""
     bare = curve.name.lstrip("-").isdigit() or curve.name.casefold() in ("yes", "no", "true", "false")
-    return curve.model_copy(update={"name": f"{found.by} = {curve.name}"}) if bare else curve
+    name = f"{results.label(found.by or '', unit=False)} = {curve.name}"
+    return curve.model_copy(update={"name": name}) if bare else curve
 
 
 def _headline(found: CurveResults, by: str | None) -> str:
     subject, test = "The rate of the event" if found.incidence else "Survival", found.comparisons[0].test
     if test:
         verb = "differs" if test.p < 0.05 else "does not clearly differ"
-        return f"{subject} {verb} by {by} (log-rank p {_p(test.p)})."
+        return f"{subject} {verb} by {by} (log-rank {p_is(test.p)})."
     if by or not found.comparisons[0].groups:
         return f"{subject} could not be {f'compared by {by}' if by else 'estimated'}."
     return f"{'The risk of the event' if found.incidence else 'Survival'} was estimated over all sites."
@@ -61,13 +61,15 @@ def _details(results: Results, found: CurveResults) -> Iterator[str]:
     comparison = found.comparisons[0]
     time = comparison.restricted_to
     shares = [
-        percent(point[0].value) + (f" for {_labelled(found, group.curve).name}" if found.by else "")
+        percent(point[0].value) + (f" for {_labelled(results, found, group.curve).name}" if found.by else "")
         for group in comparison.groups
         if (point := group.curve.at(time))
     ]
     if shares:
+        values = [point[0].value or 0 for group in comparison.groups if (point := group.curve.at(time))]
+        spread = f"between {percent(min(values))} and {percent(max(values))} in the {len(values)} groups"
         what = "the risk" if found.incidence else "survival"
-        yield f"At {results.duration(time)}, {what} is {listed(shares, 4)}."
+        yield f"At {results.duration(time)}, {what} is {listed(shares) if len(shares) <= 4 else spread}."
     if found.by:
         yield "The comparison is not adjusted for other differences between the groups."
 
@@ -80,10 +82,10 @@ def _figure(results: Results, found: CurveResults, comparison: Comparison, name:
     caption += f", subgroup {comparison.subgroup}" if comparison.subgroup else ""
     sheet = curves.curves_sheet(name, ("group", "estimate"), drawn)
     figure = curves.curves_figure(
-        results, sheet, caption, [_labelled(found, curve) for curve in drawn], overall=not found.by
+        results, sheet, caption, [_labelled(results, found, curve) for curve in drawn], overall=not found.by
     )
     return (
-        replace(figure, note=f"Log-rank p {_p(comparison.test.p)}. {figure.note}")
+        replace(figure, note=f"Log-rank {p_is(comparison.test.p)}. {figure.note}")
         if comparison.test
         else figure
     )
@@ -92,18 +94,24 @@ def _figure(results: Results, found: CurveResults, comparison: Comparison, name:
 def _tables(results: Results, found: CurveResults, comparison: Comparison, name: str) -> list[Block]:
     if not (groups := comparison.groups):
         return []
-    limit, unit = comparison.restricted_to, results.study.time_unit
-    digits = 0 if limit >= 200 else 1 if limit >= 20 else 2
+    limit = comparison.restricted_to
+    divisor, unit = results.times.handy(limit)
+    digits, unit = (
+        0 if limit / divisor >= 200 else 1 if limit / divisor >= 20 else 2,
+        f", {unit}" * bool(unit),
+    )
 
     def written(estimate: Estimate, otherwise: str) -> str:
-        value, lower, upper = (otherwise if each is None else fixed(each, digits) for _, each in estimate)
+        value, lower, upper = (
+            otherwise if each is None else fixed(each / divisor, digits) for _, each in estimate
+        )
         return value if estimate.lower is None else f"{value} ({lower} to {upper})"
 
     mean = "Mean time lost to the event" if found.incidence else "Restricted mean survival"
-    header = ["Group", "Patients", "Events", f"Median, {unit}", f"{mean}, {unit}"]
+    header = ["Group", "Patients", "Events", f"Median{unit}", mean + unit]
     rows = [
         [
-            group.curve.name,
+            _labelled(results, found, group.curve).name,
             f"{group.patients:,}",
             "withheld" if group.events is None else f"{group.events:,}",
             written(group.median, "NR"),
@@ -111,10 +119,16 @@ def _tables(results: Results, found: CurveResults, comparison: Comparison, name:
         ]
         for group in groups
     ]
-    note = f"With 95% intervals. Means run up to {results.duration(limit)}. NR: not reached."
+    note = (
+        "With 95% intervals. The median is the time by which half have had the event. The mean is the time "
+        f"{'that follows' if found.incidence else 'spent free of'} the event, on average, up to "
+        f"{results.duration(limit)}."
+    )
+    note += " NR: not reached." * any("NR" in row[3] for row in rows)
+    within = f", subgroup {comparison.subgroup}" * bool(comparison.subgroup)
     sheet = Sheet(f"{name}-summary", SUMMARY, summary_rows(comparison))
     return [
-        Table(sheet.name, "Median and mean times", header, rows, note, sheet=sheet),
+        Table(sheet.name, f"Median and mean times{within}", header, rows, note, sheet=sheet),
         curves.curves_table(results, f"{name}-at-times", [group.curve for group in groups]),
     ]
 

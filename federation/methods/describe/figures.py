@@ -1,20 +1,26 @@
 """The report's figures of the participants."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
 from federation.methods.describe.steps import Exclusions
 from federation.report.blocks import Figure, Sheet
-from federation.report.canvas import AXIS, MUTED, WIDTH, Canvas, Fill, Pen, text_width
+from federation.report.canvas import AXIS, MUTED, WIDTH, Canvas, Fill, Pen
+from federation.report.lettering import LINE, text_width, wrapped
 from federation.report.results import Results
-from federation.report.wording import listed
+from federation.report.rows import TALLEST, Row, Rows, on_one_page
+from federation.report.wording import sites_named
 from federation.study.problems import counted
 
-MAX_MAP_ROWS, MAX_MAP_LABELS, MAX_REASONS = 40, 45, 14
+MAX_MAP_ROWS, MAX_MAP_SITES, MAX_REASONS = 40, 30, 14
+UPRIGHT = 70
+"""The longest name, in points, that stands upright over its column."""
 
-_SHADES = {"held": Fill("#2f7bb5"), "too sparse to use": Fill("#c0daed"), "not collected": Fill("#f1f2f4")}
+_SHADES = {"held": Fill("#2f7bb5"), "too sparse to use": Fill("#c0daed"), "not collected": Fill("#e9ebee")}
 
 
 def flow_diagram(results: Results, sites: Mapping[str, Exclusions]) -> Figure:
@@ -27,7 +33,10 @@ def flow_diagram(results: Results, sites: Mapping[str, Exclusions]) -> Figure:
     excluded = [count for counts in reasons.values() for count in counts]
     patients = [profile.patients for profile in results.profiles.values()]
     events = [profile.events for profile in results.profiles.values()]
-    lines = [f"{reason}: {_total(reasons[reason])}" for reason in sorted(reasons, key=place.__getitem__)]
+    lines = [
+        f"{results.labelled(reason)}: {_total(reasons[reason])}"
+        for reason in sorted(reasons, key=place.__getitem__)
+    ]
     if len(lines) > MAX_REASONS:
         lines[MAX_REASONS - 1 :] = [f"and {len(lines) - MAX_REASONS + 1} other reasons"]
     analysed, left_out = (sum(filter(None, counts)) for counts in (patients, excluded))
@@ -45,21 +54,32 @@ def flow_diagram(results: Results, sites: Mapping[str, Exclusions]) -> Figure:
         ],
     ]
     if absent := results.document["absent"]:
-        boxes[0].append(f"absent: {listed(absent, 3)}")
+        boxes[0].append(f"absent: {sites_named(absent, 3)}")
 
-    heights = [12 * len(box) + 12 for box in boxes]
-    middle = max(heights[0], heights[2]) / 2 + 1
-    canvas = Canvas(max(2 * middle, middle + 15 + heights[1]))
-    places = [(1, middle - heights[0] / 2, 140), (150, middle + 14, 210), (369, middle - heights[2] / 2, 140)]
-    for box, height, (left, top, width) in zip(boxes, heights, places, strict=True):
-        canvas.line(left + width * np.array([0, 1, 1, 0, 0]), top + height * np.array([0, 0, 1, 1, 0]), AXIS)
-        for row, line in enumerate(box):
-            canvas.text(left + width / 2, top + 12 + 12 * row, line, "center", room=width - 8, bold=row == 0)
-    canvas.line([141, 367], middle, AXIS)
-    canvas.line(WIDTH / 2, [middle, middle + 12], AXIS)
-    canvas.line(366.5, middle, Pen(MUTED, 5, marker=">"))
-    canvas.line(WIDTH / 2, middle + 11.5, Pen(MUTED, 5, marker="v"))
-    return Figure("participant-flow", "Flow of participants", canvas)
+    return Figure("participant-flow", "Flow of participants", partial(_flow, boxes))
+
+
+def _flow(boxes: list[list[str]], canvas: Canvas) -> None:
+    """From the top down, with the exclusions to one side."""
+    read, excluded, analysed = boxes
+
+    def box(lines: list[str], left: float, top: float, width: float) -> float:
+        y = top + 9
+        for row, line in enumerate(lines):
+            y = canvas.text(left + 7, y, line, room=width - 14, bold=row == 0) + 1
+        canvas.line(left + width * np.array([0, 1, 1, 0, 0]), [top, top, y - 2, y - 2, top], AXIS)
+        return y - 2
+
+    width, stem = min(canvas.width - 2, 200), 16 if canvas.narrow else 100
+    widest = max(text_width(line, bold=True) for line in excluded)
+    start = box(read, 1, 0, width)
+    side, branch = stem + (16 if canvas.narrow else 60), start + 17
+    end = box(excluded, side, start + 8, min(canvas.width - side - 1, max(width - 60, widest + 16))) + 10
+    box(analysed, 1, end, width)
+    canvas.line(stem, [start, end - 2], AXIS)
+    canvas.line([stem, side - 2], branch, AXIS)
+    canvas.line(side - 2.5, branch, Pen(MUTED, 5, marker=">"))
+    canvas.line(stem, end - 2.5, Pen(MUTED, 5, marker="v"))
 
 
 def _total(counts: list[int | None]) -> str:
@@ -78,46 +98,57 @@ def feature_map(results: Results, sites: Mapping[str, Exclusions]) -> Figure:
     held = shades == 0
 
     groups = [[row] for row in range(len(features))]
-    note = "A feature that a site records for almost nobody is too sparse to use."
-    if len(groups) > MAX_MAP_ROWS:
+    note = "A feature that a site records for almost nobody is too sparse to use." * bool((shades == 1).any())
+    named, labels = (
+        results.largest(MAX_MAP_SITES, sites),
+        [results.label(each, unit=False) for each in features],
+    )
+    # The key to numbered sites shares the page.
+    height = max(TALLEST - 1.5 * LINE * sum(map(text_width, named)) / WIDTH, TALLEST / 4)
+    if on_one_page(labels[:MAX_MAP_ROWS], 9, height=height) < len(features):
         alike = defaultdict(list)
-        for row, holders in enumerate(held):
+        for row, holders in enumerate(shades):
             alike[holders.tobytes()].append(row)
-        groups = sorted(alike.values(), key=len, reverse=True)[:MAX_MAP_ROWS]
+        groups = sorted(alike.values(), key=len, reverse=True)
         note += " Features that the same sites hold share a row."
-        if len(groups) < len(alike):
-            note += f" Shown are the {len(groups)} largest of {len(alike):,} such groups."
-    labels = [features[rows[0]] + (f" and {len(rows) - 1:,} more" if rows[1:] else "") for rows in groups]
-    shade = shades[[rows[0] for rows in groups]]
-    if len(sites) > MAX_MAP_LABELS:
-        note += " Sites are in the order of the tables, and only some are named."
+    labels = [
+        labels[rows[0]] + f" and {len(rows) - 1:,} more" * (len(rows) > 1) for rows in groups[:MAX_MAP_ROWS]
+    ]
+    labels = labels[: on_one_page(labels, 9, height=height)]
+    if len(labels) < len(groups):
+        note += f" Shown are the first {len(labels)} of {len(groups):,} rows."
+    if len(named) < len(sites):
+        note += f" Shown are the {len(named)} largest sites."
+    shade = shades[[rows[0] for rows in groups[: len(labels)]]][:, [name in named for name in sites]]
     sheet = Sheet(
         "features-by-site",
         ["feature", *sites],
         ([feature, *row] for feature, row in zip(features, held.astype(int).tolist(), strict=True)),
     )
-    canvas = _map(labels, list(sites), shade)
-    return Figure("features-by-site", "Which site holds which feature", canvas, note, sheet)
+    draw = partial(_map, labels, named, shade)
+    return Figure("features-by-site", "Which site holds which feature", draw, note, sheet)
 
 
-def _map(features: list[str], sites: list[str], shade: np.ndarray) -> Canvas:
-    left = min(max(map(text_width, features)), 130) + 10
-    width, height = min((WIDTH - left) / len(sites), 110), 12
-    upright = max(map(text_width, sites)) > width - 4 and width < 60
-    top = min(max(map(text_width, sites)), 70) + 8 if upright else 16
-    canvas = Canvas(top + height * len(features) + 22)
-    for column in range(0, len(sites), -(-len(sites) // MAX_MAP_LABELS)):
-        x = left + width * (column + 0.5)
-        if upright:
-            canvas.text(x, top - 4, sites[column], room=70, angle=90)
-        else:
-            canvas.text(x, top - 8, sites[column], "center", room=width - 4)
+def _map(features: list[str], sites: list[str], shade: np.ndarray, canvas: Canvas) -> None:
+    """A site's name stands over its column, level or upright. Names that fit neither way are numbered."""
+    rows = Rows(canvas, [Row(feature) for feature in features])
+    rows.place(0)
+    left = 0 if canvas.narrow else rows.left - 8
+    width = min((canvas.width - left) / len(sites), 110)
+    level = all(len(lines := wrapped(name, width - 4)) < 3 and " ".join(lines) == name for name in sites)
+    upright = width >= LINE and max(map(text_width, sites)) <= UPRIGHT
+    every = math.ceil(12 / width)
     fills = list(_SHADES.values())
-    for row, feature in enumerate(features):
-        canvas.text(left - 6, top + height * (row + 0.5), feature, "right", room=130)
-        for column, index in enumerate(shade[row]):
-            canvas.box(left + width * column, top + height * row, width - 1, height - 1, fills[index])
-    canvas.legend(
-        0, canvas.height - 8, (item for index, item in enumerate(_SHADES.items()) if index in shade)
-    )
-    return canvas
+    for column, name in enumerate(sites):
+        x = left + width * (column + 0.5)
+        if level:
+            canvas.text(x, -7, name, "center", room=width - 4, upward=True)
+        elif upright:
+            canvas.upright(x, -3, name, "left")
+        elif column % every == 0:
+            canvas.text(x, -7, str(column + 1), "center", room=LINE)
+        for y, index in zip(rows.middles, shade[:, column], strict=True):
+            canvas.box(x - width / 2, y - 4.5, width - 1, 9, fills[index])
+    canvas.legend(item for index, item in enumerate(_SHADES.items()) if index in shade)
+    if not (level or upright):
+        canvas.legend((f"{number}: {name}", None) for number, name in enumerate(sites, 1))

@@ -1,6 +1,7 @@
 """The report's section on the participants."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from federation.methods.describe.figures import feature_map, flow_diagram
 from federation.methods.describe.results import Description
@@ -10,7 +11,7 @@ from federation.report import curves
 from federation.report.blocks import Block, Section, Table, Text
 from federation.report.characteristics import characteristics_table
 from federation.report.results import Results
-from federation.report.wording import listed, percent
+from federation.report.wording import BLURRED, listed, percent
 from federation.study.problems import counted
 
 Sites = Mapping[str, Exclusions]
@@ -24,7 +25,7 @@ ROUNDED = (
 def section(results: Results) -> Section:
     sites, description = results.by_site("describe", Exclusions), results.overall("describe", Description)
     blocks: list[Block] = [flow_diagram(results, sites), _participants(results, sites)]
-    blocks += [Text(ROUNDED)] * results.is_format_1 + [Text(curves.BLURRED)] * description.blurred
+    blocks += [Text(ROUNDED)] * results.is_format_1 + [Text(BLURRED)] * description.blurred
     blocks += [_characteristics(results, description), feature_map(results, sites), _features(results, sites)]
     if not results.is_binary:
         blocks += _curves(results, description)
@@ -42,7 +43,10 @@ def _participants(results: Results, sites: Sites) -> Table:
     for name, site in sites.items():
         profile = results.profiles[name]
         small = f"<{profile.min_cell}"
-        notes = [f"{reason}: {f'{count:,}' if count else small}" for reason, count in site.excluded.items()]
+        notes = [
+            f"{results.labelled(reason)}: {f'{count:,}' if count else small}"
+            for reason, count in site.excluded.items()
+        ]
         rate = profile.events / profile.patients if profile.patients and profile.events is not None else None
         rows.append(
             [name, "; ".join(notes) or "none", results.patients(name), results.events(name), percent(rate)]
@@ -66,6 +70,7 @@ def _characteristics(results: Results, description: Description) -> Block:
 
 def _features(results: Results, sites: Sites) -> Table:
     features, rows = results.study.features, []
+    named = partial(results.label, unit=False)
     for name, site in sites.items():
         held, sparse = (
             set(results.profiles[name].features),
@@ -76,8 +81,8 @@ def _features(results: Results, sites: Sites) -> Table:
             [
                 name,
                 f"{len(held):,} of {len(features):,}",
-                listed(lacking, 4) or "none",
-                listed(sparse, 4) or "none",
+                listed(map(named, lacking), 4) or "none",
+                listed(map(named, sparse), 4) or "none",
             ]
         )
     header = ["Site", "Features held", "Not collected", "Too sparse to use"]

@@ -26,12 +26,15 @@ def section(results: Results) -> Section:
     assessment = Assessment(results, "forest", MODEL, sites)
     blocks: list[Block] = [*assessment.blocks()]
     if found.importance:
-        note = "Averaged, by their events, over the sites that hold the feature."
+        note = (
+            "The longer a bar, the worse the forest ranks patients without that feature. Sites that hold "
+            "it are averaged, weighted by their events."
+        )
         measure = "Loss in C-index when the feature is shuffled"
-        blocks.append(importance_figure("forest", MODEL, found.importance, measure, note, fixed))
+        blocks.append(importance_figure("forest", MODEL, found.importance, measure, note, fixed, results))
     return Section(
         "Survival forest",
-        [*blocks, Heading("Exchange of trees"), _exchange(sites)],
+        [*blocks, Heading("Exchange of trees"), _exchange(results, sites)],
         methods={"Survival forest": _methods(results, found, sites), **assessment.methods()},
         released=_RELEASED[results.settings("forest", ForestSettings).leaves],
         answer=assessment.answer(),
@@ -46,22 +49,25 @@ def _caveats(sites: Mapping[str, SiteForest]) -> Iterator[str]:
         yield f"The policy of {sites_named(withheld)} allows a leaf one hazard ratio, not one a period."
 
 
-def _exchange(sites: Mapping[str, SiteForest]) -> Table:
+def _exchange(results: Results, sites: Mapping[str, SiteForest]) -> Table:
     rows = []
     for name, site in sites.items():
         received = site.received.values()
-        used = {source: trees.used for source, trees in site.received.items() if trees.used}
         blocked = sum((Counter(trees.blocked_by) for trees in received), Counter[str]())
-        sources = sorted(used, key=lambda source: -used[source])
         rows.append(
             [
                 name,
                 f"{site.shared_trees:,}",
                 f"{sum(trees.offered for trees in received):,}",
                 f"{sum(trees.compatible for trees in received):,}",
-                f"{sum(used.values()):,}",
-                listed((f"{source} ({used[source]:,})" for source in sources), 3) or NO_FIGURE,
-                listed((f"{feature} ({count:,})" for feature, count in blocked.most_common()), 3)
+                f"{sum(trees.used for trees in received):,}",
+                listed(
+                    (
+                        f"{results.label(feature, unit=False)} ({count:,})"
+                        for feature, count in blocked.most_common()
+                    ),
+                    3,
+                )
                 or NO_FIGURE,
             ]
         )
@@ -82,10 +88,13 @@ def _exchange(sites: Mapping[str, SiteForest]) -> Table:
             for source, trees in site.received.items()
         ),
     )
-    header = ["Site", "Shared", "Offered", "Compatible", "Used", "Used from", "Blocked by"]
-    note = "Offered are the other sites' trees. A feature blocks a tree when the site does not hold it."
+    header = ["Site", "Shared", "Offered", "Compatible", "Used", "Blocked by"]
+    note = (
+        "A site shares its own trees, and is offered those of the others. A tree is compatible if the site "
+        "holds enough of its features; those that it lacks block the tree."
+    )
     return Table(
-        "forest-exchange", "Trees shared and received", header, rows, note, words=(0, 5, 6), sheet=sheet
+        "forest-exchange", "Trees shared and received", header, rows, note, words=(0, 5), sheet=sheet
     )
 
 
@@ -99,7 +108,7 @@ def _growing(settings: ForestSettings, found: ForestResults, sites: Mapping[str,
             tried = f"{percent(share)} of the features"
         case count:
             tried = counted(count, "feature") if count else "every feature"
-    drawn = f"each on about {percent(settings.max_samples)} of its patients"
+    drawn = f"each on about {percent(settings.max_samples)} of its site's patients"
     if found.depth:
         return (
             f"The sites grew {counted(found.pooled_trees, 'tree')} of depth {found.depth} by log-rank "

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from federation.methods.rules.results import RulesAtSite, RulesOverall
 from federation.methods.rules.settings import RulesSettings
-from federation.methods.rules.worksheet import worksheet
+from federation.methods.rules.worksheet import in_words, worksheet
 from federation.report.accuracy import Assessment
 from federation.report.blocks import Block, Heading, Section, Sheet, Table, Text
 from federation.report.importance import importance_figure
@@ -18,7 +18,7 @@ MODEL = "rule ensemble"
 def section(results: Results) -> Section:
     found, sites = results.overall("rules", RulesOverall), results.by_site("rules", RulesAtSite)
     assessment = Assessment(results, "rules", MODEL, sites)
-    caveats = [f"Rule ensemble: {note}" for note in found.notes]
+    caveats = [*map(results.labelled, found.notes)]
     if not found.rules:
         caveats.append("The rule ensemble is empty, and predicts the same risk for everybody at a site.")
     sums = (
@@ -30,12 +30,12 @@ def section(results: Results) -> Section:
             *_rules(results, found, sites),
             Heading("Accuracy"),
             *assessment.blocks(),
-            *(worksheet(results, found.ensembles, found.baseline) if found.ensembles else ()),
         ],
         methods={"Rule ensemble": _methods(results, found), **assessment.methods()},
         released=f"Noisy histograms; {sums}; accuracy summaries.",
         answer=assessment.answer(),
         caveats=caveats,
+        model=list(worksheet(results, found.ensembles, found.baseline)) if found.ensembles else (),
     )
 
 
@@ -43,19 +43,22 @@ def _rules(results: Results, found: RulesOverall, sites: Mapping[str, RulesAtSit
     if not found.rules:
         yield Text("No term was kept, so there is no table of rules.")
         return
+    # The first release kept only the wording of its rules.
+    names = [in_words(results, term) for ensemble in found.ensembles[:1] for term in ensemble.terms]
     rows = [
         [
-            term.rule,
+            name,
             fixed(term.ratio, 2),
-            "linear" if term.kind == "linear" else percent(term.support),
+            "all" if term.kind == "linear" else percent(term.support),
             percent(term.importance, 1),
         ]
-        for term in found.rules
+        for name, term in zip(names or [term.rule for term in found.rules], found.rules, strict=True)
     ]
     note = (
-        f"A patient's {found.ratio} is the product over the terms that apply. The penalty shrinks each ratio "
-        "toward 1, and terms overlap, so none is the effect of one feature alone. Support is the share of "
-        f"patients whom a rule covers{'' if results.is_format_1 else ', estimated from noisy histograms'}."
+        "A ratio over 1 raises the risk, and the ratios of the terms that apply to a patient multiply. They "
+        "are drawn toward 1, and terms overlap, so none is the effect of one feature alone."
+        + " The shares of patients are estimated from noisy histograms."
+        * (not results.is_format_1)
     )
     if results.competing:
         note += " The ratios are cause-specific: they compare patients who have had neither event yet."
@@ -65,7 +68,7 @@ def _rules(results: Results, found: RulesOverall, sites: Mapping[str, RulesAtSit
     yield Table(
         "rules",
         f"The {counted(len(rows), 'term')} of the federated model",
-        ["Rule", found.ratio.capitalize(), "Support", "Importance"],
+        ["Rule", found.ratio.capitalize(), "Patients covered", "Importance"],
         rows,
         note,
         limit=40,
@@ -73,7 +76,9 @@ def _rules(results: Results, found: RulesOverall, sites: Mapping[str, RulesAtSit
             "rules", columns, ([getattr(term, column) for column in columns] for term in found.rules)
         ),
     )
-    note = "A term's importance is the spread of its contribution, shared among its features."
+    note = (
+        "A term's importance is how much it makes patients' scores differ. Its features share that equally."
+    )
     yield importance_figure("rules", MODEL, found.importance, "Share of importance", note, percent, results)
 
 
