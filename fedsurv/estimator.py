@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from joblib import effective_n_jobs
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -162,8 +163,8 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
         check_is_fitted(self)
         self.model_.save(path)
 
-    def recalibrated(self, slope: float, baseline: Baseline) -> Self:
-        """A copy with its log hazard ratios times `slope`, and another baseline."""
+    def recalibrated(self, slope: ArrayLike, baseline: Baseline) -> Self:
+        """A copy with its log hazard ratios times each cause's `slope`, and another baseline."""
         other = copy(self)
         other.model_ = self.model_.recalibrated(slope, baseline)
         return other

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from federation.errors import InputError
-from federation.evaluation.validation import Patients, judge, recalibrate
+from federation.evaluation.validation import judge, recalibrate
 from federation.files import write_file
 from federation.intake.outcome_arrays import unpack_outcome
 from federation.models.survival import SurvivalModel
@@ -17,6 +17,7 @@ from federation.progress import working
 from federation.report.render import render_page
 from federation.report.times import TimeScale
 from federation.report.validation import validation_sections
+from federation.stats.hazards import Patients
 from federation.study.problems import counted
 from fedsurv.display import Displayed
 

@@ -11,6 +11,7 @@ from federation.evaluation.results import Calibration
 from federation.evaluation.scores import Score
 from federation.stats.hazards import Outcomes
 from federation.stats.likelihoods import CoxLikelihood, Likelihood, LogisticLikelihood, fit_ridge
+from federation.stats.partial_likelihood import RiskSets
 
 MAX_GROUPS = 10
 MIN_GROUP = 20
@@ -66,6 +67,27 @@ def cox_slope(
     ends = pairwise(np.cumsum([0, *map(len, scores)]))
     strata = [(slice(*bounds), part) for bounds, part in zip(ends, parts, strict=True)]
     return _last_coefficient(_Stratified(strata), np.concatenate(scores)[:, None])
+
+
+def fine_gray_slope(outcomes: Outcomes, log_ratios: np.ndarray) -> Score | None:
+    """The coefficient of the log ratio in Fine and Gray's model, with its robust standard error."""
+    from scipy.optimize import minimize_scalar
+
+    if not np.ptp(log_ratios):
+        return None
+    order = np.argsort(outcomes.time, kind="stable")
+    time, event, entry = outcomes.time[order], outcomes.event[order], outcomes.entry[order]
+    risk_sets = RiskSets(time, event, entry=entry, competing=outcomes.competing_event[order])
+    Z = (log_ratios - log_ratios.mean())[order, None]
+
+    def loss(slope: float) -> float:
+        return SLOPE_PENALTY * slope**2 / 2 - risk_sets.contributions(Z, slope * Z[:, 0]).log_likelihood.sum()
+
+    slope = minimize_scalar(loss).x
+    found = risk_sets.contributions(Z, slope * Z[:, 0])
+    return Score(
+        float(slope), risk_sets.residuals(found)[:, 0] / (np.vdot(Z, found.curvature) + SLOPE_PENALTY)
+    )
 
 
 def logistic_slope(outcome: np.ndarray, probability: np.ndarray) -> Score | None:

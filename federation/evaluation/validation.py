@@ -1,35 +1,32 @@
 """A finished model judged on new patients, and recalibrated to them. Nothing here leaves the hospital."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 
 from federation.errors import InputError
-from federation.evaluation.calibration import calibration_of, cox_slope, logistic_slope, logit, risk_groups
+from federation.evaluation.calibration import (
+    calibration_of,
+    cox_slope,
+    fine_gray_slope,
+    logistic_slope,
+    logit,
+    risk_groups,
+)
 from federation.evaluation.metrics import MIN_CASES, Status, harrell, uno
 from federation.evaluation.results import Calibration
 from federation.evaluation.scores import Score, ratio_score
-from federation.models.baseline import Baseline
+from federation.models.baseline import Baseline, subdistribution
 from federation.models.survival import SurvivalModel
 from federation.stats.curves import Z_95
+from federation.stats.hazards import Patients
 from federation.stats.likelihoods import LogisticLikelihood, fit_ridge
 
 SLOPE_SD = 0.5
 """Before seeing a hospital's patients, its calibration slope is expected to be 1, give or take this."""
 THRESHOLDS = (0.01, 0.02, 0.03, 0.04, 0.05, 0.075, *(step / 20 for step in range(2, 19)))
-
-
-@dataclass(frozen=True)
-class Patients:
-    """Outcomes in the order of a table's rows. `time` is all zero if the outcome is binary."""
-
-    time: np.ndarray
-    event: np.ndarray
-    competing_event: np.ndarray
-    entry: np.ndarray
-    competing: bool
 
 
 @dataclass(frozen=True)
@@ -81,9 +78,10 @@ def judge(model: Any, X: Any, patients: Patients, times: Sequence[float] | None)
     risk = _ranks(baseline.risk(log_ratios))
     horizons = _quartiles(patients, baseline.grid[-1]) if times is None else sorted(set(map(float, times)))
     incidence, late = baseline.incidence(log_ratios, horizons, patients.entry), patients.entry.any()
-    overall = {"C-index": harrell(patients, risk, together)}
-    if not model.subdistribution:
-        overall["Calibration slope"] = _slope(patients, log_ratios, baseline)
+    overall = {
+        "C-index": harrell(patients, risk, together),
+        "Calibration slope": _slope(model, patients, log_ratios),
+    }
     judgement = Judgement(_measures(None, overall), [], [])
     for time, probability in zip(horizons, incidence.T, strict=True):
         if (status := Status.at(patients, time)).cases < MIN_CASES:
@@ -100,22 +98,41 @@ def recalibrate(model: Any, X: Any, patients: Patients, times: Sequence[float] =
     """A copy with these patients' level of risk, and their slope as far as their events can tell it."""
     if not isinstance(model, SurvivalModel):
         probability = model.predict_proba(X)[:, 1]
-        slope, ones = _shrunk(logistic_slope(patients.event, probability)), np.ones((len(probability), 1))
-        (intercept,) = fit_ridge(LogisticLikelihood(patients.event), ones, offset=slope * logit(probability))
+        slope = _forward(_shrunk(logistic_slope(patients.event, probability)))
+        offset, ones = slope * logit(probability), np.ones((len(probability), 1))
+        (intercept,) = fit_ridge(LogisticLikelihood(patients.event), ones, offset=offset)
         return model.recalibrated(slope, float(intercept))
+    if model.competing and not patients.competing:
+        raise InputError(
+            "The model allows for competing events, and without them its recalibrated risks would be too "
+            "high. Name their code with --competing or, in Python, give them as 2 in `fedsurv.outcome`."
+        )
+    old, log_ratios = model.baseline, model.log_ratios(X)
+    log_ratios = log_ratios.reshape(len(log_ratios), -1, old.periods)
+    slopes = [_forward(_shrunk(_slope(model, patients, log_ratios)))]
     if model.subdistribution:
-        raise InputError("A Fine-Gray model cannot be recalibrated; use a cause-specific model or a forest.")
-    log_ratios, old = model.log_ratios(X), model.baseline
-    slope = _shrunk(_slope(patients, log_ratios, old))
-    baseline = Baseline.fit(patients, slope * log_ratios, periods=old.period_starts, horizons=times)
+        average = Baseline.fit(patients, np.zeros(len(log_ratios)), horizons=times)
+        return cast(Any, model).recalibrated(slopes, subdistribution(average, slopes[0] * log_ratios[:, 0]))
+    if log_ratios.shape[1] > 1:
+        rivals = replace(patients, event=patients.competing_event, competing_event=patients.event)
+        slopes.append(max(_shrunk(_slope(model, rivals, log_ratios[:, 1:])), 0))
+    scaled = np.array(slopes)[:, None] * log_ratios
+    baseline = Baseline.fit(patients, scaled, periods=old.period_starts, horizons=times)
     return cast(Any, model).recalibrated(
-        slope, baseline.model_copy(update={"period_share": old.period_share})
+        slopes, baseline.model_copy(update={"period_share": old.period_share})
     )
 
 
-def _slope(patients: Patients, log_ratios: np.ndarray, baseline: Baseline) -> Score | None:
-    of_event = log_ratios.reshape(len(log_ratios), -1, baseline.periods)[:, 0]
-    return cox_slope(patients, of_event, np.zeros(len(of_event), dtype=np.int64), baseline.period_starts)
+def _slope(model: SurvivalModel, patients: Patients, log_ratios: np.ndarray) -> Score | None:
+    """Of the first cause in `log_ratios`."""
+    of_event = log_ratios.reshape(len(log_ratios), -1, model.baseline.periods)[:, 0]
+    if not patients.event.any():
+        return None
+    if model.subdistribution:
+        return fine_gray_slope(patients, of_event[:, 0])
+    return cox_slope(
+        patients, of_event, np.zeros(len(of_event), dtype=np.int64), model.baseline.period_starts
+    )
 
 
 def _ranks(scores: np.ndarray) -> np.ndarray:
@@ -125,13 +142,16 @@ def _ranks(scores: np.ndarray) -> np.ndarray:
 
 
 def _shrunk(slope: Score | None) -> float:
-    value = 1.0 if slope is None else 1 + (slope.value - 1) * SLOPE_SD**2 / (SLOPE_SD**2 + slope.se**2)
-    if value <= 0:
+    return 1.0 if slope is None else 1 + (slope.value - 1) * SLOPE_SD**2 / (SLOPE_SD**2 + slope.se**2)
+
+
+def _forward(slope: float) -> float:
+    if slope <= 0:
         raise InputError(
             "The model ranks these patients the wrong way round, which recalibration cannot mend; "
             "check the event's code, and the codes and units of the columns."
         )
-    return value
+    return slope
 
 
 def _quartiles(patients: Patients, end: float) -> list[float]:

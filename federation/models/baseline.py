@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 LIFE_TABLE_POINTS = 60
 _ROWS_IN_CACHE = 256
+_ROWS_FOR_BASELINE = 2000
 
 
 class Baseline(Message):
@@ -195,6 +196,18 @@ class Baseline(Message):
         if np.shape(entry) not in ((), (rows,)):
             raise InputError("`entry` must be one time, or a time for each row of `X`.")
         return np.broadcast_to(self._points(np.minimum(entry, self.grid[-1])), rows)
+
+
+def subdistribution(average: Baseline, log_ratios: np.ndarray) -> Baseline:
+    """Fine and Gray's baseline, with which these patients' mean incidence is that of the `average` one."""
+    incidence = average.incidence(np.zeros(1), average.grid)[0]
+    ordered = np.sort(log_ratios[:, 0])
+    ratios = np.exp(ordered[:: 1 + len(ordered) // _ROWS_FOR_BASELINE])
+    hazards = np.append(0, np.geomspace(1e-4 / ratios.max(), 20 / ratios.min(), 400))
+    hazard = np.interp(incidence, -np.expm1(-np.outer(hazards, ratios)).mean(axis=1), hazards)
+    return Baseline(
+        grid=average.grid, hazard=np.maximum.accumulate(hazard)[None, None], period_share=np.ones(1)
+    )
 
 
 def _pooled(table: "LifeTable", causes: int, horizons: Sequence[float]) -> PooledHazards:

@@ -40,6 +40,17 @@ class Outcomes(Protocol):
 
 
 @dataclass(frozen=True)
+class Patients:
+    """`Outcomes` without a cohort's features. `time` is all zero if the outcome is binary."""
+
+    time: np.ndarray
+    event: np.ndarray
+    competing_event: np.ndarray
+    entry: np.ndarray
+    competing: bool
+
+
+@dataclass(frozen=True)
 class PooledHazards:
     """What a baseline takes from the study's life table."""
 

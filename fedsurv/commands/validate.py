@@ -12,8 +12,8 @@ from fedsurv.commands.predict import Model, parse_times, read_patients
 if TYPE_CHECKING:
     import pandas as pd
 
-    from federation.evaluation.validation import Patients
     from federation.intake.inputs import Inputs
+    from federation.stats.hazards import Patients
     from federation.study.mapping import Endpoint
 
 app = typer.Typer()
@@ -103,10 +103,10 @@ def _read(
     inputs: "Inputs", file: Path, endpoint: "Endpoint", id: str | None
 ) -> tuple["pd.DataFrame", "Patients", list[str]]:
     """The rows that have an outcome, their outcomes, and what a reader must know of the others."""
-    from federation.evaluation.validation import Patients
     from federation.intake.outcomes import COMPETING, EVENT, read_outcome
     from federation.intake.repeats import PatientRows
     from federation.intake.selection import merge_rows, patient_column
+    from federation.stats.hazards import Patients
     from federation.study.problems import counted
 
     frame, notes = read_patients(inputs, file, endpoint.columns)

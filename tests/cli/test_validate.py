@@ -126,6 +126,62 @@ def test_a_recalibrated_model_has_the_hospitals_risk_and_the_same_ranking(models
     assert "<svg" in found.plot()._repr_svg_() and "not clearly off" in found._repr_html_()
 
 
+def fine_and_gray(patients, seed, share, effect):
+    """Their own simulation, in which the incidence is 1 - (1 - share * (1 - exp(-t))) ** exp(effect * x)."""
+    rng = np.random.default_rng(seed)
+    x, chance = rng.uniform(-1.5, 1.5, patients), rng.random(patients)
+    reached = (1 - (1 - chance) ** np.exp(-effect * x)) / share
+    time = np.where(reached < 1, -np.log1p(-reached.clip(max=1 - 1e-12)), rng.exponential(size=patients))
+    censored = rng.uniform(0.5, 4, patients)
+    status = np.where(time < censored, 1 + (reached >= 1), 0)
+    return pd.DataFrame({"x": x, "years": np.minimum(time, censored), "end": status})
+
+
+def test_a_recalibrated_fine_gray_model_gives_the_hospitals_true_incidence(tmp_path):
+    old, new = fine_and_gray(3000, 0, share=0.2, effect=1), fine_and_gray(20_000, 1, share=0.45, effect=0.5)
+    sites = {"a": (old[["x"]], fedsurv.outcome(old.years, old.end))}
+    fedsurv.fit_cox(sites, model="fine_gray", random_state=0).model_.save(tmp_path / "cox.json")
+    new.to_csv(tmp_path / "new.csv", index=False)
+    arguments = [
+        "validate",
+        tmp_path / "cox.json",
+        tmp_path / "new.csv",
+        "--time",
+        "years",
+        "--event",
+        "end=1",
+    ]
+    arguments += ["--at", "0.5,2", "--out", tmp_path / "out", "--recalibrate"]
+    with pytest.raises(fedsurv.InputError, match="--competing"):
+        command(*arguments, "--censored", 0, "--censored", 2)
+    assert "overstates the differences" in command(*arguments, "--competing", 2)
+    X, times = pd.DataFrame({"x": [-1, 0, 1.0]}), np.array([0.5, 2])
+    true = 1 - (1 + 0.45 * np.expm1(-times)) ** np.exp(0.5 * X.to_numpy())
+    assert fedsurv.load(tmp_path / "out" / "cox.json").incidence_at(X, times) == pytest.approx(
+        true, abs=0.015
+    )
+
+
+@pytest.mark.parametrize("name", ["forest", "rules", "cox"])
+@pytest.mark.parametrize("rival", [0, 0.3])
+def test_each_cause_is_recalibrated_by_itself(tmp_path, name, rival):
+    """At the new hospital the event is as before, and the competing one strikes all alike."""
+    frames = {site: frame(*competing(2500, site, rival=rival)) for site in range(2)}
+    path = consortium_model(tmp_path, frames, name, **({"terms": ["score"]} if name == "cox" else {}))
+    new, score = competing(20_000, 9)
+    other = np.random.default_rng(1).exponential(1 / 0.4, len(score))
+    y = fedsurv.outcome(np.minimum(new.time, other), np.where(other < new.time, 2, new.event))
+    fedsurv.validate(
+        fedsurv.load(path), pd.DataFrame({"score": score.clip(-3, 3)}), y, [4]
+    ).recalibrated().save(path)
+    X = pd.DataFrame({"score": np.sort(score.clip(-3, 3))})
+    hazard = 0.2 * np.exp(X.to_numpy())
+    true = hazard / (hazard + 0.4) * -np.expm1(-4 * (hazard + 0.4))
+    # By halves of the patients, since a forest's curve is rough from one score to the next.
+    errors = (fedsurv.load(path).incidence_at(X, [4]) - true).reshape(2, -1).mean(axis=1)
+    assert errors == pytest.approx(0, abs=0.025)
+
+
 def test_a_recalibrated_binary_model_has_the_hospitals_risk(models):
     X, y = simulate(3000, seed=1)
     outcome = y["event"] & (y["time"] < 30)

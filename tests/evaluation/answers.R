@@ -16,8 +16,11 @@ ranked <- (sign(outer(d$risk[case], d$risk[!case], "-")) + 1) / 2
 late <- coxph(Surv(entry, time, status == 1) ~ risk + strata(fold), d, ties = "breslow")
 whole <- coxph(Surv(entry, time, status == 1) ~ risk, d, ties = "breslow")
 breslow <- basehaz(whole, centered = FALSE)
+# Ties are broken, since crr takes them as Breslow does and fedsurv as Efron does.
+untied <- cmprsk::crr(d$time + seq_len(nrow(d)) / 1e4, d$status, cbind(d$risk), gtol = 1e-10)
 
 jsonlite::write_json(list(
+  fine_gray_slope = c(untied$coef, sqrt(untied$var)),
   incidence = summary(survfit(competing ~ 1), times = horizon)$pstate[2],
   auc = sum(pairs * ranked) / sum(pairs),
   brier = weighted.mean((case - plogis(d$risk - 3))^2, weight),

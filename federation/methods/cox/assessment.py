@@ -11,10 +11,10 @@ from federation.evaluation.results import Candidate
 from federation.methods.cox.likelihoods import intercept_for
 from federation.methods.cox.model import FILE_NAME, Equation, SavedCox, as_model
 from federation.methods.cox.newton import Newton, NoEstimate, reduced
-from federation.methods.cox.prediction import CAUSES, SharedModel, subdistribution
+from federation.methods.cox.prediction import CAUSES, SharedModel
 from federation.methods.cox.results import CoxAtSite
 from federation.methods.cox.sample import Sample, sample_for
-from federation.models.baseline import Baseline
+from federation.models.baseline import Baseline, subdistribution
 from federation.protocol.messages import Message
 from federation.protocol.releases import Statement
 from federation.protocol.site import Site

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import ValidationError, model_validator
 
 from federation.errors import InputError
@@ -89,11 +90,10 @@ class Regression:
         """Write the model as JSON, which `fedsurv.load` reads."""
         write_file(Path(path), self._saved.as_bytes())
 
-    def _with(self, slope: float, baseline: Baseline | float) -> Self:
+    def _with(self, slope: ArrayLike, baseline: Baseline | float) -> Self:
         equation = self._saved.equation
-        scaled = Equation(
-            **dict(equation) | {"coefficients": (slope * np.array(equation.coefficients)).tolist()}
-        )
+        coefficients = np.resize(slope, (len(equation.coefficients), 1)) * np.array(equation.coefficients)
+        scaled = Equation(**dict(equation) | {"coefficients": coefficients.tolist()})
         return type(self)(SavedCox(**dict(self._saved) | {"equation": scaled, "baseline": baseline}))
 
 
@@ -105,8 +105,8 @@ class CoxModel(Regression, SurvivalModel):
         assert isinstance(saved.baseline, Baseline)
         self.baseline, self.subdistribution = saved.baseline, saved.subdistribution
 
-    def recalibrated(self, slope: float, baseline: Baseline) -> Self:
-        """A copy whose log ratios are `slope` times these, against another baseline."""
+    def recalibrated(self, slope: ArrayLike, baseline: Baseline) -> Self:
+        """A copy whose log ratios are these times each cause's `slope`, against another baseline."""
         return self._with(slope, baseline)
 
 

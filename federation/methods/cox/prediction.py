@@ -11,7 +11,7 @@ from federation.methods.cox.messages import Cause, Specification
 from federation.methods.cox.model import Equation, SavedCox
 from federation.methods.cox.run import ADJUSTED, COMPETING, Run
 from federation.methods.cox.sample import sample_for
-from federation.models.baseline import Baseline
+from federation.models.baseline import Baseline, subdistribution
 from federation.models.life_table import LifeTable, life_table
 from federation.models.marginals import marginals
 from federation.protocol.messages import Float64s, Message
@@ -22,7 +22,6 @@ from federation.protocol.steps import step
 
 CAUSES: tuple[Cause, ...] = ("event", "competing")
 SYNTHETIC_ROWS = 512
-_ROWS_FOR_BASELINE = 2000
 
 
 class Coefficients(Message):
@@ -138,15 +137,3 @@ def consortium_model(shared: SharedModel, horizons: tuple[float, ...]) -> SavedC
     features = {name: variable.feature for name, variable in shared.equation.design.variables.items()}
     inputs = Inputs(site="consortium", features=features, optional=True)
     return SavedCox(subdistribution=fine_gray, inputs=inputs, equation=shared.equation, baseline=baseline)
-
-
-def subdistribution(average: Baseline, log_ratios: np.ndarray) -> Baseline:
-    """Fine and Gray's baseline, with which these patients' mean incidence is that of the `average` one."""
-    incidence = average.incidence(np.zeros(1), average.grid)[0]
-    ordered = np.sort(log_ratios[:, 0])
-    ratios = np.exp(ordered[:: 1 + len(ordered) // _ROWS_FOR_BASELINE])
-    hazards = np.append(0, np.geomspace(1e-4 / ratios.max(), 20 / ratios.min(), 400))
-    hazard = np.interp(incidence, -np.expm1(-np.outer(hazards, ratios)).mean(axis=1), hazards)
-    return Baseline(
-        grid=average.grid, hazard=np.maximum.accumulate(hazard)[None, None], period_share=np.ones(1)
-    )

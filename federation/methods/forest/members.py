@@ -44,6 +44,14 @@ class Member(Message):
             sites=sites, trees=self.trees.take(np.flatnonzero(kept)), weight=self.weight * kept.mean()
         )
 
+    def with_a_competing_event(self, periods: int) -> "Member":
+        """With outputs for a second cause, whose hazard is the same for everybody."""
+        leaves = np.pad(self.trees.log_ratio, ((0, 0), (0, self.trees.outputs)))
+        trees = Trees(
+            **{name: getattr(self.trees, name) for name in Trees.model_fields} | {"log_ratio": leaves}
+        )
+        return Member(sites=self.sites, trees=trees, weight=np.resize(self.weight, 2 * periods))
+
 
 def reweighted(members: Iterable[Member], scale: np.ndarray | float) -> list[Member]:
     return [member.model_copy(update={"weight": member.weight * scale}) for member in members]

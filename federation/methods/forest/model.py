@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import safetensors.numpy
+from numpy.typing import ArrayLike
 from pydantic import model_validator
 from safetensors import SafetensorError
 
@@ -96,9 +97,13 @@ class ForestModel(SurvivalModel):
         scale = sum(member.weight for member in self.members) / sum(member.weight for member in kept)
         return type(self)(self.inputs, reweighted(kept, scale), self.baseline)
 
-    def recalibrated(self, slope: float, baseline: Baseline) -> Self:
-        """A copy whose log ratios are `slope` times these, against another baseline."""
-        return type(self)(self.inputs, reweighted(self.members, slope), baseline)
+    def recalibrated(self, slope: ArrayLike, baseline: Baseline) -> Self:
+        """A copy whose log ratios are these times each cause's `slope`, against another baseline."""
+        members = self.members
+        if baseline.causes > self.baseline.causes:
+            members = tuple(member.with_a_competing_event(baseline.periods) for member in members)
+        scale = np.resize(slope, baseline.causes).repeat(baseline.periods)
+        return type(self)(self.inputs, reweighted(members, scale), baseline)
 
     def save(self, path: str | Path) -> None:
         """Write an .npz file of plain arrays. Its `json` array describes the others."""

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from pydantic import ValidationError, model_validator
 
 from federation.errors import InputError
@@ -155,9 +156,10 @@ class RuleSurvivalModel(RuleModel, SurvivalModel):
     def log_ratios(self, X: Any) -> np.ndarray:
         return self._scores(X, self._saved.ensembles)
 
-    def recalibrated(self, slope: float, baseline: Baseline) -> Self:
-        """A copy whose log hazard ratios are `slope` times these, against another baseline."""
-        ensembles = [ensemble.rescaled(slope) for ensemble in self._saved.ensembles]
+    def recalibrated(self, slope: ArrayLike, baseline: Baseline) -> Self:
+        """A copy whose log hazard ratios are these times each cause's `slope`, against another baseline."""
+        by_cause = zip(self._saved.ensembles, np.resize(slope, 2).tolist(), strict=False)
+        ensembles = [ensemble.rescaled(factor) for ensemble, factor in by_cause]
         return type(self)(SavedRules.of(self.inputs, ensembles, baseline))
 
 

@@ -13,6 +13,7 @@ from federation.models.trees.kernel import CACHED_ROWS, SPARSITY, grow_trees
 from federation.models.trees.settings import Growth
 from federation.models.trees.threads import in_threads
 from federation.progress import working
+from federation.stats.hazards import Patients
 from federation.stats.splitting import workspace
 from federation.stats.ties import CauseSpecific
 from federation.study.dictionary import Feature
@@ -28,17 +29,12 @@ MAX_FEATURES_COPIED = 100
 
 
 @dataclass(frozen=True)
-class Records:
+class Records(Patients):
     """The distinct records among some rows, in ascending time."""
 
     rows: np.ndarray
     """A row for each."""
     weight: np.ndarray
-    time: np.ndarray
-    event: np.ndarray
-    competing_event: np.ndarray
-    entry: np.ndarray
-    competing: bool
 
 
 @dataclass(frozen=True)
@@ -128,7 +124,7 @@ def _distinct_records(
     record_of[order] = np.cumsum(is_first) - 1
     rows, totals = order[is_first], np.bincount(record_of[order], weight[order])
     outcomes = time[rows], event[rows], competes[rows], entry[rows]
-    return Records(rows, totals, *outcomes, competing=competing_event is not None), record_of
+    return Records(*outcomes, competing_event is not None, rows, totals), record_of
 
 
 @dataclass(frozen=True)
