@@ -10,7 +10,8 @@ from federation.report.canvas import ticks
 from federation.report.results import Results
 from federation.report.wording import significant
 
-BASELINE_TIMES = 12
+BASELINE_TIMES, BASELINE_AGES = 12, 90
+"""The most round times that are printed. A patient's present age must be among them."""
 _MINUS, _TIMES = "\N{MINUS SIGN}", "\N{MULTIPLICATION SIGN}"
 
 
@@ -61,7 +62,8 @@ def _times(results: Results, baseline: Baseline) -> list[float]:
     grid = baseline.grid
     start = grid[max(int(np.argmax(baseline.hazard.sum(axis=(0, 1)) > 0)) - 1, 0)]
     divisor = results.times.handy(grid[-1])[0]
-    marks = [divisor * mark for mark in ticks([start / divisor, grid[-1] / divisor], BASELINE_TIMES)]
+    count = BASELINE_AGES if results.times.is_age else BASELINE_TIMES
+    marks = [divisor * mark for mark in ticks([start / divisor, grid[-1] / divisor], count)]
     # A horizon stands for any round time that is written alike, such as 1,825 days for 1,826.25.
     times = {
         results.duration(time): time for time in (*marks, *results.study.horizons) if 0 < time <= grid[-1]

@@ -35,6 +35,23 @@ def _time_axis(
     return [time for time in times if time <= last], divisor, title
 
 
+def latest_estimates(
+    results: Results, curves: Sequence[SampledCurve], otherwise: float | None = None
+) -> tuple[float, list[float]] | None:
+    """The last horizon that every curve reaches, or else the time given or a round one; and their values."""
+    others = _time_axis(results, curves, 5)[0][1:] if otherwise is None else [otherwise]
+    for time in reversed([*others, *results.study.horizons]):
+        values = [point[0].value for curve in curves if (point := curve.at(time))]
+        if len(known := [value for value in values if value is not None]) == len(curves):
+            return time, known
+    return None
+
+
+def shares(values: Sequence[float]) -> list[str]:
+    """As percentages, with a decimal if all lie near one end."""
+    return [percent(value, int(min(values) > 0.9 or max(values) < 0.1)) for value in values]
+
+
 def curves_sheet(name: str, header: tuple[str, str], curves: Sequence[SampledCurve]) -> Sheet:
     """`header` names the column that tells the curves apart, and that of the estimates."""
     rows = (

@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from sksurv.nonparametric import kaplan_meier_estimator
 
 from federation.report.blocks import Sheet
 from federation.report.results import Results
@@ -136,6 +137,15 @@ def test_each_endpoint_is_compared_with_its_own_past(binary):
     files = render_report(binary | {"endpoints": {"relapse": binary}, "previous": previous})
     assert b"have not changed" in files["report.html"] and b"also ran for relapse" in files["report.html"]
     assert b"grown from 300 to 490" in files["endpoints/relapse/report.html"]
+
+
+def test_a_study_with_no_other_analysis_opens_with_its_survival():
+    frames = simulated({"a": 200, "b": 200})
+    y = np.concatenate([y for _, y in frames.values()])
+    times, survival = kaplan_meier_estimator(y["event"], y["time"])
+    top = page_of(run(frames, horizons=(730,))).split("<nav")[0]
+    said = re.search(r"Over all sites, survival at 2 years is (\d+)%", top)[1]
+    assert int(said) == pytest.approx(100 * survival[times <= 730][-1], abs=1) and 'id="survival"' in top
 
 
 def test_features_go_by_their_labels(world):

@@ -8,7 +8,7 @@ from federation.models.curve_estimates import Estimate, SampledCurve
 from federation.report import curves
 from federation.report.blocks import Answer, Block, Figure, Heading, Section, Sheet, Table, Text
 from federation.report.results import Results
-from federation.report.wording import BLURRED, NO_FIGURE, fixed, listed, p_is, p_value, percent
+from federation.report.wording import BLURRED, NO_FIGURE, fixed, listed, p_is, p_value
 
 
 def section(results: Results) -> Section:
@@ -59,17 +59,14 @@ def _headline(found: CurveResults, by: str | None) -> str:
 
 def _details(results: Results, found: CurveResults) -> Iterator[str]:
     comparison = found.comparisons[0]
-    time = comparison.restricted_to
-    shares = [
-        percent(point[0].value) + (f" for {_labelled(results, found, group.curve).name}" if found.by else "")
-        for group in comparison.groups
-        if (point := group.curve.at(time))
-    ]
-    if shares:
-        values = [point[0].value or 0 for group in comparison.groups if (point := group.curve.at(time))]
-        spread = f"between {percent(min(values))} and {percent(max(values))} in the {len(values)} groups"
-        what = "the risk" if found.incidence else "survival"
-        yield f"At {results.duration(time)}, {what} is {listed(shares) if len(shares) <= 4 else spread}."
+    drawn = [_labelled(results, found, group.curve) for group in comparison.groups]
+    if drawn and (latest := curves.latest_estimates(results, drawn, comparison.restricted_to)):
+        time, values = latest
+        pairs = zip(curves.shares(values), drawn, strict=True)
+        said = listed(share + f" for {curve.name}" * bool(found.by) for share, curve in pairs)
+        if len(drawn) > 4:
+            said = f"between {listed(curves.shares([min(values), max(values)]))} in the {len(drawn)} groups"
+        yield f"At {results.duration(time)}, {'the risk' if found.incidence else 'survival'} is {said}."
     if found.by:
         yield "The comparison is not adjusted for other differences between the groups."
 

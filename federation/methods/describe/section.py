@@ -1,6 +1,6 @@
 """The report's section on the participants."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from federation.methods.describe.figures import feature_map, flow_diagram
@@ -8,7 +8,7 @@ from federation.methods.describe.results import Description
 from federation.methods.describe.steps import Exclusions
 from federation.models.characteristics import Column
 from federation.report import curves
-from federation.report.blocks import Block, Section, Table, Text
+from federation.report.blocks import Answer, Block, Figure, Section, Table, Text
 from federation.report.characteristics import characteristics_table
 from federation.report.results import Results
 from federation.report.wording import BLURRED, listed, percent
@@ -35,7 +35,19 @@ def section(results: Results) -> Section:
         else "Shares of totals over sites: histograms with noise, and exact counts, means and variances"
         + ("." if results.is_binary else ", of features and of the times in some intervals.")
     )
-    return Section("Participants", blocks, {"Participants": _methods(results, description)}, released)
+    answer = None if results.study.analyses.keys() - {"describe"} else _answer(results, description, blocks)
+    blocks = [block for block in blocks if not answer or block is not answer.figure]
+    return Section("Participants", blocks, {"Participants": _methods(results, description)}, released, answer)
+
+
+def _answer(results: Results, description: Description, blocks: Sequence[Block]) -> Answer | None:
+    """The finding of a study that has no other analysis."""
+    overall = description.curves[:1]
+    if not (overall and (latest := curves.latest_estimates(results, overall))):
+        return None
+    subject = "the risk of the event" if results.competing else "survival"
+    headline = f"Over all sites, {subject} at {results.duration(latest[0])} is {curves.shares(latest[1])[0]}."
+    return Answer(headline, figure=[block for block in blocks if isinstance(block, Figure)][-1])
 
 
 def _participants(results: Results, sites: Sites) -> Table:
