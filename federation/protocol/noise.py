@@ -6,7 +6,10 @@ up to one), someone who knows a record and the population separates members from
 
     delta**2 = sum(lambda / (d * lambda + 1 / mu**2)),
 
-for a membership AUC of Phi(delta / sqrt 2). This is a calibration to a measured attack, not a guarantee.
+for a membership AUC of Phi(delta / sqrt 2). A round's analyses describe the same patients by the same
+features, so together they are like one sum whose mu**2 is the total of theirs. That is what they divide.
+
+This is a calibration to a measured attack, not a guarantee.
 """
 
 from collections.abc import Sequence
@@ -49,14 +52,14 @@ def signal(
     """The largest mu for a whole budget. A release that takes `fraction` of it gets mu * sqrt(fraction)."""
     if not members.noise:
         return np.inf
-    share = budget.weight / max(members.budgets, budget.weight) / members.noise**2
     others = size.events if outcome else size.patients
     eigenvalues, repeats = (np.array([1 / max(terms, 1)]), terms) if leading is None else (leading, 1)
     eigenvalues = np.maximum(eigenvalues, 0) / max(1.0, eigenvalues.sum())
-    squares = share * np.geomspace(MAX_SEPARATION**2, MAX_SIGNAL**2, 65)
+    squares = np.geomspace(MAX_SEPARATION**2, MAX_SIGNAL**2, 65) / members.noise**2
     separation = repeats * (eigenvalues / (others * eigenvalues + 1 / squares[:, None])).sum(axis=1)
     separation += squares * max(0.0, 1 - repeats * eigenvalues.sum())
-    return float(np.sqrt(squares[separation <= share * MAX_SEPARATION**2].max(initial=squares[0])))
+    whole = squares[separation <= (MAX_SEPARATION / members.noise) ** 2].max(initial=squares[0])
+    return float(np.sqrt(whole * budget.weight / max(members.budgets, budget.weight)))
 
 
 def standard_noise(site: Site, question: str, data: Sequence[str], count: int) -> np.ndarray:

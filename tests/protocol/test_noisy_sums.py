@@ -56,6 +56,14 @@ def test_analyses_share_the_bound():
     assert signal(members, Size(patients=0, events=0), Budget("a", 1), 100, None) == pytest.approx(0.25)
 
 
+def test_analyses_divide_the_signal_that_one_would_have_alone():
+    members, size = study_of(FRAMES).sites.members, Size(patients=200, events=30)
+    alone = signal(members, size, BUDGET, 20, None)
+    shared = members.model_copy(update={"budgets": 4.0})
+    parts = [signal(shared, size, Budget("part", weight), 20, None) for weight in (1, 3)]
+    assert 0.5 < alone < 1 and np.hypot(*parts) == pytest.approx(alone)
+
+
 def test_no_request_lowers_the_noise():
     sites = study_of(FRAMES).sites
     sites.total(noisy, nothing(fraction=0.6))
