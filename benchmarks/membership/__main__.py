@@ -9,7 +9,7 @@ import time
 from itertools import product
 
 from benchmarks.membership.attack import ADDED, EVERYTHING, ROUNDS, later_rounds, one_round
-from benchmarks.membership.studies import Design
+from benchmarks.membership.studies import VARIANTS, Design
 from federation.methods.registry import ANALYSES
 
 
@@ -20,13 +20,14 @@ def main() -> None:
     parser.add_argument("--features", type=int, nargs="+", default=[10, 200])
     parser.add_argument("--analyses", nargs="+", default=list(ANALYSES))
     parser.add_argument("--noise", type=float, default=1, help="the sites' `policy.noise`")
+    parser.add_argument("--variant", choices=VARIANTS, help="; ".join(map(": ".join, VARIANTS.items())))
     parser.add_argument("--later", action="store_true", help="attack patients who are added later")
     parser.add_argument("--sample", type=int, default=400, help="patients with an event to attack in all")
     parser.add_argument("--shadows", type=float, default=60, help="CPU seconds for learning from statements")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     for patients, share, features in product(options.patients, options.events, options.features):
-        design = Design(patients, share, features, tuple(options.analyses), options.noise)
+        design = Design(patients, share, features, tuple(options.analyses), options.noise, options.variant)
         studies = math.ceil(options.sample / (share * (ROUNDS * ADDED if options.later else patients)))
         started = time.process_time()
         if options.later:

@@ -72,7 +72,8 @@ class Attacker:
         catchments = np.split(np.arange(len(self.people.event)), len(SITES))
         self.candidates = {site: rows[:candidates] for site, rows in zip(SITES, catchments, strict=True)}
         self._rows = {
-            site: self.people.in_cohort_order(rows) for site, rows in zip(SITES, catchments, strict=True)
+            site: self.people.in_cohort_order(site, rows)
+            for site, rows in zip(SITES, catchments, strict=True)
         }
         self.rows = np.concatenate(list(self._rows.values()))
         """The people, in the order of every score."""

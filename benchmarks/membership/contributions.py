@@ -39,11 +39,14 @@ def of_noisy_sum(release: NoisySum, seen: NoisyTotal) -> Contributions:
     )
 
 
-def of_exact_sum(release: ExactSum, seen: ExactTotal, records: int) -> Contributions:
-    """To the parts that the coordinator could read."""
-    matrices = [_by_record(name, release.parts[name], records) for name in seen.arrays]
-    total = np.concatenate([[], *(part.ravel() for part in seen.arrays.values())])
-    return Contributions(*_products_with(np.hstack([np.empty((records, 0)), *matrices])), total)
+def of_exact_sum(release: ExactSum, seen: ExactTotal, records: int, matrices: bool) -> Contributions:
+    """To the readable parts that are products of two factors, or else to the other readable parts."""
+    names = [
+        name for name in seen.arrays if (getattr(release.parts[name], "right", None) is not None) == matrices
+    ]
+    by_record = [_by_record(name, release.parts[name], records) for name in names]
+    total = np.concatenate([[], *(seen[name].ravel() for name in names)])
+    return Contributions(*_products_with(np.hstack([np.empty((records, 0)), *by_record])), total)
 
 
 def _products_with(matrix: np.ndarray) -> tuple[Callable, Callable]:

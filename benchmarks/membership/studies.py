@@ -23,6 +23,12 @@ from federation.study.policy import Policy
 
 SITES = ("a", "b", "c")
 FOLLOW_UP = 1800
+VARIANTS = {
+    "binary": "a binary outcome",
+    "subgroups": "every analysis also in a subgroup and outside it",
+    "imputation": "a term of the Cox model that one site lacks",
+    "pooled": "a causal estimate for all sites' patients",
+}
 
 
 @dataclass(frozen=True)
@@ -32,9 +38,12 @@ class Design:
     features: int
     analyses: tuple[str, ...] = tuple(ANALYSES)
     noise: float = 1.0
+    variant: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.patients:,} | {self.event_share:.0%} | {self.features}"
+        return f"{self.patients:,} | {self.event_share:.0%} | {self.features}" + f" | {self.variant}" * bool(
+            self.variant
+        )
 
     @cached_property
     def study(self) -> Study:
@@ -44,14 +53,27 @@ class Design:
             "stage": Feature(type="category", levels=("I", "II", "III")),
         }
         # As many terms as the events carry, since that is where exact sums tell most.
-        terms = ["drug", *numbers[: max(0, min(9, int(self.patients * self.event_share / 11) - 1))]]
+        events = self.patients * self.event_share / (2 if self.variant in ("subgroups", "imputation") else 1)
+        terms = ["drug", *numbers[: max(0, min(9, int(events / 11) - 1))]]
+        target = "*" if self.variant == "pooled" else "a"
         settings = {
             "curves": {"by": "drug"},
             "cox": {"terms": terms},
-            "causal": {"treatment": "drug", "target": "a", "confounders": ["stage", *numbers[:4]]},
+            "causal": {"treatment": "drug", "target": target, "confounders": ["stage", *numbers[:4]]},
         }
         analyses = {name: settings.get(name, {}) for name in self.analyses}
-        return Study(name="attack", sites=SITES, horizons=(365, 1095), features=features, analyses=analyses)
+        if self.variant == "binary":
+            analyses = {name: each for name, each in analyses.items() if name in ("describe", "cox", "rules")}
+            return Study(name="attack", sites=SITES, outcome="binary", features=features, analyses=analyses)
+        subgroups = {"high": f"{numbers[-1]} > 50"} if self.variant == "subgroups" else {}
+        return Study(
+            name="attack",
+            sites=SITES,
+            horizons=(365, 1095),
+            features=features,
+            subgroups=subgroups,
+            analyses=analyses,
+        )
 
 
 class Population:
@@ -70,25 +92,30 @@ class Population:
         onset, censoring = rng.exponential(size=people) / risk, rng.uniform(0.2, 1, people) * FOLLOW_UP
         onset /= np.quantile(onset / censoring, design.event_share)
         self.event, self._time = onset <= censoring, np.ceil(np.minimum(onset, censoring))
+        self._time *= design.variant != "binary"
 
-    def cohort(self, rows: np.ndarray) -> Cohort:
-        columns = {name: values[rows] for name, values in self._columns.items()}
+    def cohort(self, rows: np.ndarray, without: str = "") -> Cohort:
+        columns = {name: values[rows] for name, values in self._columns.items() if name != without}
         return Cohort.build(self.design.study.features, columns, self.event[rows], self._time[rows])
 
-    def in_cohort_order(self, rows: np.ndarray) -> np.ndarray:
-        return np.concatenate(
-            [[], [self._row_of[each] for each in self.cohort(rows).row_hashes.tolist()]]
-        ).astype(int)
+    def in_cohort_order(self, site: str, rows: np.ndarray) -> np.ndarray:
+        without = self._lacking(site)
+        columns = [
+            self._time,
+            self.event,
+            *(self._columns[name] for name in sorted(self._columns.keys() - {without})),
+        ]
+        row_of = dict(zip(hash_rows([each[rows] for each in columns]).tolist(), rows, strict=True))
+        return np.array([row_of[each] for each in self.cohort(rows, without).row_hashes.tolist()])
 
-    @cached_property
-    def _row_of(self) -> dict[int, int]:
-        columns = [self._time, self.event, *(self._columns[name] for name in sorted(self._columns))]
-        return {each: row for row, each in enumerate(hash_rows(columns).tolist())}
+    def _lacking(self, site: str) -> str:
+        return "x000" if self.design.variant == "imputation" and site == SITES[-1] else ""
 
     def site(self, name: str, rows: np.ndarray, secret: bytes, records: Records | None = None) -> Site:
         study, policy = self.design.study, Policy(noise=self.design.noise)
-        inputs = Inputs(site=name, features=study.features)
-        site = Site(name, study, self.cohort(rows), inputs, policy, secret, records=records or Records())
+        cohort = self.cohort(rows, self._lacking(name))
+        inputs = Inputs(site=name, features=cohort.features)
+        site = Site(name, study, cohort, inputs, policy, secret, records=records or Records())
         site.memory["budgets"] = 0.0
         return site
 

@@ -5,6 +5,8 @@ many others of the population. The steps' own code then says what each would con
 its contribution's inner product with the totals less their expectation, whitened by their covariance.
 """
 
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +24,8 @@ PROBES = 8
 OUTLIER = 6
 """A figure so many standard deviations off is no plain sum of its patients, like a log likelihood."""
 ITERATIONS = 12
+MATRICES = " matrices"
+"""Sums of products have the most figures, so they are also attacked by themselves."""
 
 
 @dataclass(frozen=True)
@@ -89,12 +93,13 @@ class View:
 
     @property
     def analyses(self) -> list[str]:
-        return list(dict.fromkeys(each.label[0].partition(".")[0] for each in self.figures))
+        names = [each.label[0].partition(".")[0] for each in self.figures]
+        matrices = any(each.label[0].endswith(MATRICES) for each in self.figures)
+        return [*dict.fromkeys(names), *[MATRICES.strip()] * matrices]
 
     def of(self, analysis: str) -> "View":
-        return View(
-            [each for each in self.figures if each.label[0].startswith(f"{analysis}.")], self.stand_ins
-        )
+        own = [each for each in self.figures if analysis in re.split("[. ]", each.label[0])[::2]]
+        return View(own, self.stand_ins)
 
 
 def replay(transcript: Sequence[Exchange], stand_ins: Mapping[str, StandIn]) -> View:
@@ -107,17 +112,19 @@ def replay(transcript: Sequence[Exchange], stand_ins: Mapping[str, StandIn]) -> 
                 stand_in.site.memory["members"] = exchange.request
         if place > last_sum.get(step.analysis, -1):
             continue
-        shares = {}
+        shares: dict[str, dict[str, Contributions]] = defaultdict(dict)
         for name in exchange.sites:
             site = stand_ins[name].site
             release = step.run(site, exchange.request)
             if isinstance(release, NoisySum):
-                shares[name] = of_noisy_sum(release, exchange.seen)
+                shares[step.name][name] = of_noisy_sum(release, exchange.seen)
             elif isinstance(release, ExactSum):
-                shares[name] = of_exact_sum(release, exchange.seen, len(site.cohort))
-        if any(share.total.size for share in shares.values()):
-            earlier = sum(each.label[0] == step.name for each in found)
-            found.append(Figures((step.name, earlier), shares, stand_ins))
+                for label, matrices in ((step.name, False), (step.name + MATRICES, True)):
+                    shares[label][name] = of_exact_sum(release, exchange.seen, len(site.cohort), matrices)
+        for label, parts in shares.items():
+            if any(part.total.size for part in parts.values()):
+                earlier = sum(each.label[0] == label for each in found)
+                found.append(Figures((label, earlier), parts, stand_ins))
     return View(found, stand_ins)
 
 
