@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from federation.protocol.messages import Message
-from federation.protocol.releases import Public
+from federation.protocol.releases import CountsEvents, Public
 
 Candidate = Literal["local", "federated", "external", "cox"]
 """The site's own model, the federated one, one from the other sites alone, and a local ridge Cox model."""
@@ -59,11 +59,11 @@ class Accuracy(Message):
     calibration_slope: Comparison | None = None
 
     auc: Comparison | None = None
-    accuracy: Comparison | None = None
-    f1: Comparison | None = None
-    brier: Comparison | None = None
+    accuracy: Annotated[Comparison | None, CountsEvents] = None
+    f1: Annotated[Comparison | None, CountsEvents] = None
+    brier: Annotated[Comparison | None, CountsEvents] = None
     observed_over_expected: Comparison | None = None
-    calibration: dict[Candidate, Calibration] = Field(default_factory=dict)
+    calibration: Annotated[dict[Candidate, Calibration], CountsEvents] = Field(default_factory=dict)
 
     @property
     def discrimination(self) -> Comparison:

@@ -90,9 +90,8 @@ def count_features(site: Site, request: Tabulations) -> ExactSum:
     """What leaves the site: its share of the counts of levels and missing values, and of means and SDs."""
     group = request.by.of(site) if request.by else np.zeros(len(site.cohort), dtype=np.int64)
     groups = request.by.unknown + 1 if request.by else 1
-    return ExactSum(
-        {each.feature: _table(site, each, group, groups) for each in request.features}, apart=True
-    )
+    parts = {each.feature: _table(site, each, group, groups) for each in request.features}
+    return ExactSum(parts, features=[request.by.feature] if request.by else list(parts), apart=True)
 
 
 def _table(site: Site, asked: Tabulation, group: np.ndarray, groups: int) -> Cells:

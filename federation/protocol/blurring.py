@@ -12,7 +12,7 @@ from federation.protocol.site import Site
 
 MOVED = 2.0
 """The variance of the number of patients that blurring moves between two neighbouring cells."""
-LEAST_SHARE = 0.05
+LEAST_SHARE, MOST_SHARE = 0.05, 0.25
 """Of a sum's sampling variance. A large study releases more figures, so it needs more blur."""
 
 
@@ -48,14 +48,24 @@ class Blur:
         return total
 
     def products(self, part: Products) -> np.ndarray:
-        """Patients get random weights, the same in every step of a fit, so that it still converges."""
-        peers = self.question.envelope.peers
-        sizes = [peers[self.site.name]] if self.alone else peers.values()
-        crowd = sum(size.events if self.release.outcome else size.patients for size in sizes)
-        reach = math.sqrt(3 * np.clip(self._hiding / max(crowd, 1), LEAST_SHARE, 0.25))
+        """Patients get random weights, the same in every step of a fit, so that it still converges.
+
+        A matrix has several figures for each term, so it tells more and is blurred more. That moves only
+        standard errors.
+        """
+        figures = 1 if part.right is None else max(min(part.left.shape[1], part.right.shape[1]) / 2, 1)
+        reach = math.sqrt(min(3 * figures * self.share, 1))
         rng = self._rng(self.question.step.analysis)
         weight = 1 + reach * rng.uniform(-1, 1, max(len(part.left), len(self.site.cohort)))
         return add_up(part, weight[: len(part.left)] if part.patients is None else weight[part.patients])
+
+    @property
+    def share(self) -> float:
+        """Of their sampling variance, what blurring adds to a model's estimates."""
+        peers = self.question.envelope.peers
+        sizes = [peers[self.site.name]] if self.alone else peers.values()
+        crowd = sum(size.events if self.release.outcome else size.patients for size in sizes)
+        return float(np.clip(self._hiding / max(crowd, 1), LEAST_SHARE, MOST_SHARE))
 
     @property
     def _sites(self) -> int:

@@ -7,12 +7,12 @@ round. So a site remembers whom it has summed with, and a sum that follows one f
 
 import math
 from itertools import combinations
-from typing import TypeVar
 
 import numpy as np
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
 from federation.protocol.envelopes import Question
+from federation.protocol.history import earlier
 from federation.protocol.releases import ExactSum, Products
 from federation.protocol.site import Site
 
@@ -27,9 +27,9 @@ def remainders(site: Site, among: tuple[str, np.ndarray] | None) -> list[np.ndar
     everybody = {"": np.ones(len(site.cohort), "i1")}
     subgroups: dict[str, np.ndarray] = site.memory.setdefault("subgroups", everybody)
     new = subgroups.setdefault(among[0], among[1].astype("i1"))
-    earlier = list(subgroups.values())[: list(subgroups).index(among[0])]
-    left = [new - other for other in earlier]
-    for first, second in combinations(earlier, 2):
+    before = list(subgroups.values())[: list(subgroups).index(among[0])]
+    left = [new - other for other in before]
+    for first, second in combinations(before, 2):
         left += [new - first - second, new + first - second, new - first + second]
     return [each != 0 for each in left]
 
@@ -107,7 +107,7 @@ def events_differing(site: Site, question: Question, release: ExactSum) -> float
     # Those of this round are locked against each other.
     redefined = any(
         then.cut_at not in cuts or (now.subgroup and then.subgroup not in subgroups)
-        for then in _earlier(site, (question.step.name, site.endpoint, site.cohort.outcomes_fingerprint), now)
+        for then in earlier(site, (question.step.name, site.endpoint, site.cohort.outcomes_fingerprint), now)
     )
     if not site.policy.min_change:
         return math.inf
@@ -130,7 +130,7 @@ def _between_populations(site: Site, question: Question) -> float:
         }
         now, few = Population(sites=sizes, endpoint=site.endpoint, step=step), HIDING_CELLS * members.min_cell
         differing = [math.inf]
-        for then in _earlier(site, ("sites", step), now):
+        for then in earlier(site, ("sites", step), now):
             patients, events = now.apart(then)
             # Two endpoints differ in most patients' times, unless they are nearly the same one.
             alike = now.endpoint == then.endpoint or 0 < patients < few or events < few
@@ -138,21 +138,3 @@ def _between_populations(site: Site, question: Question) -> float:
                 differing.append(events)
         site.memory[memo] = min(differing)
     return float(site.memory[memo])
-
-
-Entry = TypeVar("Entry", Population, Definition)
-_HISTORIES: dict[type, TypeAdapter] = {
-    Population: TypeAdapter(list[Population]),
-    Definition: TypeAdapter(list[Definition]),
-}
-
-
-def _earlier(site: Site, subject: tuple[str, ...], now: Entry) -> list[Entry]:
-    """A sum counts from when it is first drafted, even if it is never sent, which can only blur too much."""
-    key, adapter = site.key("summed", *subject).hex(), _HISTORIES[type(now)]
-    with site.records.lock():
-        history: list[Entry] = adapter.validate_json(site.records.recall(key) or "[]")
-        if now not in history:
-            history.append(now)
-            site.records.store(key, adapter.dump_json(history))
-    return history[: history.index(now)]

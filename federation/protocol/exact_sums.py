@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from federation.errors import InputError, ProtocolError
-from federation.protocol import differences, locks
+from federation.protocol import differences, locks, twins
 from federation.protocol.blurring import Blur
 from federation.protocol.envelopes import Question
 from federation.protocol.masks import common_secret, derive, mask, sealed
@@ -38,6 +38,8 @@ class Layout(Message):
     needed: NonNegativeInt
     min_cell: PositiveInt
     apart: bool
+    blur: NonNegativeFloat
+    """The share of their variance that blurring adds to products, if they are blurred."""
 
     @property
     def whole(self) -> int:
@@ -83,7 +85,7 @@ class MaskedExactSum(Message):
     layout: Layout
     words: UInt64s
     locks: UInt32s
-    blurred: bool
+    blurred: tuple[Literal["products", "tables"], ...]
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -109,6 +111,8 @@ def protect_exact_sum(
     near_misses = [int((rows & site.cohort.event).sum()) for rows in others.values() if release.outcome]
     if release.used is not None:
         near_misses.append(int(np.logical_and.reduce([~release.used, *inside]).sum()))
+    if release.features:
+        near_misses.append(twins.patients_moved(site, question.step.name, release.features))
     # A policy that allows such a step accepts what its sums show.
     waived = question.step.needs is not None
     needed = 0 if waived else members.events_per_term * _terms(release)
@@ -123,6 +127,7 @@ def protect_exact_sum(
         needed=needed,
         min_cell=1 if waived else members.min_cell,
         apart=release.apart,
+        blur=Blur(site, question, release, alone=False).share,
     )
 
     words = exact = _as_words(site, figures, len(peers))
@@ -141,7 +146,7 @@ def protect_exact_sum(
         layout=layout,
         words=mask(site, words, peers, question.hash),
         locks=mask(site, share, peers, question.hash + " locks", locks.PRIME),
-        blurred=blurred,
+        blurred=tuple(sorted(blurred)),
     )
     return reply, figures
 
@@ -169,6 +174,7 @@ def add_exact_sums(step: str, request_hash: str, replies: Mapping[str, MaskedExa
             if is_table:
                 # Blurring can, rarely, take more from a cell than it holds.
                 arrays[name][arrays[name][..., 0] <= 0] = 0
+    weighted = near_misses.any() or any("products" in reply.blurred for reply in replies.values())
     return ExactTotal(
         arrays,
         small,
@@ -176,22 +182,27 @@ def add_exact_sums(step: str, request_hash: str, replies: Mapping[str, MaskedExa
         too_few=bool(shut[: layout.sizes].any()),
         overlaps=bool(shut[layout.sizes : layout.whole].any()),
         blurred=bool(near_misses.any()) or any(reply.blurred for reply in replies.values()),
+        variance_factor=1 + layout.blur if weighted else 1.0,
     )
 
 
 def _figures(
     site: Site, question: Question, release: ExactSum, needed: int, *, alone: bool = False
-) -> tuple[dict[str, np.ndarray], bool]:
-    """The site's sums, and whether they are blurred. `alone` blurs them whatever was summed before."""
+) -> tuple[dict[str, np.ndarray], set[str]]:
+    """The site's sums, and which are blurred. `alone` blurs them whatever was summed before."""
     differing = 0 if alone else differences.events_differing(site, question, release)
     overlapping = any(differences.summed_before(site, question.step.name, release))
     blur = Blur(site, question, release, alone)
-    figures, blurred = {}, False
+    figures, blurred = {}, set()
     for name, part in release.parts.items():
-        if isinstance(part, Cells) and (differing < math.inf or (overlapping and not _is_model(release))):
-            figures[name], blurred = blur.cells(name, part, count_too=differing < site.members.min_cell), True
+        if isinstance(part, Cells) and part.rough:
+            figures[name] = blur.cells(name, part, count_too=True)
+        elif isinstance(part, Cells) and (differing < math.inf or (overlapping and not _is_model(release))):
+            figures[name] = blur.cells(name, part, count_too=differing < site.members.min_cell)
+            blurred.add("tables")
         elif isinstance(part, Products) and differing < needed:
-            figures[name], blurred = blur.products(part), True
+            figures[name] = blur.products(part)
+            blurred.add("products")
         else:
             figures[name] = add_up(part)
     return figures, blurred

@@ -69,6 +69,8 @@ class Cells:
     """(patients, columns)."""
     patients: np.ndarray | None = None
     """If the rows are not the whole cohort in its order: each row's position in it."""
+    rough: bool = False
+    """Whether it only has to tell which cells are empty, so that the gate always blurs it."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,8 @@ class ExactSum:
     used: np.ndarray | None = None
     """If some patients are left out for lack of a value, the mask of the others. Should only a few be left
     out in all, the total is blurred, since subtracting it from another would describe them."""
+    features: Sequence[str] = ()
+    """Those that the sum reads. It is blurred if an earlier round read nearly the same values."""
     cut_at: str = ""
     """The times that bound the cells, if a later round could ask for slightly different ones."""
     apart: bool = False
@@ -140,6 +144,8 @@ class ExactTotal:
     blurred: bool
     """Whether the figures are off by about a few patients' worth, because other exact sums are for nearly
     the same patients. A report must say so."""
+    variance_factor: float
+    """What blurring has multiplied the variance of a model's estimates by."""
 
     def __contains__(self, part: str) -> bool:
         return part in self.arrays
@@ -163,7 +169,8 @@ class Model(Protocol):
 class Statement(Generic[R]):
     """What a site says for itself, unmasked: its counts, its accuracy, the shapes of its trees.
 
-    The gate rounds every float to three digits, except in fields that are annotated `Public`.
+    The gate rounds every float to three digits, except in fields that are annotated `Public`. At a site that
+    withholds its number of events, it empties the fields that are annotated `CountsEvents`.
     """
 
     message: R
@@ -178,3 +185,7 @@ class Statement(Generic[R]):
 
 class Public:
     """Marks a field that repeats the study file or a request, as in `Annotated[float, Public]`."""
+
+
+class CountsEvents:
+    """Marks a field from which the site's number of events could be worked out."""

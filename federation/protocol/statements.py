@@ -6,7 +6,7 @@ import numpy as np
 
 from federation.errors import PolicyError
 from federation.protocol.messages import Message
-from federation.protocol.releases import Public, R, Statement
+from federation.protocol.releases import CountsEvents, Public, R, Statement
 from federation.protocol.site import Site
 
 DIGITS = 3
@@ -17,12 +17,22 @@ def protect_statement(site: Site, step: str, statement: Statement[R]) -> tuple[R
     sizes = [size for rows in statement.behind for size in _group_sizes(rows) if size]
     smallest = int(min(sizes)) if sizes else None
     if smallest is None or not site.policy.is_small(smallest):
-        return _rounded(statement.message), smallest
+        return _rounded(_without_counts(site, statement.message)), smallest
     if statement.otherwise is None:
         raise PolicyError(
             f"Site {site.name} withheld {step}: a figure rests on fewer than {site.policy.min_cell} patients."
         )
     return _rounded(statement.otherwise), None
+
+
+def _without_counts(site: Site, message: R) -> R:
+    counting = {
+        name: field for name, field in type(message).model_fields.items() if CountsEvents in field.metadata
+    }
+    if not (counting and site.name in site.members.withholding):
+        return message
+    empty = {name: field.get_default(call_default_factory=True) for name, field in counting.items()}
+    return message.model_copy(update=empty)
 
 
 def _group_sizes(rows: np.ndarray) -> np.ndarray:

@@ -67,7 +67,11 @@ def test_a_site_releases_no_more_knots_than_its_events_carry(patients):
     first = FirstEstimate(settings)(sites)
     events = first.curves.total["events"]
     assert events.size <= max(2, frames["a"][1]["event"].sum() / 20)
-    assert events[events > 0].min() >= 5
+    X, y = frames["a"]
+    knots = first.request.question.grid.times[first.curves.knots]
+    for arm in (0, 1):
+        counts = np.bincount(np.searchsorted(knots, y["time"][y["event"] & (X.drug == arm)]))[: len(knots)]
+        assert counts[counts > 0].min() >= 5
 
     off_the_grid = CurvesRequest.model_construct(request=first.request, knots=(999,), subgroup=None)
     with pytest.raises(ProtocolError, match="knots must ascend"):

@@ -1,6 +1,7 @@
 """What must hold whatever the data, and when the gate steps in."""
 
 import pickle
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 import fedsurv
 from federation.methods.cox.analysis import ANALYSIS
 from federation.methods.cox.estimation import estimate
+from federation.methods.cox.newton import Newton
 from federation.methods.cox.settings import CoxSettings
 from federation.protocol.memory import MemoryTransport
 from federation.protocol.participants import OPENING, introduce_sites
@@ -43,6 +45,22 @@ def test_the_score_and_information_are_the_likelihoods_derivatives(seed, patient
         np.testing.assert_allclose(
             (below.score - above.score).sum(axis=0) / 2e-5, (Z.T @ found.curvature)[column], atol=1e-5
         )
+
+
+def test_a_small_study_reaches_the_same_estimate_from_fewer_matrices(monkeypatch):
+    frames, found, update = breast(), [], Newton.update
+    matrices = Counter()
+
+    def counting(newton, likelihood, score, information, **options):
+        matrices[len(found)] += np.ndim(information) == 2 and len(score) > 3
+        update(newton, likelihood, score, information, **options)
+
+    monkeypatch.setattr(Newton, "update", counting)
+    for patients in (0, 10**6):
+        monkeypatch.setattr("federation.methods.cox.run.PATIENTS_PER_FIGURE", patients)
+        found.append(fedsurv.fit_cox(frames, TERMS).summary_[["coef", "se"]])
+    assert matrices[1] < matrices[0]
+    np.testing.assert_allclose(found[1], found[0], atol=1e-6)
 
 
 def test_units_and_origins_change_nothing():

@@ -45,7 +45,10 @@ def hospital(patients, events, marked=0, seed=0):
 
 
 def study_of(frames, steps=(exact, noisy), random_state=0, **options):
-    features = {name: fedsurv.Feature(type="number", range=(-9, 9)) for name in ("x", "mark")}
+    features = {
+        "x": fedsurv.Feature(type="number", range=(-9, 9)),
+        "mark": fedsurv.Feature(type="number", range=(0, 1), integer=True),
+    }
     confirmed = dict.fromkeys(frames, "*")
     return open_study(
         frames, steps, random_state=random_state, features=features, confirmed=confirmed, **options

@@ -237,3 +237,57 @@ def test_the_blur_of_two_subgroups_does_not_cancel():
     first.sites.total(exact, above(-1))
     wide, narrow = (next_round(first, frames).total(exact, above(cut))["x"].item() for cut in (0, 0.05))
     assert abs(wide - narrow - x[x.between(0, 0.05)].sum()) > 0.1
+
+
+def by_feature(name):
+    def release(cohort):
+        group = cohort.column(name).astype(int)
+        return ExactSum({"x": Cells(group, (2,), cohort.time[:, None])}, features=[name])
+
+    return choose(release)
+
+
+def marked_above(frames, cut, *, reverse=False):
+    return {name: (X.assign(mark=1.0 * ((X.x > cut) != reverse)), y) for name, (X, y) in frames.items()}
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(("moved", "blurred"), [(1, True), (4, True), (30, False)])
+def test_groups_that_differ_from_an_earlier_rounds_by_a_few_patients_are_blurred(moved, blurred, reverse):
+    frames = spread([0] * 5)
+    x = np.sort(pd.concat(X for X, _ in frames.values()).x)
+    first = study_of(marked_above(frames, x[100]))
+    assert not first.sites.total(exact, by_feature("mark")).blurred
+    later = marked_above(frames, x[100 + moved], reverse=reverse)
+    for _ in range(2):
+        total = next_round(first, later).total(exact, by_feature("mark"))
+        error = abs(total["x"][1, 1] - sum(X.mark @ y["time"] for X, y in later.values()))
+        assert total.blurred == blurred
+        assert error > 0.1 if blurred else error < 1e-6
+
+
+def test_a_corrected_cell_blurs_the_sums_that_read_it():
+    def of(name):
+        return choose(
+            lambda cohort: ExactSum({"sum": Products(cohort.column(name)[:, None])}, features=[name])
+        )
+
+    frames = spread([9, 9])
+    first = study_of(frames)
+    assert not any(first.sites.total(exact, of(name)).blurred for name in ("x", "mark"))
+    frames["s1"][0].loc[3, "x"] = 2.5
+    later = next_round(first, frames)
+    assert [later.total(exact, of(name)).blurred for name in ("x", "mark")] == [True, False]
+
+
+def test_the_variance_factor_is_what_blurring_adds():
+    errors = []
+    for seed in range(150):
+        frames = {"a": hospital(200, 60, seed=seed), "b": hospital(30, 6, seed=seed)}
+        first = study_of(frames)
+        assert first.sites.total(exact, model(terms=2)).variance_factor == 1
+        X, y = frames["a"]
+        total = next_round(first, {"a": (X, y)}).total(exact, model(terms=2))
+        errors.append((total["score"].item() - X.x @ y["event"]) ** 2 / (X.x**2 @ y["event"]))
+    assert total.variance_factor > 1.1
+    assert np.mean(errors) == pytest.approx(total.variance_factor - 1, rel=0.3)

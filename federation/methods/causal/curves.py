@@ -69,7 +69,7 @@ class Curves:
         by_time = self.through_confounders(self.total["between arms"] / patients - mixed - mixed.T)
         arms = np.arange(len(risk))
         by_time[:, arms, arms] = variances.T
-        return nearest_covariance(by_time)
+        return nearest_covariance(by_time) * self.total.variance_factor
 
     def through_confounders(self, at_last: np.ndarray) -> np.ndarray:
         """(grid, arms, arms) from patients' covariance at the last knot, as under proportional hazards."""

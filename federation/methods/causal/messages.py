@@ -35,6 +35,10 @@ class Question(Message):
         return _grid(self.times, self.further_times)
 
     @property
+    def features(self) -> tuple[str, ...]:
+        return (self.treatment, *self.confounders)
+
+    @property
     def pooled(self) -> bool:
         """Whether all sites add to one estimate. Otherwise each makes its own."""
         return self.target == ALL_SITES or bool(self.external)

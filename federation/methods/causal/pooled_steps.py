@@ -52,7 +52,7 @@ def count_arms(site: Site, request: Request) -> ExactSum:
         "events": Cells(np.where(patients.events, patients.arm, -1), (patients.arms,)),
         "followed": Cells(np.where(patients.followed, patients.arm, -1), (patients.arms,)),
     }
-    return ExactSum(parts, used=patients.used, apart=True)
+    return ExactSum(parts, used=patients.used, features=request.question.features, apart=True)
 
 
 @step("causal.weights")
@@ -76,7 +76,13 @@ def sum_imbalance(site: Site, request: Request) -> ExactSum:
     if not np.any(request.tilts[:, 1:]):
         parts["covariance"] = Products(centred, centred)
     terms = independent_terms(design) + fit.Z.shape[1] - len(design.column)
-    return ExactSum(parts, terms=weight_terms(terms), outcome=False, used=patients.used)
+    return ExactSum(
+        parts,
+        terms=weight_terms(terms),
+        outcome=False,
+        used=patients.used,
+        features=request.question.features,
+    )
 
 
 @step("causal.risk", budget=BUDGET)

@@ -87,7 +87,7 @@ def sum_confounders(site: Site, request: MeansRequest) -> ExactSum:
     for column, first, values, rest in _confounders(patients, design, patients.used - 1):
         square = [values[:, 0] * first] if request.squares and _is_number(design, column) else []
         parts[str(column)] = Products(np.column_stack([values, rest, *square]))
-    return ExactSum(parts, terms=independent_terms(design), outcome=False, used=patients.used, apart=True)
+    return _of_confounders(parts, request, patients)
 
 
 @step("causal.balance")
@@ -102,7 +102,14 @@ def sum_by_arm(site: Site, request: MeansRequest) -> ExactSum:
     parts = {}
     for column, _, values, rest in _confounders(patients, design, cell):
         parts[str(column)] = Cells(cell, shape, np.column_stack([values, rest, weight, weight * values]))
-    return ExactSum(parts, terms=independent_terms(design), outcome=False, used=patients.used, apart=True)
+    return _of_confounders(parts, request, patients)
+
+
+def _of_confounders(
+    parts: Mapping[str, Cells | Products], request: MeansRequest, patients: Patients
+) -> ExactSum:
+    terms, features = independent_terms(request.design), request.request.question.features
+    return ExactSum(parts, terms=terms, outcome=False, used=patients.used, features=features, apart=True)
 
 
 def _confounders(
@@ -135,7 +142,7 @@ def _among(site: Site, subgroup: str, side: Side) -> tuple[str, np.ndarray]:
 
 @step("causal.curves")
 def sum_risks(site: Site, request: CurvesRequest) -> ExactSum:
-    """What leaves the site: for each arm and knot, its number of events, and the sum and the sum of squares
+    """What leaves the site: for each arm and knot, roughly its events, and the sum and the sum of squares
     of its patients' doubly robust risks; and the products of those risks between arms at the last knot."""
     fit, knots = fit_for(site, request.request), list(request.knots)
     patients, question = fit.patients, fit.question
@@ -161,15 +168,21 @@ def sum_risks(site: Site, request: CurvesRequest) -> ExactSum:
             robust = mean + weight * (corrected - mean)
     interval = np.searchsorted(knots, patients.cell)
     counted = rows & patients.events & (interval < len(knots))
+    cell = np.where(counted, patients.arm * len(knots) + interval, -1)
     del modelled
     risk, last = flat(robust), flat(robust[..., -1])
     parts |= {
-        "events": Cells(np.where(counted, patients.arm * len(knots) + interval, -1), robust.shape[1:]),
+        "events": Cells(cell, robust.shape[1:], rough=True),
         "patients": Products(population[:, None]),
         "risk": Products(risk),
         "square": Products(risk**2),
         "between arms": Products(last, last),
     }
     return ExactSum(
-        parts, terms=patients.arms * len(knots), among=among, used=patients.used, cut_at=repr(question.times)
+        parts,
+        terms=patients.arms * len(knots),
+        among=among,
+        used=patients.used,
+        features=question.features,
+        cut_at=repr(question.times),
     )

@@ -90,7 +90,7 @@ def estimate(
         imputed=tuple(lacking) if main is not first else (),
         complete_cases=first.subset() if main is not first else None,
         subgroups=subgroups,
-        blurred=main.fits[ADJUSTED].blurred,
+        blurred=main.fits[ADJUSTED].variance_factor > 1,
         notes=(*notes, *_notes(main, specification.design, subgroups)),
         round_trips=sites.round_trips - trips,
     )

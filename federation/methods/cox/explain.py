@@ -59,7 +59,7 @@ def _locked(name: str, fit: TermsFit, total: ExactTotal, min_cell: int) -> str:
             return _too_few(design, *groups_behind(design, fit.terms)[small[side].argmax()], what, min_cell)
     columns = design.columns_of(fit.terms)
     for part in ("information", "score"):
-        if small[part].any():
+        if part in small and small[part].any():
             column = columns[small[part].argmax() % len(columns)]
             return _too_few(design, design.term_of(column), design.labels[column], "patients", min_cell)
     return f"One of the model's sums rests on fewer than {min_cell} patients; use fewer terms."

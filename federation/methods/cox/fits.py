@@ -26,21 +26,22 @@ class Fit:
     failure: NoEstimate | ExactTotal | None = None
     """Why there is no estimate: the likelihood has no maximum, or this total was locked."""
     done: bool = False
-    blurred: bool = False
+    variance_factor: float = 1.0
+    """Above one if the sums were blurred."""
 
     @property
     def last(self) -> bool:
         """Whether to ask for the closing sums with the next step."""
         return self.closing and (self.newton.nearly or self.newton.converged)
 
-    def update(self, totals: dict[str, np.ndarray], *, blurred: bool = False) -> None:
-        closed, self.totals, self.blurred = self.last or not self.closing, totals, blurred
+    def update(self, totals: dict[str, np.ndarray], variance_factor: float) -> None:
+        closed, self.totals, self.variance_factor = self.last or not self.closing, totals, variance_factor
         try:
             self.newton.update(
                 totals["likelihood"].item(),
                 totals["score"],
-                totals["information"],
-                rough=self.rough or blurred,
+                totals.get("information"),
+                rough=self.rough or variance_factor > 1,
             )
         except NoEstimate as failure:
             self.failure = failure
@@ -61,7 +62,7 @@ def maximise(fits: Mapping[str, Fit], ask: Callable[[list[str]], ExactTotal]) ->
         total = ask(pending)
         if total.arrays:
             for name in pending:
-                fits[name].update(parts_of(name, total.arrays), blurred=total.blurred)
+                fits[name].update(parts_of(name, total.arrays), total.variance_factor)
             continue
         # One lock shuts the whole sum, so the fits behind it end, and the others ask again.
         if total.too_few:
@@ -89,6 +90,7 @@ class TermsFit(Fit):
             terms=self.terms,
             cause=self.cause,
             coefficients=self.newton.trial,
+            information=self.newton.needs,
             last=self.last,
             checks=self.last and self.checks,
         )
@@ -98,6 +100,7 @@ class TermsFit(Fit):
         design, newton = self.specification.design, self.newton
         inverse = newton.covariance
         covariance = inverse @ self.totals["residuals"] @ inverse if "residuals" in self.totals else inverse
+        covariance = covariance * self.variance_factor
         df = np.full(len(inverse), np.inf)
         if "scores" in self.totals:
             steps = self.totals["scores"].reshape(-1, len(inverse)) @ inverse

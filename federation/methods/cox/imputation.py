@@ -79,7 +79,7 @@ def imputation_sums(site: Site, request: RegressionTrials) -> ExactSum:
     terms = max(
         (_size(site.study, request.specification, each) for each in request.hazards.values()), default=0
     )
-    return ExactSum(parts, terms=terms, among=sample.among)
+    return ExactSum(parts, terms=terms, among=sample.among, features=list(design.variables))
 
 
 def find_missing(sites: Sites, specification: Specification) -> tuple[list[str], int]:

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from federation.methods.cox.design import Design
+from federation.methods.cox.newton import Extent
 from federation.methods.cox.settings import MAX_COLUMNS
 from federation.protocol.messages import Float64s, Message, encode
 
@@ -94,6 +95,7 @@ class Trial(Message):
     terms: tuple[NonNegativeInt, ...]
     cause: Cause
     coefficients: Float64s
+    information: Extent
     last: bool
     """Whether to add the sums that the variance needs."""
     checks: bool

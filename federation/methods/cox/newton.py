@@ -17,6 +17,11 @@ COLLINEAR = 1e-9
 """The share of a column's information that the columns before it must leave."""
 SEPARATED = 1e-5
 """A likelihood has no maximum if it keeps rising while this share of the first information is left."""
+NEAR, MOST_SECANT_STEPS = 0.3, 5
+"""Secant steps end once the next is shorter than this many standard errors, or after so many."""
+
+Extent = Literal["matrix", "diagonal", "nothing"]
+"""How much of the information a step needs."""
 
 
 @dataclass
@@ -34,30 +39,44 @@ class Newton:
         prior: a ridge penalty, as a share of each column's first information. With one, every fit has an
             estimate.
         skip_constant: a column that does not vary stays at its start, instead of being an error.
+        sparing: come near the estimate by secant (BFGS) steps, before asking for any information matrix.
+            Matrices at distant coefficients each tell something else of the patients.
     """
 
     information: np.ndarray
     log_likelihood: float
     """Both are those of the best trial so far."""
     _last: np.ndarray
+    _score: np.ndarray
 
-    def __init__(self, start: np.ndarray, prior: float = 0, *, skip_constant: bool = False) -> None:
+    def __init__(
+        self, start: np.ndarray, prior: float = 0, *, skip_constant: bool = False, sparing: bool = False
+    ) -> None:
         self.trial = self.best = start
+        self.needs: Extent = "diagonal" if sparing else "matrix"
         self.converged = False
         self.nearly = False
         """Whether the next update is expected to be the last."""
         self._prior, self._skip_constant = prior, skip_constant
         self._steps, self._objective, self._length = 0, -math.inf, 0.0
+        self._whitening: np.ndarray | None = None
 
     def update(
-        self, log_likelihood: float, score: np.ndarray, information: np.ndarray, *, rough: bool = False
+        self, log_likelihood: float, score: np.ndarray, information: np.ndarray | None, *, rough: bool = False
     ) -> None:
         """Choose the next trial, which after the last update is the estimate.
 
         With `rough`, the information is only near the score's derivative, and the fit stops sooner.
         """
+        exact = self.needs == "matrix"
+        if information is None:
+            information = _secant(self.information, self.trial - self.best, self._score - score)
+        elif not exact:
+            information = np.diag(information)
         if not self._steps:
             self._begin(information)
+        if exact and self._whitening is None:
+            self._begin_exactly(information)
         self._steps += 1
         objective = log_likelihood - self._penalty @ self.trial**2 / 2
         if self._steps > MAX_STEPS:
@@ -65,6 +84,8 @@ class Newton:
                 "separates", [int(self.free[np.argmax(np.abs(self.best[self.free]) * self._units)])]
             )
         if objective < self._objective - ROUNDING - 1e-12 * abs(objective):
+            if not exact:
+                self.information = information
             self._shorten(self._objective - objective)
             return
 
@@ -78,12 +99,15 @@ class Newton:
         ratio = length / self._length if self._length else float(length > 0)
         error = drift * ratio if self._length else ratio
         tolerance = ROUGH if rough else EXACT
-        self.converged = error < tolerance and length < SMALL_STEP
-        self.nearly = error * ratio**2 < tolerance and length * ratio**2 < SMALL_STEP
-        if not (self.converged or self._prior):
-            self._refuse_separation(scaled)
+        if exact:
+            self.converged = error < tolerance and length < SMALL_STEP
+            self.nearly = error * ratio**2 < tolerance and length * ratio**2 < SMALL_STEP
+            if not (self.converged or self._prior):
+                self._refuse_separation(scaled)
+        else:
+            self.needs = "matrix" if length < NEAR or self._steps >= MOST_SECANT_STEPS else "nothing"
 
-        self.log_likelihood, self.information = log_likelihood, information
+        self.log_likelihood, self.information, self._score = log_likelihood, information, score
         self._objective, self._last, self._length, self._slope = objective, scaled, length, length**2
         self.best, self.trial = self.trial, self.trial.copy()
         self.trial[self.free] += step / self._units
@@ -104,9 +128,13 @@ class Newton:
             raise NoEstimate("constant", [int(np.argmin(varies))])
         self.free = np.flatnonzero(varies)
         self._units, self._penalty = np.sqrt(diagonal[varies]), self._prior * diagonal
+        self._last = np.eye(len(self.free))
+
+    def _begin_exactly(self, information: np.ndarray) -> None:
+        """At the first true matrix, which the secant steps' has nothing to say about."""
         if not self._prior:
             self._refuse_collinearity(information)
-        self._last = self._scaled(information)
+        self._last, self._length, self._objective = self._scaled(information), 0.0, -math.inf
         self._whitening = np.linalg.inv(np.linalg.cholesky(self._last))
 
     def _scaled(self, information: np.ndarray) -> np.ndarray:
@@ -128,6 +156,7 @@ class Newton:
             raise NoEstimate("collinear", self.free[[column, *others]].tolist())
 
     def _refuse_separation(self, scaled: np.ndarray) -> None:
+        assert self._whitening is not None
         values, vectors = np.linalg.eigh(self._whitening @ scaled @ self._whitening.T)
         if values.min(initial=1) < SEPARATED:
             raise NoEstimate(
@@ -140,6 +169,16 @@ class Newton:
         self.trial = self.best + share * (self.trial - self.best)
         self._slope, self._length = share * self._slope, share * self._length
         self.converged = self.nearly = False
+
+
+def _secant(information: np.ndarray, step: np.ndarray, fall: np.ndarray) -> np.ndarray:
+    """The BFGS update, from how far the score fell over a step."""
+    expected = information @ step
+    if min(step @ fall, step @ expected) <= ROUNDING:
+        return information
+    return np.asarray(
+        information + np.outer(fall, fall) / (step @ fall) - np.outer(expected, expected) / (step @ expected)
+    )
 
 
 def reduced(coefficients: np.ndarray, information: np.ndarray, columns: list[int]) -> np.ndarray:

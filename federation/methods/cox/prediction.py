@@ -86,7 +86,13 @@ def moments(site: Site, request: Moments) -> ExactSum:
         "columns": Products(columns),
         "squares": Products((columns @ request.coefficients.T) ** 2),
     }
-    return ExactSum(parts, terms=specification.design.size, outcome=False, among=sample.among)
+    return ExactSum(
+        parts,
+        terms=specification.design.size,
+        outcome=False,
+        among=sample.among,
+        features=list(specification.design.variables),
+    )
 
 
 def share_model(sites: Sites, run: Run) -> SharedModel:

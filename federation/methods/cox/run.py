@@ -1,5 +1,7 @@
 """All the fits of one specification: its patients are counted, and the fits then share each round trip."""
 
+import math
+
 import numpy as np
 
 from federation.methods.cox.explain import constant, explain
@@ -12,6 +14,8 @@ from federation.protocol.releases import ExactTotal
 from federation.protocol.sites import Sites
 
 ADJUSTED, COMPETING = "adjusted", "competing"
+PATIENTS_PER_FIGURE = 50
+"""With fewer for each figure of the information matrix, a fit takes more round trips to spare matrices."""
 
 
 class Run:
@@ -43,7 +47,7 @@ class Run:
                 adjusted.failure, adjusted.done = self.opening, True
                 return
             if (kept := design.keeping(self._levels())).variables == design.variables:
-                adjusted.update(parts_of(ADJUSTED, self.opening.arrays), blurred=self.opening.blurred)
+                adjusted.update(parts_of(ADJUSTED, self.opening.arrays), self.opening.variance_factor)
                 return
             self.specification = self.specification.but(design=kept)
 
@@ -71,11 +75,13 @@ class Run:
         design, first = self.specification.design, parts_of(ADJUSTED, self.opening.arrays)
         for term, (features, span) in enumerate(zip(design.terms, design.spans, strict=True)):
             if len(features) == 1 and len(design.terms) > 1:
-                part = {
-                    "score": first["score"][span],
-                    "information": first["information"][np.ix_(span, span)],
-                }
-                self._add(str(term), terms=(term,)).update(first | part)
+                fit, information = self._add(str(term), terms=(term,)), first["information"]
+                if information.ndim == 2 or len(span) == 1:
+                    block = (
+                        information[np.ix_(span, span)] if information.ndim == 2 else information[span, None]
+                    )
+                    part = {"score": first["score"][span], "information": block}
+                    fit.update(first | part, self.opening.variance_factor)
 
     def add_competing(self) -> None:
         self._add(COMPETING, cause="competing")
@@ -116,8 +122,11 @@ class Run:
         design = self.specification.design
         terms = terms or tuple(term for term, span in enumerate(design.spans) if span)
         start = np.zeros(len(design.columns_of(terms)))
+        sparing = (
+            len(start) > 2 and PATIENTS_PER_FIGURE * math.comb(len(start) + 1, 2) > self.sites.size.patients
+        )
         self.fits[name] = TermsFit(
-            newton=Newton(start, skip_constant=self.specification.subgroup is not None),
+            newton=Newton(start, skip_constant=self.specification.subgroup is not None, sparing=sparing),
             specification=self.specification,
             terms=terms,
             cause=cause,

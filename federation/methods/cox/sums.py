@@ -7,6 +7,7 @@ import numpy as np
 from federation.methods.cox.checks import heterogeneity_sums, trend_sums
 from federation.methods.cox.design import Design
 from federation.methods.cox.messages import Trial, Trials
+from federation.methods.cox.newton import Extent
 from federation.methods.cox.sample import Sample, sample_for
 from federation.protocol.releases import Cells, ExactSum, Products
 from federation.protocol.site import Site
@@ -24,20 +25,26 @@ def sums(site: Site, request: Trials) -> ExactSum:
     for name, trial in request.trials.items():
         parts |= {f"{name}/{part}": rows for part, rows in _of_trial(sample, trial, request.compared)}
     competing = any(trial.cause == "competing" for trial in request.trials.values())
-    return ExactSum(parts, terms=request.specification.design.size, among=sample.among, competing=competing)
+    design = request.specification.design
+    return ExactSum(
+        parts, design.size, among=sample.among, features=list(design.variables), competing=competing
+    )
 
 
-def newton_sums(Z: np.ndarray, found: list[Contributions]) -> Parts:
+def newton_sums(Z: np.ndarray, found: list[Contributions], information: Extent = "matrix") -> Parts:
     """Averaged over the imputations, of which `Z` has one along its first axis."""
     yield "likelihood", Products(_mean([each.log_likelihood[:, None] for each in found]))
     yield "score", Products(_mean([each.score for each in found]))
-    yield "information", _mean_product(Z, [each.curvature for each in found])
+    if information == "matrix":
+        yield "information", _mean_product(Z, [each.curvature for each in found])
+    elif information == "diagonal":
+        yield "information", Products((Z * [each.curvature for each in found]).mean(axis=0))
 
 
 def _of_trial(sample: Sample, trial: Trial, compared: tuple[str, ...]) -> Parts:
     Z, likelihood = sample.columns(trial.terms), sample.likelihood(trial.cause)
     found = [likelihood.contributions(version, version @ trial.coefficients) for version in Z]
-    yield from newton_sums(Z, found)
+    yield from newton_sums(Z, found, trial.information)
     yield from _sides(sample, trial).items()
     if trial.last and sample.specification.robust:
         residuals = [likelihood.residuals(each) for each in found]

@@ -168,7 +168,7 @@ def _log_rank(sites: Sites, groups: Groups, subgroup: str | None, notes: list[st
             log_rank, Compared(by=groups.tested, subgroup=subgroup, tested=tuple(tested.tolist()))
         )
         if total.arrays:
-            statistic, df, p = chi_square(total["excess"], total["covariance"])
+            statistic, df, p = chi_square(total["excess"], total["covariance"] * total.variance_factor)
             if not df:
                 notes.append("There is no log-rank test, since no site had two groups at risk at an event.")
                 return None

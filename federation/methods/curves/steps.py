@@ -22,6 +22,10 @@ class Population(Message):
     def groups(self, site: Site) -> np.ndarray:
         return self.by.of(site) if self.by else np.zeros(len(site.cohort), dtype=np.int64)
 
+    @property
+    def features(self) -> list[str]:
+        return [self.by.feature] if self.by else []
+
     def among(self, site: Site) -> tuple[str, np.ndarray] | None:
         if self.subgroup is not None and self.subgroup not in site.study.subgroups:
             raise ProtocolError(f"Site {site.name} was asked about a subgroup that is not in the study.")
@@ -61,7 +65,7 @@ def count_groups(site: Site, request: GroupDivisions) -> ExactSum:
         counts = np.concatenate([np.bincount(part[left], minlength=size) for left in (~own, remainder)])
         parts[f"{each.name} left"] = _lock(counts, site.members.min_cell)
     cuts = repr([each.division.cuts for each in request.asked])
-    return ExactSum(parts, terms=0, among=among, cut_at=cuts)
+    return ExactSum(parts, terms=0, among=among, features=request.features, cut_at=cuts)
 
 
 def _lock(counts: np.ndarray, min_cell: int) -> Products:
@@ -85,4 +89,6 @@ def log_rank(site: Site, request: Compared) -> ExactSum:
         cohort.time[rows], cohort.event[rows], cohort.entry[rows], group[rows], len(request.tested)
     )
     parts = {"excess": Products(excess, patients=rows), "covariance": Products(indicators, covariance, rows)}
-    return ExactSum(parts, terms=len(request.tested) - 1, among=among, used=group >= 0)
+    return ExactSum(
+        parts, terms=len(request.tested) - 1, among=among, used=group >= 0, features=request.features
+    )
