@@ -32,10 +32,11 @@ def load(path: str | Path) -> "ForestModel | RuleClassifier | RuleSurvivalModel 
         >>> fedsurv.load("forest.npz").survival_at(X[:3], [365, 1825]).shape
         (3, 2)
     """
-    if not Path(path).is_file():
+    path = Path(path).expanduser()
+    if not path.is_file():
         raise InputError(f"{path} is not a file; give a forest.npz, rules.json or cox.json.")
-    with Path(path).open("rb") as file:
-        is_forest = file.read(len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE or Path(path).suffix == ".npz"
+    with path.open("rb") as file:
+        is_forest = file.read(len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE or path.suffix == ".npz"
     # Each kind imports only its own machinery.
     if is_forest:
         from federation.methods.forest.model import ForestModel
@@ -43,8 +44,10 @@ def load(path: str | Path) -> "ForestModel | RuleClassifier | RuleSurvivalModel 
         return ForestModel.load(path)
     document = None
     with suppress(ValueError, RecursionError):
-        document = json.loads(Path(path).read_bytes())
-    if isinstance(document, dict) and document.get("model") == "cox":
+        document = json.loads(path.read_bytes())
+    if not isinstance(document, dict) or "model" not in document:
+        raise InputError(f"{path} is no model, or is damaged; give a forest.npz, rules.json or cox.json.")
+    if document["model"] == "cox":
         from federation.methods.cox.model import load_cox
 
         return load_cox(path, document)

@@ -67,7 +67,7 @@ def load_round(folder: str | Path) -> Round:
     """Open what `fedsurv run` or `fedsurv export` wrote.
 
     Args:
-        folder: the output folder, which holds results.json.
+        folder: the output folder, which holds results.json, or a file in it.
 
     Returns:
         The round, with its `tables` as DataFrames, its `models`, its `results` and `plot(name)`. Printed or
@@ -78,7 +78,8 @@ def load_round(folder: str | Path) -> Round:
         Traceback (most recent call last):
         federation.errors.InputError: nowhere holds no results.json; give a round's output folder.
     """
-    return Round(Path(folder))
+    path = Path(folder).expanduser()
+    return Round(path.parent if path.is_file() else path)
 
 
 def run_study(study: str | Path, out: str | Path | None = None) -> Round:
@@ -95,8 +96,8 @@ def run_study(study: str | Path, out: str | Path | None = None) -> Round:
         >>> "characteristics" in run_study("study").tables
         True
     """
-    path = study_file(study).absolute()
-    folder = Path(out).absolute() if out else path.parent / "results"
+    path = study_file(Path(study).expanduser()).absolute()
+    folder = Path(out).expanduser().absolute() if out else path.parent / "results"
     # Prefect reads its settings once a process, and a notebook's event loop is already running.
     command = [sys.executable, "-m", "fedsurv", "run", str(path), "--out", str(folder)]
     said = ""

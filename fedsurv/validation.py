@@ -12,6 +12,7 @@ from federation.errors import InputError
 from federation.evaluation.validation import judge, recalibrate
 from federation.files import write_file
 from federation.intake.outcome_arrays import unpack_outcome
+from federation.models.classifier import Classifier
 from federation.models.survival import SurvivalModel
 from federation.progress import working
 from federation.report.render import render_page
@@ -20,6 +21,7 @@ from federation.report.validation import validation_sections
 from federation.stats.hazards import Patients
 from federation.study.problems import counted
 from fedsurv.display import Displayed
+from fedsurv.models import load
 
 
 class Validation(Displayed):
@@ -64,6 +66,10 @@ class Validation(Displayed):
             folder: where to write them.
             title: the report's heading.
         """
+        if (Path(folder) / "results.json").exists():
+            raise InputError(
+                f"{folder} holds a round's report, which this would replace; give another folder."
+            )
         event = self._patients.event
         summary = [counted(len(event), "patient"), counted(int(event.sum()), "event")]
         for name, data in render_page("Validation report", title, summary, self.sections, []).items():
@@ -84,7 +90,7 @@ def validate(
     """Judge a fitted model on patients that it has not seen.
 
     Args:
-        model: any of fedsurv's forests, rule ensembles or regression models.
+        model: any of fedsurv's forests, rule ensembles or regression models, or the file of one.
         X: the patients, in the model's columns.
         y: their outcomes: from `fedsurv.outcome`, as scikit-survival has them, or 0/1.
         times: when to judge risks. By default, near the quartiles of the events' times.
@@ -103,6 +109,11 @@ def validate(
         >>> found.summary_["measure"].tolist()[:4]
         ['C-index', 'Calibration slope', "Uno's C", 'AUC']
     """
+    model = load(model) if isinstance(model, str | Path) else model
+    if not isinstance(model, SurvivalModel | Classifier):
+        raise InputError(
+            'Give one fitted model, such as `fit_forest(...)["north"]` or `fit_cox(...).model_`, or its file.'
+        )
     event, time, competing, entry = unpack_outcome(y, X)
     if (time is None) == isinstance(model, SurvivalModel) or (time is None and times is not None):
         needs = "follow-up times in `y`" if isinstance(model, SurvivalModel) else "a 0/1 `y`, and no `times`"

@@ -167,20 +167,32 @@ class Inputs(Settings):
         return type(self).model_validate({key: getattr(self, key) for key in Inputs.model_fields} | lenient)
 
     def read(
-        self, path: str | Path, also: Iterable[str] = (), also_labels: Iterable[str] = ()
+        self, path: str | Path, also: Iterable[str] = (), also_labels: Iterable[str] = (), **how: str
     ) -> pd.DataFrame:
-        """One row per patient, indexed by its row number in the file. `also` names other columns in use."""
+        """One row per patient, indexed by its row number in the file. `also` names other columns in use.
+
+        `how` replaces keys of `reading`, for a file that is saved otherwise than the site's own.
+        """
         coders = self._coders
         labels = [
             *also_labels,
             *(coder.source.column for coder in coders if coder.reads_labels or coder.source.codes),
         ]
         expected = [*also, *labels, *(coder.source.column for coder in coders)]
-        return read_table(Path(path), self.reading, expected, labels, self.site)
+        reading = Reading.from_keywords(**dict(self.reading) | how)
+        frame = read_table(Path(path), reading, expected, labels, self._holder)
+        frame.attrs |= {"reading": reading} if how else {}
+        return frame
+
+    @property
+    def _holder(self) -> str:
+        """The site that messages name. The consortium's models are used at any."""
+        return "" if self.optional else self.site
 
     def table(self, frame: pd.DataFrame) -> Table:
-        frame = as_frame(frame, self.site)
-        return Table(frame, self.reading, Problems(describe_file(frame.attrs.get("file", ""), self.site)))
+        frame = as_frame(frame, self._holder)
+        problems = Problems(describe_file(frame.attrs.get("file", ""), self._holder))
+        return Table(frame, frame.attrs.get("reading", self.reading), problems)
 
     def matrix(self, table: pd.DataFrame) -> np.ndarray:
         """(rows, features) float64 coded like `Cohort.X`, in the table's row order."""

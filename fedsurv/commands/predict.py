@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +10,7 @@ import typer
 
 from federation.errors import InputError
 from federation.progress import warn, working
+from fedsurv.commands.studies import Decimal, Encoding, Sheet, Thousands
 from flows.loading import loading
 
 if TYPE_CHECKING:
@@ -38,6 +40,13 @@ def predict(
     explain: Annotated[
         int, typer.Option(metavar="N", min=0, help="Name the N columns that move each patient's risk most.")
     ] = 0,
+    id: Annotated[
+        str | None, typer.Option(metavar="COL", help="A column that names the patient, to print first.")
+    ] = None,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    thousands: Thousands = None,
 ) -> None:
     """Print a CSV row for each patient: risk, then survival_at_T for each time.
 
@@ -46,6 +55,7 @@ def predict(
     a column, and effect_1 is how far knowing it moves the log hazard ratio or log odds.
     """
     times = parse_times(at) if at is not None else []
+    how = {"sheet": sheet, "encoding": encoding, "decimal": decimal, "thousands": thousands}
     with working("predicting"):
         with loading():
             import pyarrow.csv
@@ -57,10 +67,12 @@ def predict(
             raise InputError(
                 f"{model} predicts a binary outcome, which has no times; leave out --at and --entry."
             )
-        patients, notes = read_patients(fitted.inputs, file, [entry] if entry else [])
+        patients, notes = read_patients(fitted.inputs, file, [entry] if entry else [], how, id)
         for note in notes:
             warn(f"Note: {note}")
         columns = {name: values.round(10) for name, values in _risks(fitted, patients, times, entry).items()}
+        if id:
+            columns = {"id": _read_names(fitted.inputs, patients, id)} | columns
         _warn_of_shifted_rows(patients, fitted.inputs)
         if explain:
             columns |= _drivers(fitted, patients, explain)
@@ -82,11 +94,13 @@ def _risks(
     return {"risk": baseline.risk(log_ratios)} | {f"{name}_at_{time:.12g}": values for time, values in curves}
 
 
-def read_patients(inputs: "Inputs", file: Path, also: list[str]) -> tuple["pd.DataFrame", list[str]]:
+def read_patients(
+    inputs: "Inputs", file: Path, also: list[str], how: Mapping[str, str | None], id: str | None = None
+) -> tuple["pd.DataFrame", list[str]]:
     """The file, and a note, in place of later warnings, if it lacks columns that are optional."""
     from federation.study.problems import listed
 
-    patients = inputs.read(file, also)
+    patients = inputs.read(file, also, [id] if id else [], **{key: text for key, text in how.items() if text})
     lacking = inputs.lacking(inputs.table(patients))
     notes = [f"{file.name} lacks {listed(lacking)}, taken as missing for all."] if lacking else []
     warnings.filterwarnings("ignore", "The table lacks")
@@ -100,6 +114,16 @@ def _read_entry(inputs: "Inputs", patients: "pd.DataFrame", name: str) -> "np.nd
         column.refuse(~(entry >= 0), "is missing or negative in {}", "give a time of zero or more")
     table.problems.stop_if_any()
     return entry
+
+
+def _read_names(inputs: "Inputs", patients: "pd.DataFrame", name: str) -> "np.ndarray":
+    from federation.intake.cells import spelling
+    from federation.report.sheets import as_text
+
+    table = inputs.table(patients)
+    if (column := table.column(name)) is None:
+        raise table.problems.error()
+    return column.map(lambda cell: as_text(spelling(cell)), object)
 
 
 def _drivers(model: Any, patients: "pd.DataFrame", count: int) -> dict[str, "np.ndarray"]:

@@ -1,5 +1,6 @@
 """Judging a saved model on a hospital's own file."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +9,7 @@ import typer
 from federation.errors import InputError
 from federation.progress import working
 from fedsurv.commands.predict import Model, parse_times, read_patients
+from fedsurv.commands.studies import Decimal, Encoding, Sheet, Thousands
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,6 +60,10 @@ def validate(
         bool,
         typer.Option("--recalibrate", help="Also save the model, recalibrated to these patients, in DIR."),
     ] = False,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    thousands: Thousands = None,
 ) -> None:
     """Judge a model's discrimination, calibration and net benefit, and write DIR/report.html."""
     from federation.models.survival import SurvivalModel
@@ -88,8 +94,9 @@ def validate(
         entry=entry,
         exclude_incomplete=True,
     )
+    how = {"sheet": sheet, "encoding": encoding, "decimal": decimal, "thousands": thousands}
     with working("judging the model"):
-        X, patients, notes = _read(fitted.inputs, file, endpoint, id)
+        X, patients, notes = _read(fitted.inputs, file, endpoint, id, how)
         found = Validation(fitted, X, patients, times, notes, time_unit)
         recalibrated = found.recalibrated() if recalibrate else None
         found.save(out, f"{model.name} on {file.name}")
@@ -100,7 +107,7 @@ def validate(
 
 
 def _read(
-    inputs: "Inputs", file: Path, endpoint: "Endpoint", id: str | None
+    inputs: "Inputs", file: Path, endpoint: "Endpoint", id: str | None, how: Mapping[str, str | None]
 ) -> tuple["pd.DataFrame", "Patients", list[str]]:
     """The rows that have an outcome, their outcomes, and what a reader must know of the others."""
     from federation.intake.outcomes import COMPETING, EVENT, read_outcome
@@ -109,7 +116,7 @@ def _read(
     from federation.stats.hazards import Patients
     from federation.study.problems import counted
 
-    frame, notes = read_patients(inputs, file, endpoint.columns)
+    frame, notes = read_patients(inputs, file, endpoint.columns, how)
     table = inputs.table(frame)
     id = id or patient_column(table, [endpoint], inputs.columns)
     if id and id != "none" and (visits := PatientRows.of(table, table.column(id))).repeated.any():

@@ -51,6 +51,21 @@ def test_rows_that_could_shift_the_predictions_are_pointed_out(saved, tmp_path):
     assert "The first is row 4" in done.stderr
 
 
+def test_a_file_that_is_saved_another_way_is_read_with_options_and_keeps_its_names(saved, tmp_path):
+    folder, _, models = saved
+    text = "Пациент;a;b;c\n007;1,250;0,500;1\n=Иванов;-1,250;0,125;2\n"
+    (tmp_path / "new.csv").write_text(text, "cp1251")
+    arguments = ["predict", str(folder / "rules.json"), str(tmp_path / "new.csv"), "--id", "Пациент"]
+    printed = CliRunner().invoke(app, [*arguments, "--encoding", "cp1251", "--decimal", ","]).stdout
+    table = pd.read_csv(io.StringIO(printed), dtype={"id": str})
+    X = pd.DataFrame({"a": [1.25, -1.25], "b": [0.5, 0.125], "c": [1, 2]})
+    assert table.id.tolist() == ["007", "'=Иванов"]
+    assert table.risk.to_numpy() == pytest.approx(models["rules.json"].predict(X))
+    (tmp_path / "new.csv").write_text('a,b,c\n"1,000",0,1\n')
+    assert "group thousands" in str(CliRunner().invoke(app, arguments[:3]).exception)
+    assert CliRunner().invoke(app, [*arguments[:3], "--thousands", ","]).exit_code == 0
+
+
 def test_a_binary_outcomes_risk_is_its_probability(saved):
     folder, X, models = saved
     expected = models["binary.json"].predict_proba(X)[:, 1]
@@ -64,7 +79,9 @@ def test_a_binary_outcomes_risk_is_its_probability(saved):
         ("forest.npz", ["--at", "-1"], "follow-up"),
         ("forest.npz", ["--at", "one year"], "numbers"),
         ("binary.json", ["--at", "30"], "binary"),
-        ("new.csv", [], "damaged"),
+        ("new.csv", [], "is no model"),
+        ("forest.npz", ["--id", "name"], "`name` is missing"),
+        ("forest.npz", ["--encoding", "western"], "no such encoding"),
         ("absent.npz", [], "not a file"),
     ],
 )

@@ -213,6 +213,17 @@ def test_mistakes_are_named_and_nothing_is_written(models, tmp_path, options, me
     assert not (tmp_path / "out").exists()
 
 
+def test_a_rounds_report_is_never_replaced(models, tmp_path):
+    X, y, _ = hospital(tmp_path)
+    for name in ("results.json", "report.html"):
+        (tmp_path / name).write_text("the round's")
+    with pytest.raises(fedsurv.InputError, match="a round's report"):
+        fedsurv.validate(models / "rules.json", X, y).save(tmp_path)
+    assert (tmp_path / "report.html").read_text() == "the round's"
+    with pytest.raises(fedsurv.InputError, match="one fitted model"):
+        fedsurv.validate({"north": fedsurv.load(models / "rules.json")}, X, y)
+
+
 def test_recalibration_never_replaces_the_model(models, tmp_path):
     *_, arguments = hospital(tmp_path)
     with pytest.raises(fedsurv.InputError, match="would replace"):
