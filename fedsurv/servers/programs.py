@@ -11,7 +11,7 @@ from platformdirs import user_cache_path
 from federation.errors import FedsurvError
 
 NOT_ON_WINDOWS = (
-    "The coordinator's servers do not run on Windows; use Linux, macOS or WSL for this command. On Windows, "
+    "The coordinator's servers do not run on Windows; use Linux or WSL for this command. On Windows, "
     "a site can use `init`, `check`, `site serve`, `predict` and `validate`."
 )
 
