@@ -23,6 +23,7 @@ from federation.intake.levels import (
     too_varied,
 )
 from federation.intake.outcome_arrays import unpack_outcome
+from federation.intake.outcomes import too_long
 from federation.intake.ranges import LARGEST, number_feature
 from federation.intake.unknown_codes import PANEL, suspect_numbers
 from federation.study.dictionary import Feature
@@ -155,6 +156,11 @@ def align_frame(site: str, features: Mapping[str, Feature], X: pd.DataFrame, y: 
     if len(X) != len(event) or not len(X):
         raise InputError(
             f"Site {site}: `X` has {counted(len(X), 'row')} and `y` has {len(event):,}; they must agree."
+        )
+    if time is not None and (wrong := int(too_long(time).sum())):
+        raise InputError(
+            f"Site {site}: `y` has {counted(wrong, 'time')} far beyond all the others, as a mistyped date "
+            "would be; correct that, or give the times in days."
         )
     present = set(Table(X, Reading(), Problems()).headers)
     inputs = Inputs(site=site, features={name: features[name] for name in features if name in present})

@@ -20,6 +20,7 @@ SELF_EVIDENT = {"1": EVENT, "true": EVENT, "0": CENSORED, "false": CENSORED}
 SELECTIVE = 0.1
 """Gaps go with the outcome if their share differs by this much between the events and the censored."""
 LONGEST = 1e12
+LONGEST_IN_DAYS, STRAY_FACTOR = 100_000, 100
 OLDEST = 125
 """In years. An age beyond it is in another unit, or is a code."""
 
@@ -246,9 +247,18 @@ def _read_follow_up(
     return rescale(values[ending], scale), rescale(entry, scale)
 
 
+def too_long(times: np.ndarray) -> np.ndarray:
+    """Marks the times that are no follow-up in days and lie far beyond the rest, as a typed date does."""
+    possible = times[times <= LONGEST_IN_DAYS]
+    # Where many are that long, the unit is smaller than a day.
+    in_days = len(possible) >= 0.9 * np.isfinite(times).sum()
+    limit = max(LONGEST_IN_DAYS, STRAY_FACTOR * possible.max(initial=0)) if in_days else LONGEST
+    return np.asarray(times > limit)
+
+
 def _read_times(column: Column, endpoint: Endpoint, unit: str) -> np.ndarray:
     times = column.numbers(column.missing_codes)
-    column.refuse(times > LONGEST, "is too large for a time in {}", "correct it, or convert it to days")
+    column.refuse(too_long(times), "is too large for a time in {}", "correct it, or convert it to days")
     times = times.clip(-LONGEST, LONGEST)
     # A negative code is refused as a negative time.
     refuse_suspects(

@@ -35,7 +35,7 @@ def test_whole_years_give_a_step_at_each():
 
 def test_a_mistyped_time_moves_neither_curve_nor_grid():
     time, event = follow_up(1000)
-    time[0] = 19991231
+    time[0] = 91231
     table, times = table_of(time, event), [30, 365, 1000, 1500]
     assert table.survival(times) == pytest.approx(pooled(time, event, times), abs=0.01)
     assert table.grid().max() < 4000

@@ -147,7 +147,7 @@ def test_one_mistyped_time_moves_no_prediction():
     X, y = sites["s00"]
     last = np.argmax(y["time"])
     mistyped = sites | {
-        "s00": (X, outcome(y["event"], np.where(np.arange(len(y)) == last, 19991231, y["time"])))
+        "s00": (X, outcome(y["event"], np.where(np.arange(len(y)) == last, 91231, y["time"])))
     }
     # Any change draws other noise, which is not the point here.
     clean, moved = (

@@ -50,7 +50,7 @@ def test_follow_up_in_whole_years_does_not_shrink_the_ratios():
 def test_one_mistyped_time_moves_no_prediction():
     X, y = simulate(600, whole_days=True)
     mistyped = y.copy()
-    mistyped["time"][np.argmax(y["time"] * ~y["event"])] = 19991231
+    mistyped["time"][np.argmax(y["time"] * ~y["event"])] = 91231
     clean, found = (
         fedsurv.fit_rules(dealt((X, each), 2), random_state=0, policy=fedsurv.Policy(noise=0))["s00"]
         for each in (y, mistyped)

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import fedsurv
+from federation.intake.outcomes import too_long
 from tests.study.exports import align, draft, edit_site, patients, refusal
 
 
@@ -65,3 +67,26 @@ def test_age_can_be_the_time_scale(tmp_path, unit):
     assert rows(align(drafted.study_path)[0]) == expected(table.age, leaving, table.status)
     edit_site(drafted.study_path, lambda site: site["outcome"].pop("age"))
     assert "time scale is age" in str(refusal(align, drafted.study_path))
+
+
+@pytest.mark.parametrize("fit", [fedsurv.fit_forest, fedsurv.fit_rules, fedsurv.fit_curves])
+def test_a_date_typed_as_a_time_is_refused_in_python(fit):
+    table = patients()
+    y = fedsurv.outcome(table.time.where(table.index != 7, 19991231), table.status)
+    with pytest.raises(fedsurv.InputError, match="Site north: `y` has 1 time far beyond") as refused:
+        fit({"north": (table[["age"]], y)})
+    assert "19991231" not in str(refused.value)
+
+
+def test_a_date_typed_as_a_time_is_refused_in_a_file(tmp_path):
+    study = draft(tmp_path, {"north": (table := patients())}).study_path
+    table.assign(time=table.time.where(table.index != 7, 19991231)).to_csv(
+        tmp_path / "north.csv", index=False
+    )
+    assert "column `time` is too large for a time in 1 row" in str(refusal(align, study))
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1, 24, 1440, 86400])
+def test_long_tailed_times_are_possible_in_any_unit(unit):
+    for seed in range(50):
+        assert not too_long(unit * np.random.default_rng(seed).lognormal(5, 2, 40)).any()
