@@ -13,7 +13,7 @@ from federation.report.forest_plot import forest_plot, sites_shown
 from federation.report.methods import validation_methods
 from federation.report.results import Results
 from federation.report.verdict import ranking, verdict
-from federation.report.wording import NO_FIGURE, fixed, listed, percent
+from federation.report.wording import NO_FIGURE, fixed, listed, percent, sites_named
 from federation.study.problems import counted
 
 FEW_SITES = 5
@@ -56,6 +56,7 @@ class Assessment:
         yield self._by_site()
         yield from self._heterogeneity()
         yield from self._other_metrics()
+        yield from self._withheld()
         yield from self._not_estimated()
         yield from calibration_table(self.analysis, self.model, self.sites, self.results)
         yield from calibration_figure(self.analysis, self.model, self._calibrations(), self.results)
@@ -171,6 +172,13 @@ class Assessment:
                 name, ["metric", "sites", "local", "federated", "difference", "lower", "upper", "i2"], values
             ),
         )
+
+    def _withheld(self) -> Iterator[Block]:
+        if names := [name for name, site in self.sites.items() if site.auc and not site.accuracy]:
+            yield Text(
+                f"Accuracy, F1, the Brier score and the calibration plot leave out {sites_named(names)}: "
+                "they would reveal a number of events that is withheld."
+            )
 
     def _not_estimated(self) -> Iterator[Block]:
         gaps: dict[tuple[str, str], list[str]] = defaultdict(list)

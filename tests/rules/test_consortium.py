@@ -33,4 +33,4 @@ def test_the_site_that_covers_for_one_with_few_events_says_nothing_that_counts_i
     assert open_site["events"] and open_site["rules"]["calibration"] and open_site["rules"]["accuracy"]
     assert covering["events"] is None and covering["rules"]["auc"]["federated"] > 0.6
     assert not any(covering["rules"][name] for name in ("calibration", "accuracy", "f1", "brier"))
-    assert "report.html" in render_report(results)
+    assert b"leave out c and d: they would reveal a number of events" in render_report(results)["report.html"]

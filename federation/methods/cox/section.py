@@ -165,10 +165,7 @@ def _subgroups_figure(results: Results, found: CoxOverall, rows: Sequence[Row]) 
 
 def _caveats(results: Results, found: CoxOverall) -> Iterator[str]:
     if found.blurred:
-        yield (
-            f"{BLURRED} That typically moves an estimate by half its standard error or less, which the "
-            "intervals do not allow for."
-        )
+        yield f"{BLURRED} The intervals and p-values allow for that."
     if found.missing == "left out":
         yield f"The model leaves out {counted(found.incomplete, 'patient')} with a value missing."
     doubts = {
