@@ -107,7 +107,7 @@ class CoxFit(Displayed):
     @cached_property
     def model_(self) -> CoxModel | LogisticModel:
         """The consortium's model, with the baseline of all sites' patients together."""
-        return as_model(consortium_model(self._shared, self._study.sites.study.horizons))
+        return as_model(consortium_model(self._shared, self._study.sites.study))
 
     @cached_property
     def accuracy_(self) -> dict[Any, CoxAtSite]:

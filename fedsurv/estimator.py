@@ -154,6 +154,11 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
         return np.asarray(self._columns, dtype=object)
 
     @property
+    def inputs(self) -> Inputs:  # type: ignore[override]
+        check_is_fitted(self)
+        return self.model_.inputs
+
+    @property
     def baseline(self) -> Baseline:  # type: ignore[override]
         check_is_fitted(self)
         return self.model_.baseline

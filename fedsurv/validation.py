@@ -41,11 +41,15 @@ class Validation(Displayed):
         time_unit: str = "",
     ) -> None:
         self._model, self._X, self._patients = model, X, patients
+        own = model.inputs.time_unit
+        if own and time_unit and own != time_unit:
+            raise InputError(f"This model's times are in {own}, not {time_unit}; convert `y` to {own}.")
+        scale = TimeScale(own or time_unit, model.inputs.time_scale == "age")
         judgement = judge(model, X, patients, times)
         self._times = [risks.time for risks in judgement.risks if risks.time is not None]
         if isinstance(model, SurvivalModel) and model.competing != patients.competing:
             notes = [*notes, _COMPETING[model.competing]]
-        self.sections = validation_sections(judgement, notes, TimeScale(time_unit))
+        self.sections = validation_sections(judgement, notes, scale)
         measures = [asdict(measure) for measure in judgement.measures]
         table = pd.DataFrame(measures, columns=["name", "time", "estimate", "lower", "upper"])
         self.summary_ = table.rename(columns={"name": "measure"}).astype({"time": float})
@@ -94,7 +98,8 @@ def validate(
         X: the patients, in the model's columns.
         y: their outcomes: from `fedsurv.outcome`, as scikit-survival has them, or 0/1.
         times: when to judge risks. By default, near the quartiles of the events' times.
-        time_unit: that of `y`, such as "days", with which the report can speak of years and months.
+        time_unit: that of `y`, such as "days", with which the report can speak of years and months. A
+            round's models know their own.
 
     Returns:
         Discrimination, calibration and net benefit, with `summary_`, `plot()`, `save(folder)` and

@@ -77,6 +77,7 @@ def judge(model: Any, X: Any, patients: Patients, times: Sequence[float] | None)
     log_ratios, baseline = model.log_ratios(X), model.baseline
     risk = _ranks(baseline.risk(log_ratios))
     horizons = _quartiles(patients, baseline.grid[-1]) if times is None else sorted(set(map(float, times)))
+    baseline.checked(horizons, model.time_unit)
     incidence, late = baseline.incidence(log_ratios, horizons, patients.entry), patients.entry.any()
     overall = {
         "C-index": harrell(patients, risk, together),

@@ -58,7 +58,8 @@ def _inputs(site_file: SiteFile, study: Study, sources: dict[str, Source]) -> In
         if name in known and name not in held and Expression(text, known, name).names <= held:
             held.add(name)
             derived[name] = text
-    return Inputs(
+    return Inputs.of(
+        study,
         site=site_file.name,
         features={name: known[name] for name in sorted(held & study.features.keys())},
         sources=sources,

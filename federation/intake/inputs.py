@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from federation.intake.caller_tables import as_frame
 from federation.intake.columns import Column, Table, rescale
 from federation.intake.levels import differ_by_a_slip
 from federation.intake.tables import describe_file, read_table
-from federation.study.dictionary import Feature
+from federation.study.dictionary import Feature, Study
 from federation.study.expressions import Expression
 from federation.study.limits import MAX_LEVELS
 from federation.study.mapping import Reading, Source
@@ -129,6 +129,21 @@ class Inputs(Settings):
     """Features that are worked out from others, in this order, each with its expression."""
     auxiliary: dict[str, Feature] = Field(default_factory=dict)
     """Features that are read for those expressions, and have no column in the matrix."""
+    time_unit: str = ""
+    """That of the model's times. Empty if it was fitted to arrays, is of format 1 or has a binary outcome."""
+    time_scale: Literal["follow-up", "age"] = "follow-up"
+
+    @classmethod
+    def of(cls, study: Study, **fields: Any) -> Self:
+        """With the study's times."""
+        unit = study.time_unit if study.outcome == "survival" else ""
+        return cls(time_unit=unit, time_scale=study.time_scale, **fields)
+
+    @classmethod
+    def of_consortium(cls, study: Study, names: Iterable[str]) -> Self:
+        """For tables in the study's own names, units and levels, which may lack columns."""
+        features = {name: study.features[name] for name in names}
+        return cls.of(study, site="consortium", features=features, optional=True)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -156,6 +171,8 @@ class Inputs(Settings):
             optional=self.optional,
             derived={name: text for name, text in self.derived.items() if name in needed},
             auxiliary={name: known[name] for name in sorted(needed - features.keys())},
+            time_unit=self.time_unit,
+            time_scale=self.time_scale,
         )
 
     def unbounded(self) -> Self:

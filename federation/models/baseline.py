@@ -147,6 +147,14 @@ class Baseline(Message):
         flat = (self.hazard[:, 1:].sum(axis=0) == 0).sum(axis=1)
         return list(np.minimum.accumulate(self.grid[flat - 1][::-1])[::-1].tolist())
 
+    def checked(self, times: Any, unit: str = "") -> np.ndarray:
+        """The times as an array, if follow-up covers them. `unit` is for the message if it does not."""
+        given = np.atleast_1d(np.asarray(times, dtype=np.float64))
+        if not ((given >= 0) & (given <= self.grid[-1])).all():
+            end = f"{self.grid[-1]:g} {unit}".rstrip()
+            raise InputError(f"This model's follow-up runs from 0 to {end}; ask for times in that range.")
+        return given
+
     def risk(self, log_ratios: np.ndarray) -> np.ndarray:
         """(rows,): the event's log ratio, averaged over periods by their events."""
         return np.asarray((_shaped(log_ratios, 1)[:, 0] * self.period_share).sum(axis=1))
@@ -185,12 +193,7 @@ class Baseline(Message):
         return np.broadcast_to(ratios, (len(ratios), self.causes, self.periods))
 
     def _points(self, times: Any) -> np.ndarray:
-        times = np.atleast_1d(np.asarray(times, dtype=np.float64))
-        if not ((times >= 0) & (times <= self.grid[-1])).all():
-            raise InputError(
-                f"This model's follow-up runs from 0 to {self.grid[-1]:g}; ask for times in that range."
-            )
-        return np.searchsorted(self.grid, times, side="right") - 1
+        return np.searchsorted(self.grid, self.checked(times), side="right") - 1
 
     def _entered(self, entry: Any, rows: int) -> np.ndarray:
         if np.shape(entry) not in ((), (rows,)):

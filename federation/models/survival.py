@@ -34,6 +34,11 @@ class SurvivalModel(ABC):
         return self.baseline.grid
 
     @property
+    def time_unit(self) -> str:
+        """The study's, such as "days". Empty if the model was fitted in Python, or saved by fedsurv 0.1."""
+        return self.inputs.time_unit
+
+    @property
     def competing(self) -> bool:
         """Whether other events compete with the one under study."""
         return self.subdistribution or self.baseline.causes > 1
@@ -80,7 +85,7 @@ class SurvivalModel(ABC):
         """
         self._needs_all_causes()
         log_ratios = self.log_ratios(X)
-        return self.baseline.survival(log_ratios, times, entry)
+        return self.baseline.survival(log_ratios, self.baseline.checked(times, self.time_unit), entry)
 
     def incidence_at(self, X: Any, times: Any, entry: Any = None) -> np.ndarray:
         """The probability of having had the event under study, allowing for competing events.
@@ -102,7 +107,7 @@ class SurvivalModel(ABC):
             True
         """
         log_ratios = self.log_ratios(X)
-        return self.baseline.incidence(log_ratios, times, entry)
+        return self.baseline.incidence(log_ratios, self.baseline.checked(times, self.time_unit), entry)
 
     def predict_cumulative_hazard_function(self, X: Any, return_array: bool = False) -> np.ndarray:
         """The event's hazard as a `StepFunction` per row or, with `return_array`, at `unique_times_`."""

@@ -8,7 +8,6 @@ from federation.report.blocks import Block, Heading, Section, Table, Text
 from federation.report.lettering import left_to_right
 from federation.report.results import Results
 from federation.report.wording import listed, short
-from federation.study.units import DAYS
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#!@:]")
 
@@ -42,15 +41,11 @@ def _paragraphs(results: Results, analyses: Sequence[Section]) -> Iterator[str]:
     outcome = "--event COLUMN"
     if not results.is_binary:
         outcome = f"--time COLUMN {outcome}{'=CODE --competing CODE' * results.competing}"
-        outcome += f" --time-unit {study.time_unit}" * (study.time_unit in DAYS)
-    # A Fine-Gray model cannot be recalibrated.
-    fixed = {"cox.json"} if study.analyses.get("cox", {}).get("model") == "fine_gray" else set()
-    example = min(files, key=fixed.__contains__)
-    option, folder = ("", "") if example in fixed else (" --recalibrate", "validation/")
+    example = next(iter(files))
     yield (
         "```\n"
-        f"fedsurv validate {example} patients.csv {outcome} --out validation{option}\n"
-        f"fedsurv predict {folder}{example} new-patients.csv\n```"
+        f"fedsurv validate {example} patients.csv {outcome} --out validation --recalibrate\n"
+        f"fedsurv predict validation/{example} new-patients.csv\n```"
     )
 
     yield "## Columns"

@@ -90,7 +90,7 @@ def _risks(
     log_ratios, baseline = model.log_ratios(patients), model.baseline
     name, curve = ("incidence", baseline.incidence) if model.competing else ("survival", baseline.survival)
     reached = _read_entry(model.inputs, patients, entry) if entry else None
-    curves = zip(times, curve(log_ratios, times, reached).T, strict=True)
+    curves = zip(times, curve(log_ratios, baseline.checked(times, model.time_unit), reached).T, strict=True)
     return {"risk": baseline.risk(log_ratios)} | {f"{name}_at_{time:.12g}": values for time, values in curves}
 
 

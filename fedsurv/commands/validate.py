@@ -35,14 +35,14 @@ def validate(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the report.")],
     time: Annotated[
         str | None,
-        typer.Option(metavar="COL", help="Follow-up, in the study's unit. Not for a binary outcome."),
+        typer.Option(metavar="COL", help="Follow-up, in the model's unit. Not for a binary outcome."),
     ] = None,
     at: Annotated[
         str | None,
-        typer.Option(metavar="T,T,...", help="When to judge risks; by default, the events' quartiles."),
+        typer.Option(metavar="T,T,...", help="When to judge risks, in the model's unit."),
     ] = None,
     time_unit: Annotated[
-        str, typer.Option(metavar="UNIT", help="The study's unit, such as days, for the report's wording.")
+        str, typer.Option(metavar="UNIT", help="That of --time, such as months, if it is not the model's.")
     ] = "",
     censored: Annotated[
         Codes, typer.Option(metavar="CODE", help="A code of censoring, if there are several.")
@@ -68,6 +68,7 @@ def validate(
     """Judge a model's discrimination, calibration and net benefit, and write DIR/report.html."""
     from federation.models.survival import SurvivalModel
     from federation.study.mapping import Endpoint
+    from federation.study.units import DAYS
     from fedsurv.models import load
     from fedsurv.validation import Validation
 
@@ -80,6 +81,8 @@ def validate(
         )
     if recalibrate and (out / model.name).resolve() == model.resolve():
         raise InputError(f"The recalibrated model would replace {model}; give another folder with --out.")
+    if (unit := fitted.inputs.time_unit) and time_unit and time_unit not in DAYS:
+        raise InputError(f"--time-unit must be one of {', '.join(DAYS)}; the model's times are in {unit}.")
     column, _, code = event.partition("=")
     if (censored or competing) and not code:
         raise InputError(
@@ -91,13 +94,14 @@ def validate(
         censored_codes=censored or [],
         competing_codes=competing or [],
         time=time,
+        time_unit=time_unit if unit else "",
         entry=entry,
         exclude_incomplete=True,
     )
     how = {"sheet": sheet, "encoding": encoding, "decimal": decimal, "thousands": thousands}
     with working("judging the model"):
         X, patients, notes = _read(fitted.inputs, file, endpoint, id, how)
-        found = Validation(fitted, X, patients, times, notes, time_unit)
+        found = Validation(fitted, X, patients, times, notes, unit or time_unit)
         recalibrated = found.recalibrated() if recalibrate else None
         found.save(out, f"{model.name} on {file.name}")
     print(f"{found}\nReport: {out / 'report.html'}")
@@ -122,7 +126,7 @@ def _read(
     if id and id != "none" and (visits := PatientRows.of(table, table.column(id))).repeated.any():
         notes.append(f"The {len(table):,} rows are read as {counted(visits.count, 'patient')}, by `{id}`.")
         table = merge_rows(visits, id, [endpoint], inputs.columns, allowed=True)
-    outcome = read_outcome(table, [endpoint], "days", table)
+    outcome = read_outcome(table, [endpoint], inputs.time_unit or "days", table)
     if outcome is None or table.problems.messages:
         error, options = table.problems.error(), "--event COL=VALUE, --censored and --competing"
         hint = f"\nThis command takes the codes as {options}." if "_codes" in str(error) else ""

@@ -123,14 +123,18 @@ def models_in(folder, within="*"):
     return found
 
 
-def models_in_memory(study_path, names=SITES):
+def round_in_memory(study_path, names=SITES):
+    """The results, and each site's gate."""
     study, secret = load_study(study_path), hashlib.sha256(SECRET.encode()).digest()
     files = [load_site_file(site_file(study_path, name)) for name in names]
     sites = [Site(file.name, study, *read_cohort(file, study), file.policy, secret) for file in files]
     transport = MemoryTransport(sites, allowed_steps(tuple(study.analyses)))
-    run_round(Sites(study, transport, names, round=1, nonce="in memory"))
+    return run_round(Sites(study, transport, names, round=1, nonce="in memory")), transport.gates
+
+
+def models_in_memory(study_path, names=SITES):
     folder = study_path.parent / "-".join(("memory", *names))
-    for name, gate in transport.gates.items():
+    for name, gate in round_in_memory(study_path, names)[1].items():
         (folder / name).mkdir(parents=True, exist_ok=True)
         for file_name, model in gate.models.items():
             model.save(folder / name / file_name)

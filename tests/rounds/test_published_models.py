@@ -1,6 +1,7 @@
 """The models that a real round writes to model/: they hold no patient's value, and serve another hospital."""
 
 import io
+import json
 import os
 import re
 import zipfile
@@ -13,7 +14,7 @@ from sksurv.util import Surv
 
 import fedsurv
 from tests.cli.test_validate import assert_equals_scikit_survival, command, figures
-from tests.rounds.commands import Terminal
+from tests.rounds.commands import Terminal, round_in_memory
 from tests.rounds.studies import ID_MARKER, SITES, edit, patients, table_file, write_study
 
 pytestmark = pytest.mark.services
@@ -94,7 +95,10 @@ def test_the_search_finds_a_value_in_each_form():
         assert leaks(text.encode(), [value, 5.1234567]) == {value}
 
 
-def test_no_planted_value_is_in_the_models_of_a_round_with_every_analysis(tmp_path, tmp_path_factory):
+@pytest.fixture(scope="module")
+def every_analysis(tmp_path_factory):
+    """A study whose round has run, and the values that were planted in its tables."""
+    tmp_path = tmp_path_factory.mktemp("every-analysis")
     causal = {"treatment": "grade", "treated": "high", "target": "east", "confounders": ["age"]}
     analyses = {
         "describe": {},
@@ -116,6 +120,46 @@ def test_no_planted_value_is_in_the_models_of_a_round_with_every_analysis(tmp_pa
             planted += table.loc[rows, column].tolist()
         table.to_csv(table_file(study, site), index=False)
         assert leaks(table_file(study, site).read_bytes(), planted) == {ID_MARKER, *planted[-18:]}
-    folder = published(study, tmp_path_factory)
+    published(study, tmp_path_factory)
+    return study, planted
+
+
+@pytest.mark.xdist_group("every analysis")
+def test_the_flow_takes_the_steps_of_each_methods_run_and_finds_the_same(every_analysis):
+    study, _ = every_analysis
+    stored, (expected, _) = (
+        json.loads((study.parent / "results/results.json").read_text()),
+        round_in_memory(study),
+    )
+    expected = json.loads(json.dumps(expected))
+    for name, site in expected.pop("sites").items():
+        assert list(stored["sites"][name]["released"]) == list(site.pop("released"))
+        assert {key: stored["sites"][name][key] for key in site} == site
+    assert {key: stored[key] for key in expected} == expected
+
+
+@pytest.mark.xdist_group("every analysis")
+@pytest.mark.parametrize("folder", ["model", "sites/east"])
+@pytest.mark.parametrize("name", MODELS)
+def test_a_rounds_models_know_the_studys_unit_of_time(every_analysis, tmp_path, folder, name):
+    study, _ = every_analysis
+    model, table = study.parent / "results" / folder / name, patients(300, 9)
+    table.assign(weeks=table.days / 7).to_csv(new := tmp_path / "new.csv", index=False)
+    options = [model, new, "--event", "died", "--at", 730, "--out", tmp_path]
+    assert "at 2 years" in command("validate", *options, "--time", "days", "--recalibrate")
+    in_days = figures(tmp_path)
+    assert fedsurv.load(tmp_path / name).time_unit == "days"
+    assert "at 2 years" in command("validate", *options, "--time", "weeks", "--time-unit", "weeks")
+    assert figures(tmp_path) == pytest.approx(in_days)
+    with pytest.raises(fedsurv.InputError, match=r"from 0 to \d+ days;"):
+        command("predict", model, new, "--at", 99999)
+    with pytest.raises(fedsurv.InputError, match="in days, not weeks"):
+        fedsurv.validate(model, table, fedsurv.outcome(table.days / 7, table.died), time_unit="weeks")
+
+
+@pytest.mark.xdist_group("every analysis")
+def test_no_planted_value_is_in_the_models_of_a_round_with_every_analysis(every_analysis):
+    study, planted = every_analysis
+    folder = study.parent / "results" / "model"
     found = {path.name: leaks(path.read_bytes(), planted) for path in folder.rglob("*") if path.is_file()}
     assert found.keys() >= {*MODELS, "README.md"} and not any(found.values()), found

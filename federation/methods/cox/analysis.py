@@ -31,7 +31,7 @@ def fit(sites: Sites, participants: Profiles, settings: CoxSettings) -> Fitted:
     """All the sums: the ratios and their tests, and what a prediction needs beyond them."""
     overall, fits = estimate(sites, participants, settings)
     shared = share_model(sites, fits)
-    return Fitted(overall, shared, consortium_model(shared, sites.study.horizons))
+    return Fitted(overall, shared, consortium_model(shared, sites.study))
 
 
 def evaluate(sites: Sites, fitted: Fitted) -> dict[str, CoxAtSite]:

@@ -19,6 +19,7 @@ from federation.protocol.releases import ExactSum, Products
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.protocol.steps import step
+from federation.study.dictionary import Study
 
 CAUSES: tuple[Cause, ...] = ("event", "competing")
 SYNTHETIC_ROWS = 512
@@ -128,9 +129,10 @@ def share_model(sites: Sites, run: Run) -> SharedModel:
     )
 
 
-def consortium_model(shared: SharedModel, horizons: tuple[float, ...]) -> SavedCox:
+def consortium_model(shared: SharedModel, study: Study) -> SavedCox:
     """From releases alone. It takes tables in the study's own names, units and levels."""
     table, fine_gray = shared.life_table, shared.specification.model == "fine_gray"
+    horizons = study.horizons
     baseline: Baseline | float
     if table is None:
         baseline = shared.intercept(shared.events / shared.patients)
@@ -140,6 +142,5 @@ def consortium_model(shared: SharedModel, horizons: tuple[float, ...]) -> SavedC
         )
     else:
         baseline = Baseline.from_life_table(table, shared.typical, horizons=horizons)
-    features = {name: variable.feature for name, variable in shared.equation.design.variables.items()}
-    inputs = Inputs(site="consortium", features=features, optional=True)
+    inputs = Inputs.of_consortium(study, shared.equation.design.variables)
     return SavedCox(subdistribution=fine_gray, inputs=inputs, equation=shared.equation, baseline=baseline)

@@ -32,6 +32,5 @@ def consortium_forest(study: Study, pool: PooledShapes, totals: Sequence[Total])
         periods=context.settings.periods,
         horizons=study.horizons,
     )
-    features = {name: study.features[name] for name in pool.shapes.features}
-    inputs = Inputs(site="consortium", features=features, optional=True)
+    inputs = Inputs.of_consortium(study, pool.shapes.features)
     return ForestModel(inputs, [Member(sites=pool.sources, trees=trees, weight=weight)], baseline)

@@ -23,7 +23,7 @@ from federation.models.survival import SurvivalModel
 from federation.protocol.messages import MAX_BYTES, Message, decode, encode
 
 MODEL_FORMAT = 2
-"""Format 1 had one cause, and a member for each site. `Baseline` and `Member` read it."""
+"""Format 1 had one cause, a member for each site and no unit of time. `Baseline` and `Member` read it."""
 
 
 class _Contents(Message):

@@ -86,7 +86,7 @@ def evaluate(sites: Sites, fitted: Fitted) -> dict[str, RulesAtSite]:
 
 
 def summarise(sites: Sites, fitted: Fitted, by_site: Mapping[str, RulesAtSite]) -> Findings:
-    inputs = Inputs(site="consortium", features=sites.study.features, optional=True)
+    inputs = Inputs.of_consortium(sites.study, sites.study.features)
     model = SavedRules.of(inputs, fitted.overall.ensembles, fitted.overall.baseline)
     return Findings(fitted.overall, by_site, {FILE_NAME: model.as_file()})
 

@@ -22,7 +22,7 @@ from federation.protocol.messages import Message
 
 FILE_NAME = "rules.json"
 FORMAT = 2
-"""Format 1 had no competing event, and other names for the baseline."""
+"""Format 1 had no competing event or unit of time, and other names for the baseline."""
 
 
 class SavedRules(Message):
