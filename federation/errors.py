@@ -6,6 +6,18 @@ class FedsurvError(Exception):
 
     The message never holds a patient's value, so it may reach the coordinator. Row numbers and cell
     contents belong in `private`, which is shown only to someone at the site.
+
+    Args:
+        message: the cause and remedy.
+        private: details for the site alone.
+
+    Examples:
+        >>> import fedsurv
+        >>> try:
+        ...     fedsurv.fit_curves({})
+        ... except fedsurv.FedsurvError as error:
+        ...     print(error)
+        `sites` must be {name: (X, y)}, for at least one site.
     """
 
     def __init__(self, message: str, *, private: str = "") -> None:
@@ -14,7 +26,17 @@ class FedsurvError(Exception):
 
 
 class InputError(FedsurvError, ValueError):
-    """Data or settings that cannot be used as they are. Trying again does not help."""
+    """Data or settings that cannot be used as they are. Trying again does not help.
+
+    Args:
+        message: the cause and remedy.
+        private: details for the site alone.
+
+    Examples:
+        >>> import fedsurv
+        >>> isinstance(fedsurv.InputError("`age` is empty; fill it."), ValueError)
+        True
+    """
 
 
 class ProtocolError(FedsurvError):

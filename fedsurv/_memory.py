@@ -45,11 +45,14 @@ class LocalStudy:
     keys: dict[str, Any]
     """By a site's name, which is always text, the key that the user gave it."""
 
+    def in_unit(self, time_unit: str = "") -> Study:
+        """Arrays do not say in which unit their times are, so only the caller can."""
+        return self.sites.study.model_copy(update={"time_unit": time_unit})
+
     def as_results(self, time_unit: str = "", **findings: Any) -> Results:
-        """What the report reads. Arrays do not say in which unit their times are, so only the caller can."""
-        study = self.sites.study.model_copy(update={"time_unit": time_unit})
+        """What the report reads."""
         profiles = {name: dict(profile) for name, profile in self.profiles.items()}
-        return Results({"study": study, "sites": profiles, **findings})
+        return Results({"study": self.in_unit(time_unit), "sites": profiles, **findings})
 
     def models(self, file_name: str) -> dict[Any, Any]:
         """The model that each site kept under this name."""

@@ -15,11 +15,11 @@ from federation.methods.causal.settings import CausalSettings, Models, problems
 from federation.methods.causal.tables import whom
 from federation.progress import working
 from federation.report.blocks import Section
+from federation.report.display import Displayed
 from federation.report.results import Results
 from federation.study.dictionary import Feature
 from federation.study.policy import Policy
 from fedsurv._memory import SiteFrames, open_study
-from fedsurv.display import Displayed
 
 _FIGURES = ["estimate", "se", "lower", "upper", "p"]
 
@@ -39,12 +39,32 @@ class Effect(Displayed):
         return [effect_section(self._report)]
 
     def to_frame(self) -> pd.DataFrame:
-        """Every estimator and estimand at the requested times, with 95% intervals and p-values."""
+        """Read the estimates at the requested times.
+
+        Returns:
+            A row for each estimator, estimand and time, with its 95% interval and p-value.
+
+        Examples:
+            >>> from sksurv.datasets import load_gbsg2
+            >>> effect = estimate_effect({"north": load_gbsg2()}, "horTh", "north", [1825], models="cox")
+            >>> list(effect.to_frame())
+            ['estimator', 'estimand', 'time', 'estimate', 'se', 'lower', 'upper', 'p']
+        """
         rows = self._rows(_FIGURES)
         return rows[rows["time"].isin(self.results.times)].reset_index(drop=True)
 
     def curves(self) -> pd.DataFrame:
-        """The federated and target-only estimates on a fine grid, with simultaneous 95% bands."""
+        """Read the curves.
+
+        Returns:
+            The federated and target-only estimates on a fine grid, with simultaneous 95% bands.
+
+        Examples:
+            >>> from sksurv.datasets import load_gbsg2
+            >>> effect = estimate_effect({"north": load_gbsg2()}, "horTh", "north", [1825], models="cox")
+            >>> list(effect.curves())[-4:]
+            ['lower', 'upper', 'band_lower', 'band_upper']
+        """
         rows = self._rows([*_FIGURES[:-1], "band_lower", "band_upper"])
         return rows[rows["estimator"].isin(["federated", "target_only"])].reset_index(drop=True)
 

@@ -19,10 +19,10 @@ from federation.methods.cox.section import ratios_section
 from federation.methods.cox.settings import CoxSettings, problems
 from federation.progress import working
 from federation.report.blocks import Section
+from federation.report.display import Displayed
 from federation.study.dictionary import Feature
 from federation.study.policy import Policy
 from fedsurv._memory import LocalStudy, SiteFrames, open_study
-from fedsurv.display import Displayed
 
 
 class CoxFit(Displayed):
@@ -107,7 +107,7 @@ class CoxFit(Displayed):
     @cached_property
     def model_(self) -> CoxModel | LogisticModel:
         """The consortium's model, with the baseline of all sites' patients together."""
-        return as_model(consortium_model(self._shared, self._study.sites.study))
+        return as_model(consortium_model(self._shared, self._study.in_unit()))
 
     @cached_property
     def accuracy_(self) -> dict[Any, CoxAtSite]:

@@ -16,11 +16,11 @@ from federation.models.characteristics import overall_column
 from federation.progress import working
 from federation.report.blocks import Section
 from federation.report.characteristics import characteristics_sheet
+from federation.report.display import Displayed
 from federation.study.dictionary import Feature
 from federation.study.policy import Policy
 from federation.study.problems import suggestion
 from fedsurv._memory import LocalStudy, SiteFrames, open_study
-from fedsurv.display import Displayed
 
 
 class Curves(Displayed):

@@ -4,9 +4,10 @@ import warnings
 from collections.abc import Sequence
 from copy import copy
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
@@ -29,6 +30,9 @@ from federation.progress import working
 from federation.stats.concordance import harrell_c
 from federation.stats.ties import CauseSpecific
 from federation.study.policy import Policy
+
+if TYPE_CHECKING:
+    import matplotlib.figure
 
 _SITE = "local"
 
@@ -97,6 +101,11 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
 
         Returns:
             This estimator.
+
+        Examples:
+            >>> from sksurv.datasets import load_gbsg2
+            >>> SurvivalForest(n_estimators=10).fit(*load_gbsg2()).n_features_in_
+            8
         """
         growth = Growth.from_keywords(**{name: getattr(self, name) for name in Growth.model_fields})
         table = as_frame(X, _SITE)
@@ -163,13 +172,35 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
         check_is_fitted(self)
         return self.model_.baseline
 
+    @property
+    def importance_(self) -> pd.Series:
+        """Each feature's share of the variance in the trees' log hazard ratios, in descending order."""
+        check_is_fitted(self)
+        return self.model_.importance_
+
+    def plot(self, X: Any = None, entry: Any = None) -> "matplotlib.figure.Figure":
+        """Draw the features' importance or, given patients, their curves.
+
+        Args:
+            X: a table of patients.
+            entry: as for `survival_at`.
+
+        Returns:
+            A matplotlib figure, which a notebook shows and `savefig` writes.
+
+        Examples:
+            >>> from sksurv.datasets import load_gbsg2
+            >>> X, y = load_gbsg2()
+            >>> SurvivalForest(n_estimators=10).fit(X, y).plot(X[:3]).savefig("curves.pdf")
+        """
+        check_is_fitted(self)
+        return self.model_.plot(None if X is None else self._named(X), entry)
+
     def save(self, path: str | Path) -> None:
-        """Write the model as plain arrays, for `fedsurv.load` and `fedsurv predict`."""
         check_is_fitted(self)
         self.model_.save(path)
 
     def recalibrated(self, slope: ArrayLike, baseline: Baseline) -> Self:
-        """A copy with its log hazard ratios times each cause's `slope`, and another baseline."""
         other = copy(self)
         other.model_ = self.model_.recalibrated(slope, baseline)
         return other
@@ -182,6 +213,9 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
 
     def log_ratios(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
+        return self.model_.log_ratios(self._named(X), effective_n_jobs(self.n_jobs))
+
+    def _named(self, X: Any) -> Any:
         if not (self._by_name and has_column_names(X)):
             X = as_frame(X, _SITE)
             if X.shape[1] != self.n_features_in_:
@@ -189,9 +223,9 @@ class SurvivalForest(SurvivalModel, BaseEstimator):
                     f"X has {X.shape[1]} features, but SurvivalForest is expecting {self.n_features_in_}."
                 )
             if self._by_name:
-                warnings.warn("`X` has no column names, so it is read in the fitted order.", stacklevel=3)
+                warnings.warn("`X` has no column names, so it is read in the fitted order.", stacklevel=4)
             X = X.set_axis(self._columns, axis=1)
-        return self.model_.log_ratios(X, effective_n_jobs(self.n_jobs))
+        return X
 
 
 def _outcome(y: Any, sample_weight: Any, rows: int) -> tuple[Outcome, np.ndarray]:

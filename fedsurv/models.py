@@ -39,9 +39,9 @@ def load(path: str | Path) -> "ForestModel | RuleClassifier | RuleSurvivalModel 
         is_forest = file.read(len(_ZIP_SIGNATURE)) == _ZIP_SIGNATURE or path.suffix == ".npz"
     # Each kind imports only its own machinery.
     if is_forest:
-        from federation.methods.forest.model import ForestModel
+        from federation.methods.forest.model import load_forest
 
-        return ForestModel.load(path)
+        return load_forest(path)
     document = None
     with suppress(ValueError, RecursionError):
         document = json.loads(path.read_bytes())

@@ -11,11 +11,11 @@ import pandas as pd
 
 from federation.errors import FedsurvError, InputError
 from federation.progress import PLAIN_LINE, warn, working
+from federation.report.display import Displayed
 from federation.report.results import Results
 from federation.report.sheets import as_written
 from federation.reporting import sections_of, upgraded
 from federation.study.files import study_file
-from fedsurv.display import Displayed
 from fedsurv.models import load
 
 _NAMES = dict.fromkeys(["site", "Site", "source", "feature", "level", "group", "term"], str)
@@ -74,9 +74,8 @@ def load_round(folder: str | Path) -> Round:
         shown in a notebook, it gives the findings.
 
     Examples:
-        >>> load_round("nowhere")
-        Traceback (most recent call last):
-        federation.errors.InputError: nowhere holds no results.json; give a round's output folder.
+        >>> found = load_round("results")
+        >>> found.plot("survival").savefig("survival.pdf")
     """
     path = Path(folder).expanduser()
     return Round(path.parent if path.is_file() else path)

@@ -15,12 +15,12 @@ from federation.intake.outcome_arrays import unpack_outcome
 from federation.models.classifier import Classifier
 from federation.models.survival import SurvivalModel
 from federation.progress import working
+from federation.report.display import Displayed
 from federation.report.render import render_page
 from federation.report.times import TimeScale
 from federation.report.validation import validation_sections
 from federation.stats.hazards import Patients
 from federation.study.problems import counted
-from fedsurv.display import Displayed
 from fedsurv.models import load
 
 
@@ -60,6 +60,13 @@ class Validation(Displayed):
         Returns:
             A new model that ranks patients as before. Its baseline, or its intercept, is theirs, and its log
             ratios are scaled by their calibration slope, drawn toward 1 if they have few events.
+
+        Examples:
+            >>> import fedsurv
+            >>> from sksurv.datasets import load_gbsg2
+            >>> X, y = load_gbsg2()
+            >>> forest = fedsurv.SurvivalForest(n_estimators=10).fit(X[::2], y[::2])
+            >>> fedsurv.validate(forest, X[1::2], y[1::2]).recalibrated().save("ours.npz")
         """
         return recalibrate(self._model, self._X, self._patients, self._times)
 
@@ -69,6 +76,13 @@ class Validation(Displayed):
         Args:
             folder: where to write them.
             title: the report's heading.
+
+        Examples:
+            >>> import fedsurv
+            >>> from sksurv.datasets import load_gbsg2
+            >>> X, y = load_gbsg2()
+            >>> forest = fedsurv.SurvivalForest(n_estimators=10).fit(X[::2], y[::2])
+            >>> fedsurv.validate(forest, X[1::2], y[1::2]).save("validation")
         """
         if (Path(folder) / "results.json").exists():
             raise InputError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -113,15 +113,13 @@ def recalibrate(model: Any, X: Any, patients: Patients, times: Sequence[float] =
     slopes = [_forward(_shrunk(_slope(model, patients, log_ratios)))]
     if model.subdistribution:
         average = Baseline.fit(patients, np.zeros(len(log_ratios)), horizons=times)
-        return cast(Any, model).recalibrated(slopes, subdistribution(average, slopes[0] * log_ratios[:, 0]))
+        return model.recalibrated(slopes, subdistribution(average, slopes[0] * log_ratios[:, 0]))
     if log_ratios.shape[1] > 1:
         rivals = replace(patients, event=patients.competing_event, competing_event=patients.event)
         slopes.append(max(_shrunk(_slope(model, rivals, log_ratios[:, 1:])), 0))
     scaled = np.array(slopes)[:, None] * log_ratios
     baseline = Baseline.fit(patients, scaled, periods=old.period_starts, horizons=times)
-    return cast(Any, model).recalibrated(
-        slopes, baseline.model_copy(update={"period_share": old.period_share})
-    )
+    return model.recalibrated(slopes, baseline.model_copy(update={"period_share": old.period_share}))
 
 
 def _slope(model: SurvivalModel, patients: Patients, log_ratios: np.ndarray) -> Score | None:

@@ -1,32 +1,68 @@
 """The predictions that every survival model offers, in scikit-survival's conventions."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from copy import copy
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from federation.errors import InputError
-from federation.intake.inputs import Inputs
 from federation.intake.outcome_arrays import unpack_outcome
 from federation.models.baseline import Baseline
+from federation.models.fitted import FittedModel
 
 
-class SurvivalModel(ABC):
+class SurvivalModel(FittedModel):
     """Log hazard ratios, which a subclass gives, against a `baseline`.
 
     Curves are step functions on `unique_times_`. Beyond the last of these, where follow-up ended, a model
     declines to predict.
     """
 
-    inputs: Inputs
     baseline: Baseline
     subdistribution = False
     """Whether the one hazard is Fine and Gray's, which gives cumulative incidence and nothing else."""
 
     @abstractmethod
     def log_ratios(self, X: Any) -> np.ndarray:
-        """(rows, causes, periods) log hazard ratios against the baseline. Trailing axes may be left out."""
+        """The log hazard ratios against the baseline, for each cause and period.
+
+        Args:
+            X: a table of patients.
+
+        Returns:
+            A (rows, causes, periods) array. A model without periods may leave out the last axis.
+
+        Examples:
+            >>> import fedsurv
+            >>> from sksurv.datasets import load_gbsg2
+            >>> X, y = load_gbsg2()
+            >>> model = fedsurv.SurvivalForest(n_estimators=10).fit(X, y)
+            >>> model.log_ratios(X[:3]).shape
+            (3, 1, 1)
+        """
+
+    @abstractmethod
+    def recalibrated(self, slope: ArrayLike, baseline: Baseline) -> Self:
+        """Rescale the model. `fedsurv.validate(...).recalibrated()` finds both arguments from patients.
+
+        Args:
+            slope: multiplies the log hazard ratios, one for all causes or one for each.
+            baseline: replaces the model's.
+
+        Returns:
+            A new model.
+
+        Examples:
+            >>> import fedsurv
+            >>> from sksurv.datasets import load_gbsg2
+            >>> X, y = load_gbsg2()
+            >>> model = fedsurv.SurvivalForest(n_estimators=10).fit(X, y)
+            >>> halved = model.recalibrated(0.5, model.baseline)
+            >>> round(float(halved.predict(X)[0] / model.predict(X)[0]), 3)
+            0.5
+        """
 
     @property
     def unique_times_(self) -> np.ndarray:
@@ -53,7 +89,7 @@ class SurvivalModel(ABC):
             Each row's log hazard ratio, averaged over any periods by their events. Higher is worse.
 
         Examples:
-            >>> import fedsurv
+            >>> import fedsurv, numpy as np
             >>> X = np.arange(200.0)[:, None]
             >>> y = fedsurv.outcome(200 - X[:, 0], np.ones(200))
             >>> model = fedsurv.SurvivalForest(random_state=0).fit(X, y)
@@ -76,7 +112,7 @@ class SurvivalModel(ABC):
             A (rows, times) array.
 
         Examples:
-            >>> import fedsurv
+            >>> import fedsurv, numpy as np
             >>> X = np.arange(200.0)[:, None]
             >>> y = fedsurv.outcome(200 - X[:, 0], np.ones(200))
             >>> model = fedsurv.SurvivalForest(random_state=0).fit(X, y)
@@ -99,7 +135,7 @@ class SurvivalModel(ABC):
             A (rows, times) array. Where no events compete, it is one minus `survival_at`.
 
         Examples:
-            >>> import fedsurv
+            >>> import fedsurv, numpy as np
             >>> X = np.arange(200.0)[:, None]
             >>> y = fedsurv.outcome(200 - X[:, 0], 1 + X[:, 0] % 2)
             >>> model = fedsurv.SurvivalForest(random_state=0).fit(X, y)
@@ -110,13 +146,45 @@ class SurvivalModel(ABC):
         return self.baseline.incidence(log_ratios, self.baseline.checked(times, self.time_unit), entry)
 
     def predict_cumulative_hazard_function(self, X: Any, return_array: bool = False) -> np.ndarray:
-        """The event's hazard as a `StepFunction` per row or, with `return_array`, at `unique_times_`."""
+        """Each patient's cumulative hazard of the event.
+
+        Args:
+            X: a table of patients.
+            return_array: give the values at `unique_times_` instead.
+
+        Returns:
+            One of scikit-survival's `StepFunction`s for each row, or a (rows, times) array.
+
+        Examples:
+            >>> import fedsurv
+            >>> from sksurv.datasets import load_gbsg2
+            >>> X, y = load_gbsg2()
+            >>> model = fedsurv.SurvivalForest(n_estimators=10).fit(X, y)
+            >>> float(model.predict_cumulative_hazard_function(X)[0](0))
+            0.0
+        """
         log_ratios = self.log_ratios(X)
         values = self.baseline.cumulative_hazard(log_ratios, np.arange(len(self.unique_times_)))
         return values if return_array else self._step_functions(values)
 
     def predict_survival_function(self, X: Any, return_array: bool = False) -> np.ndarray:
-        """`survival_at` as a `StepFunction` per row or, with `return_array`, at `unique_times_`."""
+        """Each patient's curve of `survival_at`.
+
+        Args:
+            X: a table of patients.
+            return_array: give the values at `unique_times_` instead.
+
+        Returns:
+            One of scikit-survival's `StepFunction`s for each row, or a (rows, times) array.
+
+        Examples:
+            >>> import fedsurv
+            >>> from sksurv.datasets import load_gbsg2
+            >>> X, y = load_gbsg2()
+            >>> model = fedsurv.SurvivalForest(n_estimators=10).fit(X, y)
+            >>> float(model.predict_survival_function(X)[0](0))
+            1.0
+        """
         values = self.survival_at(X, self.unique_times_)
         return values if return_array else self._step_functions(values)
 
@@ -131,7 +199,7 @@ class SurvivalModel(ABC):
             The share of events whose patient had a higher risk than another patient who was still at risk.
 
         Examples:
-            >>> import fedsurv
+            >>> import fedsurv, numpy as np
             >>> X = np.arange(200.0)[:, None]
             >>> y = fedsurv.outcome(200 - X[:, 0], np.ones(200))
             >>> model = fedsurv.SurvivalForest(random_state=0).fit(X, y)

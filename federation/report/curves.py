@@ -7,7 +7,7 @@ import numpy as np
 
 from federation.models.curve_estimates import SampledCurve
 from federation.report.blocks import Figure, Indented, Sheet, Table
-from federation.report.canvas import GREY, INK, PALETTE, Canvas, Fill, Panel, Pen, ticks
+from federation.report.canvas import GREY, INK, PALETTE, Canvas, Fill, Limits, Panel, Pen, ticks
 from federation.report.results import Results
 from federation.report.rows import Row, Rows
 from federation.report.wording import NO_FIGURE, percent, short
@@ -25,11 +25,13 @@ def estimator_name(incidence: bool) -> str:
     return "Aalen-Johansen cumulative incidence" if incidence else "Kaplan-Meier survival"
 
 
-def _time_axis(
-    results: Results, curves: Sequence[SampledCurve], count: int
-) -> tuple[list[float], float, str]:
+def _span(curves: Sequence[SampledCurve]) -> Limits:
+    return min(curve.times[0] for curve in curves), max(curve.times[-1] for curve in curves)
+
+
+def _time_axis(results: Results, span: Limits, count: int) -> tuple[list[float], float, str]:
     """Round times, what to divide them by, and the axis's title."""
-    first, last = min(curve.times[0] for curve in curves), max(curve.times[-1] for curve in curves)
+    first, last = span
     divisor, title = results.times.axis(last)
     times = [mark * divisor for mark in ticks([first / divisor, last / divisor], count)]
     return [time for time in times if time <= last], divisor, title
@@ -39,7 +41,7 @@ def latest_estimates(
     results: Results, curves: Sequence[SampledCurve], otherwise: float | None = None
 ) -> tuple[float, list[float]] | None:
     """The last horizon that every curve reaches, or else the time given or a round one; and their values."""
-    others = _time_axis(results, curves, 5)[0][1:] if otherwise is None else [otherwise]
+    others = _time_axis(results, _span(curves), 5)[0][1:] if otherwise is None else [otherwise]
     for time in reversed([*others, *results.study.horizons]):
         values = [point[0].value for curve in curves if (point := curve.at(time))]
         if len(known := [value for value in values if value is not None]) == len(curves):
@@ -72,7 +74,7 @@ def curves_table(results: Results, name: str, curves: Sequence[SampledCurve]) ->
         value, lower, upper = (percent(each, digits) for _, each in estimate)
         return f"{value} ({lower[:-1]} to {upper[:-1]})"
 
-    times = results.study.horizons or _time_axis(results, curves, 5)[0][1:]
+    times = results.study.horizons or _time_axis(results, _span(curves), 5)[0][1:]
     rows = []
     for curve in curves:
         points = map(curve.at, times)
@@ -107,27 +109,34 @@ def curves_figure(
     return Figure(sheet.name, caption, draw, " ".join(note for note in notes if note), sheet)
 
 
+def curves_panel(
+    canvas: Canvas, left: float, results: Results, span: Limits, drawn: Sequence[float], incidence: bool
+) -> tuple[Panel, list[float]]:
+    """Axes for the times in `span` and the values to be `drawn`, and the times that they mark."""
+    times, divisor, title = _time_axis(results, span, 4 if canvas.narrow else 8)
+    # A rare event would otherwise be a flat line along the edge.
+    lowest = 0 if min(drawn) < 0.7 else min(*drawn, 0.99)
+    levels = ticks([0, max(*drawn, 0.01)] if incidence else [lowest, 1])
+    across = canvas.width - left - 16
+    panel = Panel(
+        canvas, left, 0, across, min(0.8 * across, 180), (times[0], span[1]), (levels[0], levels[-1])
+    )
+    digits = int(levels[-1] - levels[0] < 0.04)
+    shown = "Cumulative incidence" if incidence else "Free of the event"
+    panel.y_axis(shown, levels, lambda level: percent(level, digits))
+    panel.x_axis(title, times, lambda time: short(time / divisor))
+    return panel, times
+
+
 def _draw(results: Results, curves: Sequence[SampledCurve], overall: bool, canvas: Canvas) -> None:
     pens = [Pen(INK, 1.8)] * overall + (PENS if len(curves) - overall <= len(PENS) else [])
     named = list(zip(curves, pens, strict=False))
     banded = named if len(curves) <= MOST_BANDS else named[:overall]
     rows = Rows(canvas, [Row(curve.name, key=pen) for curve, pen in named], 140)
     left = 44 if canvas.narrow else max(rows.left + 8, 70)
-    times, divisor, title = _time_axis(results, curves, 4 if canvas.narrow else 8)
     drawn = [value for curve in curves for value in curve.estimate]
     drawn += [value for curve, _ in banded for value in (*curve.lower, *curve.upper)]
-    # A rare event would otherwise be a flat line along the edge.
-    lowest = 0 if min(drawn) < 0.7 else min(*drawn, 0.99)
-    levels = ticks([0, max(*drawn, 0.01)] if results.competing else [lowest, 1])
-    span = times[0], max(curve.times[-1] for curve in curves)
-    across = canvas.width - left - 16
-    panel = Panel(canvas, left, 0, across, min(0.8 * across, 180), span, (levels[0], levels[-1]))
-    digits, shown = (
-        int(levels[-1] - levels[0] < 0.04),
-        "Cumulative incidence" if results.competing else "Free of the event",
-    )
-    panel.y_axis(shown, levels, lambda level: percent(level, digits))
-    panel.x_axis(title, times, lambda time: short(time / divisor))
+    panel, times = curves_panel(canvas, left, results, _span(curves), drawn, results.competing)
     for curve, pen in banded:
         x, lower, upper = _path(curve, curve.lower, curve.upper)
         panel.band(x, lower, upper, Fill(pen.colour, 0.13))

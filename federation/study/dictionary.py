@@ -18,20 +18,34 @@ Label = Annotated[
 
 
 class Feature(Settings):
-    """One common variable: a number with a public range, or a category with declared levels."""
+    """One common variable: a number with a public range, or a category with declared levels.
+
+    Args:
+        type: "number" or "category".
+        levels: a category's.
+        range: a number's lowest and highest possible values, which everybody may know.
+        unit: a number's.
+        label: what reports call it.
+        integer: the number takes whole values only, like a count or a short scale.
+        log_scale: the number is skewed to the right, so public bins are spaced by ratio.
+        strict: a value outside `range` is refused. Otherwise the range only places the public bins.
+
+    Examples:
+        >>> import fedsurv
+        >>> from sksurv.datasets import load_gbsg2
+        >>> age = fedsurv.Feature(type="number", range=(18, 100), unit="years", label="Age at surgery")
+        >>> cox = fedsurv.fit_cox({"north": load_gbsg2()}, ["age"], features={"age": age})
+    """
 
     type: Literal["number", "category"]
     levels: tuple[Label, ...] = Field(default=(), max_length=MAX_LEVELS)
     range: tuple[float, float] | None = None
     unit: str = ""
     label: str = Field(default="", exclude_if=lambda label: not label)
-    """What reports call it. It is stored only where given, so that earlier digests stay valid."""
+    """It is stored only where given, so that earlier digests stay valid."""
     integer: bool = False
-    """The number takes whole values only, like a count or a short scale."""
     log_scale: bool = False
-    """The number is skewed to the right, so public bins are spaced by ratio."""
     strict: bool = True
-    """A value outside `range` is refused. Otherwise the range only places the public bins."""
 
     @property
     def is_category(self) -> bool:

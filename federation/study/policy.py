@@ -8,21 +8,34 @@ from federation.study.settings import Settings
 
 
 class Policy(Settings):
+    """A site's limits on what it releases, as under `policy` in its site file.
+
+    Args:
+        min_cell: no released figure rests on fewer patients.
+        events_per_term: a model's exact sums can be read only if the study has so many events for each of its
+            terms.
+        noise: scales the noise in noisy sums. The disclosure that has been measured is that of 1.
+        allow_local_leaves: whether the site shares finished trees, whose leaves describe its own patients.
+        allow_exact_rules: whether the site proposes rules and adds to their exact gradients, which tell who
+            took part.
+        allow_periods: whether shared trees may hold a hazard ratio per period, which says more about when
+            events fell.
+        min_change: a site releases anew only once at least this many patients differ from each earlier
+            release. With zero, it compares nothing with earlier rounds.
+
+    Examples:
+        >>> import fedsurv
+        >>> from sksurv.datasets import load_gbsg2
+        >>> curves = fedsurv.fit_curves({"north": load_gbsg2()}, policy=fedsurv.Policy(min_cell=10))
+    """
+
     min_cell: int = Field(default=5, ge=1)
-    """No released figure rests on fewer patients."""
     events_per_term: int = Field(default=10, ge=1, le=1000)
-    """A model's exact sums can be read only if the study has so many events for each of its terms."""
     noise: float = Field(default=1.0, ge=0, le=100)
-    """Scales the noise in noisy sums. The disclosure that has been measured is that of 1."""
     allow_local_leaves: bool = False
-    """Whether the site shares finished trees, whose leaves describe its own patients."""
     allow_exact_rules: bool = False
-    """Whether the site proposes rules and adds to their exact gradients, which tell who took part."""
     allow_periods: bool = False
-    """Whether shared trees may hold a hazard ratio per period, which says more about when events fell."""
     min_change: int = Field(default=20, ge=0)
-    """A site releases anew only once at least this many patients differ from each earlier release. With
-    zero, it compares nothing with earlier rounds."""
 
     @model_validator(mode="before")
     @classmethod

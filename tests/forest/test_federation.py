@@ -9,7 +9,7 @@ import fedsurv
 from benchmarks.cohorts import outcome, rotterdam_gbsg, scatter, simulate, take
 from federation.errors import InputError, ProtocolError
 from federation.methods.forest.analysis import evaluate, run
-from federation.methods.forest.model import ForestModel
+from federation.methods.forest.model import load_forest
 from federation.methods.forest.settings import ForestSettings
 from federation.methods.forest.steps import STEPS
 from federation.stats.curves import kaplan_meier
@@ -224,8 +224,8 @@ def test_a_damaged_or_newer_file_is_named(tmp_path):
     for damaged in (b"", b"text", whole[:-50], whole[:900] + bytes(200) + whole[1100:]):
         path.write_bytes(damaged)
         with pytest.raises(InputError, match="damaged"):
-            ForestModel.load(path)
+            load_forest(path)
     for change, message in (({"format": 3}, "format 3"), ({"4": arrays["4"][:-1]}, "damaged")):
         np.savez(path, **arrays | change)
         with pytest.raises(InputError, match=message):
-            ForestModel.load(path)
+            load_forest(path)

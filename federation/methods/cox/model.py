@@ -1,7 +1,7 @@
 """A fitted regression, as it is saved in cox.json and as users call it."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,10 @@ from federation.models.baseline import Baseline
 from federation.models.classifier import Classifier
 from federation.models.survival import SurvivalModel
 from federation.protocol.messages import Message
+from federation.report.display import DisplayedModel
+
+if TYPE_CHECKING:
+    from federation.report.blocks import Answer
 
 FILE_NAME = "cox.json"
 FORMAT = 1
@@ -70,7 +74,7 @@ class SavedCox(Message):
         return (self.model_dump_json(indent=1) + "\n").encode()
 
 
-class Regression:
+class Regression(DisplayedModel):
     """What the models of both outcomes share. `X` is a table with the columns that `inputs` names."""
 
     def __init__(self, saved: SavedCox) -> None:
@@ -80,14 +84,18 @@ class Regression:
     def __repr__(self) -> str:
         return f"{type(self).__name__}(site={self.inputs.site!r}, terms={self._saved.equation.design.names})"
 
-    def log_ratios(self, X: Any) -> np.ndarray:
+    def _described(self) -> "Answer":
+        from federation.methods.cox.display import described
+
+        return described(self._saved)
+
+    def _log_ratios(self, X: Any) -> np.ndarray:
         matrix = self.inputs.matrix(X)
         return self._saved.equation.log_ratios(
             dict(zip(self.inputs.features, matrix.T, strict=True)), len(matrix)
         )
 
     def save(self, path: str | Path) -> None:
-        """Write the model as JSON, which `fedsurv.load` reads."""
         write_file(Path(path), self._saved.as_bytes())
 
     def _with(self, slope: ArrayLike, baseline: Baseline | float) -> Self:
@@ -105,8 +113,10 @@ class CoxModel(Regression, SurvivalModel):
         assert isinstance(saved.baseline, Baseline)
         self.baseline, self.subdistribution = saved.baseline, saved.subdistribution
 
+    def log_ratios(self, X: Any) -> np.ndarray:
+        return self._log_ratios(X)
+
     def recalibrated(self, slope: ArrayLike, baseline: Baseline) -> Self:
-        """A copy whose log ratios are these times each cause's `slope`, against another baseline."""
         return self._with(slope, baseline)
 
 
@@ -119,11 +129,9 @@ class LogisticModel(Regression, Classifier):
         self.intercept = saved.baseline
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Each row's log odds."""
-        return np.asarray(self.intercept + self.log_ratios(X)[:, 0])
+        return np.asarray(self.intercept + self._log_ratios(X)[:, 0])
 
     def recalibrated(self, slope: float, intercept: float) -> Self:
-        """A copy whose log odds are `intercept + slope` times these."""
         return self._with(slope, intercept + slope * self.intercept)
 
 

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
-from federation.methods.cox.figure import LABELS, PAIR, Line, forest_plot
-from federation.methods.cox.results import CoxAtSite, CoxOverall
+from federation.methods.cox.results import CoxAtSite, CoxOverall, Ratio
 from federation.methods.cox.rows import Row, rows_of, step, term_label, written
 from federation.methods.cox.settings import CoxSettings
 from federation.methods.cox.tables import (
@@ -18,12 +16,12 @@ from federation.methods.cox.tables import (
 from federation.methods.cox.worksheet import worksheet
 from federation.report.accuracy import Assessment
 from federation.report.blocks import Answer, Block, Figure, Heading, Section, Text
+from federation.report.estimates import Estimate
+from federation.report.ratios import Line, ratios_figure
 from federation.report.results import Results
-from federation.report.rows import on_one_page
 from federation.report.wording import BLURRED, listed, p_is, percent
 from federation.study.problems import counted
 
-MAX_LINES = 40
 SUSPECT = 0.05
 """The chance that any of the terms' tests of an assumption raises a false doubt."""
 _TITLES = {"cox": "Cox regression", "fine_gray": "Fine-Gray regression", "logistic": "Logistic regression"}
@@ -32,12 +30,12 @@ _SUBJECTS = {
     "fine_gray": "The risk of the event is",
     "logistic": "The odds of the outcome are",
 }
-_MODELS = {"cox": "Cox model", "fine_gray": "Fine-Gray model", "logistic": "logistic model"}
+MODELS = {"cox": "Cox model", "fine_gray": "Fine-Gray model", "logistic": "logistic model"}
 
 
 def section(results: Results) -> Section:
     found, regression = results.overall("cox", CoxOverall), ratios_section(results)
-    assessment = Assessment(results, "cox", _MODELS[found.model], results.by_site("cox", CoxAtSite))
+    assessment = Assessment(results, "cox", MODELS[found.model], results.by_site("cox", CoxAtSite))
     verdict = assessment.answer()
     blocks = [
         *regression.blocks,
@@ -52,7 +50,7 @@ def section(results: Results) -> Section:
         methods={regression.title: " ".join(_methods(results, found)), **assessment.methods()},
         released="Masked shares of totals over all sites: the likelihood, score and information at each step "
         "of the fits, and numbers of patients; accuracy summaries.",
-        model=list(worksheet(results, found.consortium, _MODELS[found.model])) if found.consortium else (),
+        model=list(worksheet(results, found.consortium, MODELS[found.model])) if found.consortium else (),
     )
 
 
@@ -120,21 +118,19 @@ def _answer(results: Results, found: CoxOverall, rows: Sequence[Row]) -> Answer:
             f"Missing values of {imputed} were imputed for {counted(found.incomplete, 'patient')}."
         )
     lines = [
-        Line(
+        _line(
             row.label,
             row.written(found.adjusted),
             row.ratio(found.adjusted),
             row.ratio(found.unadjusted.get(row.term)),
         )
-        for row in rows[: on_one_page((row.label for row in rows[:MAX_LINES]), PAIR, LABELS)]
+        for row in rows
     ]
     note = (
         "A ratio over 1 means more events. Lines are 95% intervals. A ratio describes an association, "
         "which need not be a cause."
     )
-    if len(lines) < len(rows):
-        note += f" Shown are the first {len(lines)} rows of the table."
-    return Answer(headline, details, _figure("cox-ratios", f"{name.capitalize()}s", name, lines, note))
+    return Answer(headline, details, ratios_figure("cox-ratios", name, lines, note))
 
 
 def _compared(rows: Sequence[Row]) -> list[Row]:
@@ -143,24 +139,24 @@ def _compared(rows: Sequence[Row]) -> list[Row]:
     ]
 
 
-def _figure(name: str, caption: str, ratio: str, lines: Sequence[Line], note: str) -> Figure:
-    return Figure(name, caption, partial(forest_plot, lines, ratio.capitalize()), note)
+def _line(label: str, text: str, *ratios: Ratio | None) -> Line:
+    return Line(
+        label, text, *(Estimate(each.hr, each.lower, each.upper) if each else None for each in ratios)
+    )
 
 
 def _subgroups_figure(results: Results, found: CoxOverall, rows: Sequence[Row]) -> Iterator[Figure]:
     if len(_compared(rows)) > 1:
         return
     [row] = _compared(rows)
-    lines = [Line("All patients", row.written(found.adjusted), row.ratio(found.adjusted))]
+    lines = [_line("All patients", row.written(found.adjusted), row.ratio(found.adjusted))]
     for name, subgroup in found.subgroups.items():
         lines.append(Line(name))
         for side, subset in sides(subgroup.inside, subgroup.outside):
-            lines.append(Line(side, written(row.ratio(subset.estimates)), row.ratio(subset.estimates)))
+            lines.append(_line(side, written(row.ratio(subset.estimates)), row.ratio(subset.estimates)))
     caption = f"{term_label(results, found.design, 0)}, by subgroup"
     note = "Lines are 95% intervals. The ratios are adjusted as in the whole model."
-    shown = lines[: on_one_page((line.label for line in lines), 8, LABELS)]
-    note += " The table has the other subgroups." * (len(shown) < len(lines))
-    yield _figure("cox-by-subgroup", caption, ratio_name(found, results), shown, note)
+    yield ratios_figure("cox-by-subgroup", ratio_name(found, results), lines, note, caption)
 
 
 def _caveats(results: Results, found: CoxOverall) -> Iterator[str]:

@@ -13,6 +13,7 @@ from federation.methods.forest.consortium import consortium_forest
 from federation.methods.forest.descent import STRIDES, Context, PooledShapes, Total
 from federation.methods.forest.grid import Grid
 from federation.methods.forest.local_leaves import PooledTrees
+from federation.methods.forest.model import forest_file
 from federation.methods.forest.results import Assessment, ForestResults, Receipt, SiteForest, upgrade
 from federation.methods.forest.section import section
 from federation.methods.forest.settings import ForestSettings
@@ -133,7 +134,7 @@ def summarise(
     if isinstance(fitted.trees, PooledTrees):
         return Findings(overall, by_site)
     model = consortium_forest(fitted.study, fitted.trees, fitted.totals)
-    return Findings(overall, by_site, {steps.MODEL_FILE: model.to_bytes()})
+    return Findings(overall, by_site, {steps.MODEL_FILE: forest_file(model)})
 
 
 def run(sites: Sites, profiles: Profiles, settings: ForestSettings) -> Findings:

@@ -5,9 +5,10 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 import safetensors.numpy
 from numpy.typing import ArrayLike
 from pydantic import model_validator
@@ -21,6 +22,10 @@ from federation.methods.forest.members import Ensemble, Member, reweighted
 from federation.models.baseline import Baseline
 from federation.models.survival import SurvivalModel
 from federation.protocol.messages import MAX_BYTES, Message, decode, encode
+from federation.report.display import DisplayedModel
+
+if TYPE_CHECKING:
+    from federation.report.blocks import Answer
 
 MODEL_FORMAT = 2
 """Format 1 had one cause, a member for each site and no unit of time. `Baseline` and `Member` read it."""
@@ -41,7 +46,7 @@ class _Contents(Message):
         return self
 
 
-class ForestModel(SurvivalModel):
+class ForestModel(DisplayedModel, SurvivalModel):
     """Predicts from a table with the site's own columns. Without trees, it gives everybody the baseline."""
 
     def __init__(self, inputs: Inputs, members: Sequence[Member], baseline: Baseline) -> None:
@@ -58,15 +63,45 @@ class ForestModel(SurvivalModel):
         """How many trees came from each site."""
         return {name: count for member in self.members for name, count in member.sites.items()}
 
+    @property
+    def importance_(self) -> pd.Series:
+        """Each feature's share of the variance in the trees' log hazard ratios, in descending order."""
+        influence = pd.Series(self._ensemble(()).influence(), list(self.inputs.features), name="importance")
+        return (influence[influence > 0] / influence.sum()).sort_values(ascending=False, kind="stable")
+
     def log_ratios(self, X: Any, threads: int = 1) -> np.ndarray:
-        """(rows, causes, periods): the log hazard ratio against the site's baseline."""
-        inputs, causes = self.inputs, self.baseline.causes
-        # A column that a hospital lacks is averaged over, whatever a missing value has been found to mean.
+        """The log hazard ratios against the baseline, for each cause and period.
+
+        Args:
+            X: a table of patients.
+            threads: share the rows, which changes no result.
+
+        Returns:
+            A (rows, causes, periods) array.
+
+        Examples:
+            >>> import fedsurv
+            >>> from sksurv.datasets import load_gbsg2
+            >>> X, y = load_gbsg2()
+            >>> fedsurv.fit_forest({"north": (X, y)}, periods=[730])["north"].log_ratios(X, threads=2).shape
+            (686, 1, 2)
+        """
+        inputs = self.inputs
         lacking = tuple(inputs.lacking(inputs.table(X))) if inputs.optional else ()
+        return by_cause(self._ensemble(lacking).log_ratios(inputs.matrix(X), threads), self.baseline.causes)
+
+    def _ensemble(self, lacking: tuple[str, ...]) -> Ensemble:
+        """A column that a hospital lacks is averaged over, whatever a missing value is found to mean."""
         if lacking not in self._ensembles:
-            held = [None if name in lacking else name for name in inputs.features]
-            self._ensembles[lacking] = Ensemble(self.members, held, causes * self.baseline.periods)
-        return by_cause(self._ensembles[lacking].log_ratios(inputs.matrix(X), threads), causes)
+            held = [None if name in lacking else name for name in self.inputs.features]
+            outputs = self.baseline.causes * self.baseline.periods
+            self._ensembles[lacking] = Ensemble(self.members, held, outputs)
+        return self._ensembles[lacking]
+
+    def _described(self) -> "Answer":
+        from federation.methods.forest.display import described
+
+        return described(self.inputs, self.trees_, self.importance_.to_dict())
 
     def only(self, sites: Iterable[str]) -> Self:
         """A new model from these sites' trees alone.
@@ -98,7 +133,6 @@ class ForestModel(SurvivalModel):
         return type(self)(self.inputs, reweighted(kept, scale), self.baseline)
 
     def recalibrated(self, slope: ArrayLike, baseline: Baseline) -> Self:
-        """A copy whose log ratios are these times each cause's `slope`, against another baseline."""
         members = self.members
         if baseline.causes > self.baseline.causes:
             members = tuple(member.with_a_competing_event(baseline.periods) for member in members)
@@ -106,40 +140,41 @@ class ForestModel(SurvivalModel):
         return type(self)(self.inputs, reweighted(members, scale), baseline)
 
     def save(self, path: str | Path) -> None:
-        """Write an .npz file of plain arrays. Its `json` array describes the others."""
-        write_file(Path(path), self.to_bytes())
+        write_file(Path(path), forest_file(self))
 
-    def to_bytes(self) -> bytes:
-        contents = _Contents(inputs=self.inputs, members=self.members, baseline=self.baseline)
-        if len(data := encode(contents)) > MAX_BYTES:
-            raise InputError(
-                f"This forest is past the limit of {MAX_BYTES // 2**20} MB for a model file; "
-                "raise `min_samples_leaf` or lower `n_estimators`."
-            )
-        arrays: dict[str, Any] = dict(sorted(safetensors.numpy.load(data).items()))
-        np.savez_compressed(file := io.BytesIO(), format=MODEL_FORMAT, **arrays)
-        return file.getvalue()
 
-    @classmethod
-    def load(cls, path: str | Path) -> Self:
-        damaged = InputError(f"{path} is damaged, or is not a fedsurv forest; copy or train it again.")
-        with Path(path).open("rb") as file:
-            try:
-                arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-                version = int(arrays.pop("format"))
-                data = safetensors.numpy.save(arrays)
-            except _UNREADABLE:
-                raise damaged from None
-        if not 1 <= version <= MODEL_FORMAT:
-            raise InputError(
-                f"{path} has forest format {version}, and this fedsurv reads up to {MODEL_FORMAT}; "
-                "install the release that wrote it, or a newer one."
-            )
+def forest_file(model: ForestModel) -> bytes:
+    """An .npz file of plain arrays. Its `json` array describes the others."""
+    contents = _Contents(inputs=model.inputs, members=model.members, baseline=model.baseline)
+    if len(data := encode(contents)) > MAX_BYTES:
+        raise InputError(
+            f"This forest is past the limit of {MAX_BYTES // 2**20} MB for a model file; "
+            "raise `min_samples_leaf` or lower `n_estimators`."
+        )
+    arrays: dict[str, Any] = dict(sorted(safetensors.numpy.load(data).items()))
+    np.savez_compressed(file := io.BytesIO(), format=MODEL_FORMAT, **arrays)
+    return file.getvalue()
+
+
+def load_forest(path: str | Path) -> ForestModel:
+    damaged = InputError(f"{path} is damaged, or is not a fedsurv forest; copy or train it again.")
+    with Path(path).open("rb") as file:
         try:
-            contents = decode(_Contents, data, str(path))
-        except ProtocolError:
+            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+            version = int(arrays.pop("format"))
+            data = safetensors.numpy.save(arrays)
+        except _UNREADABLE:
             raise damaged from None
-        return cls(contents.inputs, contents.members, contents.baseline)
+    if not 1 <= version <= MODEL_FORMAT:
+        raise InputError(
+            f"{path} has forest format {version}, and this fedsurv reads up to {MODEL_FORMAT}; "
+            "install the release that wrote it, or a newer one."
+        )
+    try:
+        contents = decode(_Contents, data, str(path))
+    except ProtocolError:
+        raise damaged from None
+    return ForestModel(contents.inputs, contents.members, contents.baseline)
 
 
 _UNREADABLE = (

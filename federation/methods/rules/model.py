@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,10 @@ from federation.models.baseline import Baseline
 from federation.models.classifier import Classifier
 from federation.models.survival import SurvivalModel
 from federation.protocol.messages import Message
+from federation.report.display import DisplayedModel
+
+if TYPE_CHECKING:
+    from federation.report.blocks import Answer
 
 FILE_NAME = "rules.json"
 FORMAT = 2
@@ -55,7 +59,7 @@ class SavedRules(Message):
         return (self.model_copy(update={"format": FORMAT}).model_dump_json(indent=1) + "\n").encode()
 
 
-class RuleModel:
+class RuleModel(DisplayedModel):
     """What the models of both outcomes share. `X` is a table with the site's own columns."""
 
     _RATIO: str
@@ -72,8 +76,27 @@ class RuleModel:
         return f"{type(self).__name__}(site={self.inputs.site!r}, terms={len(self.ensemble.terms)})"
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Each row's log odds, or log hazard ratio against the study's average patient."""
+        """Score patients.
+
+        Args:
+            X: a table of patients.
+
+        Returns:
+            Each row's log odds, or log hazard ratio against the study's average patient.
+
+        Examples:
+            >>> import fedsurv
+            >>> from sksurv.datasets import load_whas500
+            >>> X, y = load_whas500()
+            >>> fedsurv.fit_rules({"north": (X, y)}, max_rules=5)["north"].decision_function(X).shape
+            (500,)
+        """
         return self._scores(X, [self.ensemble])[:, 0]
+
+    def _described(self) -> "Answer":
+        from federation.methods.rules.display import described
+
+        return described(self.inputs, self.ensemble, self._RATIO.replace("_", " "))
 
     def _scores(self, X: Any, ensembles: Sequence[Ensemble]) -> np.ndarray:
         matrix, held = self.inputs.matrix(X), self._held(X)
@@ -101,8 +124,19 @@ class RuleModel:
     def explain(self, patient: pd.Series | pd.DataFrame) -> pd.DataFrame:
         """The rules that apply to one patient, and the linear terms, by how far they move the score.
 
-        `contribution` is in log odds or log hazard: a rule's against a patient to whom it does not apply,
-        and a linear term's against the study's mean.
+        Args:
+            patient: one row of a table.
+
+        Returns:
+            A row for each term. `contribution` is in log odds or log hazard: a rule's against a patient to
+            whom it does not apply, and a linear term's against the study's mean.
+
+        Examples:
+            >>> import fedsurv
+            >>> from sksurv.datasets import load_whas500
+            >>> X, y = load_whas500()
+            >>> list(fedsurv.fit_rules({"north": (X, y)}, max_rules=5)["north"].explain(X.iloc[[0]]))
+            ['rule', 'kind', 'hazard_ratio', 'contribution']
         """
         table = patient.to_frame().T.infer_objects() if isinstance(patient, pd.Series) else patient
         if len(table) != 1:
@@ -128,10 +162,6 @@ class RuleModel:
     def save(self, path: str | Path) -> None:
         write_file(Path(path), self._saved.as_file())
 
-    @classmethod
-    def load(cls, path: str | Path) -> "RuleClassifier | RuleSurvivalModel":
-        return load_rules(path)
-
 
 class RuleClassifier(RuleModel, Classifier):
     """For a binary outcome, in scikit-learn's conventions."""
@@ -139,7 +169,6 @@ class RuleClassifier(RuleModel, Classifier):
     _RATIO = "odds_ratio"
 
     def recalibrated(self, slope: float, intercept: float) -> Self:
-        """A copy whose log odds are `intercept + slope * decision_function(X)`."""
         return type(self)(SavedRules.of(self.inputs, [self.ensemble.rescaled(slope, intercept)], None))
 
 
@@ -157,7 +186,6 @@ class RuleSurvivalModel(RuleModel, SurvivalModel):
         return self._scores(X, self._saved.ensembles)
 
     def recalibrated(self, slope: ArrayLike, baseline: Baseline) -> Self:
-        """A copy whose log hazard ratios are these times each cause's `slope`, against another baseline."""
         by_cause = zip(self._saved.ensembles, np.resize(slope, 2).tolist(), strict=False)
         ensembles = [ensemble.rescaled(factor) for ensemble, factor in by_cause]
         return type(self)(SavedRules.of(self.inputs, ensembles, baseline))
