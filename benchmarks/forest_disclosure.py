@@ -17,7 +17,7 @@ from federation.methods.forest.steps import STEPS
 from federation.models.cuts import choose_bins
 from federation.models.trees.complete import find_leaves, resolve_shapes
 from federation.stats.binning import MISSING
-from federation.stats.ties import CauseSpecific
+from federation.stats.cause_specific import CauseSpecific
 from fedsurv._memory import open_study
 
 

@@ -19,8 +19,7 @@ from federation.methods.forest.settings import ForestSettings
 from federation.methods.forest.steps import MODEL_FILE, STEPS
 from federation.methods.registry import ANALYSES
 from federation.stats.curves import aalen_johansen
-from federation.stats.likelihoods import fit_ridge
-from federation.stats.ties import TiedLikelihood
+from federation.stats.likelihoods import AveragedEfronLikelihood, fit_ridge
 from fedsurv._memory import open_study
 
 ROUND_STEPS = [step for each in ANALYSES.values() for step in each.steps]
@@ -70,7 +69,7 @@ def wilms_tumour(seed: int, whole_round: bool = False) -> float:
 
 def slope(model: ForestModel, rows: Rows) -> float:
     X, y = take(rows, np.argsort(rows[1]["time"]))
-    likelihood = TiedLikelihood(y["time"], y["event"], None, np.zeros(len(y)))
+    likelihood = AveragedEfronLikelihood(y["time"], y["event"], None, np.zeros(len(y)))
     return float(fit_ridge(likelihood, model.predict(X)[:, None])[0])
 
 

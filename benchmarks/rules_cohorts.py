@@ -12,7 +12,7 @@ from federation.methods.rules import analysis
 from federation.methods.rules.model import FILE_NAME
 from federation.methods.rules.settings import RulesSettings
 from federation.round import allowed_steps
-from federation.stats.likelihoods import CoxLikelihood, LogisticLikelihood, fit_ridge
+from federation.stats.likelihoods import BreslowLikelihood, LogisticLikelihood, fit_ridge
 from fedsurv._memory import open_study
 
 
@@ -31,7 +31,7 @@ def calibration_slope(score: np.ndarray, y: np.ndarray) -> float:
     if not y.dtype.names:
         return fit_ridge(LogisticLikelihood(y), np.column_stack([score, np.ones(len(y))]))[0]
     order = np.argsort(y["time"])
-    return fit_ridge(CoxLikelihood(y["time"][order], y["event"][order]), score[order, None])[0]
+    return fit_ridge(BreslowLikelihood(y["time"][order], y["event"][order]), score[order, None])[0]
 
 
 def rare_factor(rows: int, rng: np.random.Generator) -> Rows:

@@ -27,8 +27,8 @@ from federation.models.survival import SurvivalModel
 from federation.models.trees.growing import grow_forest
 from federation.models.trees.settings import Growth
 from federation.progress import working
+from federation.stats.cause_specific import CauseSpecific
 from federation.stats.concordance import harrell_c
-from federation.stats.ties import CauseSpecific
 from federation.study.policy import Policy
 
 if TYPE_CHECKING:

@@ -1,17 +1,15 @@
 """Calibration groups, the decision curve that follows from them, and the calibration slope."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise, product
 
 import numpy as np
 
 from federation.evaluation.metrics import Status
 from federation.evaluation.results import Calibration
 from federation.evaluation.scores import Score
+from federation.stats.efron import Contributions, EfronLikelihood
 from federation.stats.hazards import Outcomes
-from federation.stats.likelihoods import CoxLikelihood, Likelihood, LogisticLikelihood, fit_ridge
-from federation.stats.partial_likelihood import RiskSets
+from federation.stats.likelihoods import LogisticLikelihood, fit_ridge
 
 MAX_GROUPS = 10
 MIN_GROUP = 20
@@ -55,39 +53,44 @@ def cox_slope(
     `log_ratios` has a column for each period, if there are times at which they change.
     """
     order, by_period = np.argsort(outcomes.time, kind="stable"), log_ratios.reshape(len(folds), -1)
-    period_of = np.searchsorted(periods, outcomes.time)
-    parts, scores = [], []
-    for fold, period in product(np.unique(folds), range(by_period.shape[1])):
-        rows = order[folds[order] == fold]
-        event = (outcomes.event & (period_of == period))[rows]
-        parts.append(CoxLikelihood(outcomes.time[rows], event, entry=outcomes.entry[rows]))
-        scores.append(by_period[rows, period])
-    if not any(map(np.ptp, scores)):
+    # Each period is a stratum of its own, with every patient but only its own events.
+    rows, period = np.tile(order, by_period.shape[1]), np.arange(by_period.shape[1]).repeat(len(order))
+    time, strata = outcomes.time[rows], folds[rows] * by_period.shape[1] + period
+    scores = by_period[rows, period]
+    if not any(np.ptp(scores[strata == each]) for each in np.flatnonzero(np.bincount(strata))):
         return None
-    ends = pairwise(np.cumsum([0, *map(len, scores)]))
-    strata = [(slice(*bounds), part) for bounds, part in zip(ends, parts, strict=True)]
-    return _last_coefficient(_Stratified(strata), np.concatenate(scores)[:, None])
+    event = outcomes.event[rows] & (np.searchsorted(periods, time) == period)
+    likelihood = EfronLikelihood(time, event, entry=outcomes.entry[rows], strata=strata)
+    slope, information, _ = _fit_slope(likelihood, scores)
+    return Score(slope, np.array([information**-0.5]))
 
 
 def fine_gray_slope(outcomes: Outcomes, log_ratios: np.ndarray) -> Score | None:
     """The coefficient of the log ratio in Fine and Gray's model, with its robust standard error."""
-    from scipy.optimize import minimize_scalar
-
     if not np.ptp(log_ratios):
         return None
     order = np.argsort(outcomes.time, kind="stable")
     time, event, entry = outcomes.time[order], outcomes.event[order], outcomes.entry[order]
-    risk_sets = RiskSets(time, event, entry=entry, competing=outcomes.competing_event[order])
-    Z = (log_ratios - log_ratios.mean())[order, None]
+    likelihood = EfronLikelihood(time, event, entry=entry, competing=outcomes.competing_event[order])
+    slope, information, found = _fit_slope(likelihood, log_ratios[order])
+    return Score(slope, likelihood.residuals(found)[:, 0] / information)
 
-    def loss(slope: float) -> float:
-        return SLOPE_PENALTY * slope**2 / 2 - risk_sets.contributions(Z, slope * Z[:, 0]).log_likelihood.sum()
 
-    slope = minimize_scalar(loss).x
-    found = risk_sets.contributions(Z, slope * Z[:, 0])
-    return Score(
-        float(slope), risk_sets.residuals(found)[:, 0] / (np.vdot(Z, found.curvature) + SLOPE_PENALTY)
-    )
+def _fit_slope(likelihood: EfronLikelihood, scores: np.ndarray) -> tuple[float, float, Contributions]:
+    """By Newton's method, which bisects where it would overshoot. Gives the slope's information too."""
+    Z = (scores - scores.mean())[:, None]
+    slope, low, high = 1.0, -np.inf, np.inf
+    for _ in range(50):
+        found = likelihood.contributions(Z, slope * Z[:, 0])
+        score = float(found.score.sum()) - SLOPE_PENALTY * slope
+        information = max(float(np.vdot(Z, found.curvature)), 0) + SLOPE_PENALTY
+        if score**2 / information < 1e-6:
+            return slope + score / information, information, found
+        low, high = (slope, high) if score > 0 else (low, slope)
+        stride = 1 + abs(slope)
+        slope += min(max(score / information, -stride), stride)
+        slope = slope if low < slope < high else (low + high) / 2
+    return slope, information, found
 
 
 def logistic_slope(outcome: np.ndarray, probability: np.ndarray) -> Score | None:
@@ -95,36 +98,15 @@ def logistic_slope(outcome: np.ndarray, probability: np.ndarray) -> Score | None
     log_odds = logit(probability)
     if not np.ptp(log_odds):
         return None
-    return _last_coefficient(LogisticLikelihood(outcome), np.column_stack([np.ones(len(outcome)), log_odds]))
+    likelihood, Z = LogisticLikelihood(outcome), np.column_stack([np.ones(len(outcome)), log_odds])
+    beta = fit_ridge(likelihood, Z, SLOPE_PENALTY, start=np.array([0.0, 1.0]), tolerance=1e-4)
+    information = likelihood.hessian(Z @ beta, Z) + SLOPE_PENALTY * np.eye(2)
+    return Score(float(beta[1]), np.sqrt(np.abs(np.linalg.inv(information)[1, 1:])))
 
 
 def logit(probability: np.ndarray) -> np.ndarray:
     within = np.clip(probability, 1e-12, 1 - 1e-12)
     return np.asarray(np.log(within) - np.log1p(-within))
-
-
-def _last_coefficient(likelihood: Likelihood, Z: np.ndarray) -> Score:
-    beta = fit_ridge(likelihood, Z, SLOPE_PENALTY, start=np.eye(Z.shape[1])[-1], tolerance=1e-4)
-    information = likelihood.hessian(Z @ beta, Z) + SLOPE_PENALTY * np.eye(len(beta))
-    return Score(float(beta[-1]), np.sqrt(np.abs(np.linalg.inv(information)[-1, -1:])))
-
-
-@dataclass(frozen=True)
-class _Stratified:
-    parts: list[tuple[slice, CoxLikelihood]]
-    """Each stratum's rows, and their likelihood."""
-
-    def loss(self, f: np.ndarray) -> float:
-        return sum(part.loss(f[rows]) for rows, part in self.parts)
-
-    def residuals(self, f: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        residuals, curvature = np.empty((2, len(f)))
-        for rows, part in self.parts:
-            residuals[rows], curvature[rows] = part.residuals(f[rows])
-        return residuals, curvature
-
-    def hessian(self, f: np.ndarray, Z: np.ndarray) -> np.ndarray:
-        return np.asarray(sum(part.hessian(f[rows], Z[rows]) for rows, part in self.parts))
 
 
 def net_benefit(groups: Calibration, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

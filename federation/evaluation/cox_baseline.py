@@ -4,7 +4,7 @@ import numpy as np
 
 from federation.intake.cohort import Cohort
 from federation.models.design import Design
-from federation.stats.likelihoods import CoxLikelihood, fit_ridge
+from federation.stats.likelihoods import BreslowLikelihood, fit_ridge
 
 MAX_TERMS = 50
 MAX_ROWS = 20_000
@@ -23,7 +23,9 @@ def ridge_cox(cohort: Cohort, folds: np.ndarray) -> np.ndarray:
     coefficients = np.zeros((Z.shape[1], len(causes), folds.max() + 1))
     for cause, fold in np.ndindex(coefficients.shape[1:]):
         training = folds[sample] != fold
-        likelihood = CoxLikelihood(cohort.time[sample], causes[cause][sample], training, cohort.entry[sample])
+        likelihood = BreslowLikelihood(
+            cohort.time[sample], causes[cause][sample], training, cohort.entry[sample]
+        )
         strength = np.abs(likelihood.residuals(np.zeros(len(sample)))[0] @ Z)
         terms = np.argsort(-strength, kind="stable")[:MAX_TERMS]
         fitted = fit_ridge(likelihood, Z[:, terms], penalty=len(terms), tolerance=1e-4)

@@ -99,11 +99,3 @@ def censoring_survival(time: np.ndarray, event: np.ndarray) -> Curve:
     table = RiskTable.of(time, event)
     censored = table.leaving - table.events
     return Curve(table.times, np.cumprod(1 - hazard(censored, table.at_risk - table.events)), 1.0)
-
-
-def nelson_aalen(
-    time: np.ndarray, event: np.ndarray, weight: np.ndarray | None = None, entry: np.ndarray | None = None
-) -> Curve:
-    """The cumulative hazard. `CoxLikelihood.baseline` is its counterpart for patients who differ in risk."""
-    table = RiskTable.of(time, event, weight, entry)
-    return Curve(table.times, np.cumsum(hazard(table.events, table.at_risk)), 0.0)

@@ -1,4 +1,8 @@
-"""The Cox and logistic losses, each written once, and the ridge fit that serves both."""
+"""The Cox and logistic losses that prediction models are trained on, and the ridge fit that serves both.
+
+They take weights, and give each patient's residual for any score, with no design matrix and no compiled code.
+Estimates that are reported with an interval come from the exact `efron.EfronLikelihood` instead.
+"""
 
 from typing import Protocol
 
@@ -19,7 +23,7 @@ class Likelihood(Protocol):
         """With respect to the coefficients of the columns of `Z`, (patients, terms)."""
 
 
-class CoxLikelihood:
+class BreslowLikelihood:
     """The partial likelihood with Breslow's ties, for rows in ascending time.
 
     Weight zero removes a row. A row is at risk after its `entry`, or from the very start if that is zero.
@@ -90,6 +94,37 @@ class CoxLikelihood:
         means = self.sum_at_risk(Z * risk[:, None]) / at_risk[:, None]
         expected = risk * self.sum_while_at_risk(self.events / at_risk)
         return _weighted_gram(Z, expected) - _weighted_gram(means, self.events)
+
+
+class AveragedEfronLikelihood(BreslowLikelihood):
+    """Patients whose events are tied count in that risk set for the average of Efron's shares.
+
+    Breslow's rule counts them in full, which shrinks hazard ratios when follow-up is in whole years.
+    """
+
+    def __init__(
+        self, time: np.ndarray, event: np.ndarray, weight: np.ndarray | None, entry: np.ndarray
+    ) -> None:
+        super().__init__(time, event, weight, entry)
+        rows = np.flatnonzero(self.observed)
+        at = np.searchsorted(self.times, time[rows])
+        tied = self.events[at] > 1
+        self._rows, self._at = rows[tied], at[tied]
+        self._gone = (1 - 1 / self.events[self._at]) / 2
+        self._starts = np.flatnonzero(np.diff(self._at, prepend=-1))
+
+    def sum_at_risk(self, values: np.ndarray) -> np.ndarray:
+        sums = super().sum_at_risk(values)
+        if len(self._rows):
+            sums[self._at[self._starts]] -= np.add.reduceat(
+                (values[self._rows].T * self._gone).T, self._starts
+            )
+        return sums
+
+    def sum_while_at_risk(self, values: np.ndarray) -> np.ndarray:
+        sums = super().sum_while_at_risk(values)
+        sums[self._rows] -= (values[self._at].T * self._gone).T
+        return sums
 
 
 class LogisticLikelihood:

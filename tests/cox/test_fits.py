@@ -17,7 +17,7 @@ from federation.protocol.memory import MemoryTransport
 from federation.protocol.participants import OPENING, introduce_sites
 from federation.protocol.site import Site
 from federation.protocol.sites import Sites
-from federation.stats.partial_likelihood import RiskSets
+from federation.stats.efron import EfronLikelihood
 from fedsurv._memory import open_study
 from tests.cox.cohorts import TERMS, breast, divide, follow, simulate
 
@@ -27,7 +27,7 @@ from tests.cox.cohorts import TERMS, breast, divide, follow, simulate
 def test_the_score_and_information_are_the_likelihoods_derivatives(seed, patients, late, fine_gray):
     rng = np.random.default_rng(seed)
     time, ending = np.sort(rng.integers(0, 8, patients)) * 1.0, rng.integers(0, 3, patients)
-    risk_sets = RiskSets(
+    likelihood = EfronLikelihood(
         time,
         ending == 1,
         rows=rng.random(patients) < 0.9,
@@ -36,9 +36,9 @@ def test_the_score_and_information_are_the_likelihoods_derivatives(seed, patient
         competing=ending == 2 if fine_gray else None,
     )
     Z, around, nudges = rng.normal(size=(patients, 2)), rng.normal(size=2), 1e-5 * np.eye(2)
-    found = risk_sets.contributions(Z, Z @ around)
+    found = likelihood.contributions(Z, Z @ around)
     for column, nudge in enumerate(nudges):
-        above, below = (risk_sets.contributions(Z, Z @ (around + sign * nudge)) for sign in (1, -1))
+        above, below = (likelihood.contributions(Z, Z @ (around + sign * nudge)) for sign in (1, -1))
         np.testing.assert_allclose(
             (above.log_likelihood - below.log_likelihood) / 2e-5, found.score[:, column], atol=1e-6
         )

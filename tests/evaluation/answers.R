@@ -13,7 +13,7 @@ weight <- rttright(competing ~ 1, times = horizon)
 case <- d$status == 1 & d$time <= horizon
 pairs <- outer(weight[case], weight[!case])
 ranked <- (sign(outer(d$risk[case], d$risk[!case], "-")) + 1) / 2
-late <- coxph(Surv(entry, time, status == 1) ~ risk + strata(fold), d, ties = "breslow")
+late <- coxph(Surv(entry, time, status == 1) ~ risk + strata(fold), d)
 whole <- coxph(Surv(entry, time, status == 1) ~ risk, d, ties = "breslow")
 breslow <- basehaz(whole, centered = FALSE)
 # Ties are broken, since crr takes them as Breslow does and fedsurv as Efron does.

@@ -52,7 +52,7 @@ def test_survival_metrics_equal_scikit_survival():
     assert found.uno_c.local == pytest.approx(
         metrics.concordance_index_ipcw(y, y, local.risk, 120)[0], abs=1e-4
     )
-    slope = CoxPHSurvivalAnalysis().fit(local.risk[:, None], y).coef_[0]
+    slope = CoxPHSurvivalAnalysis(ties="efron").fit(local.risk[:, None], y).coef_[0]
     assert found.calibration_slope.local == pytest.approx(slope, abs=1e-4)
     auc = metrics.cumulative_dynamic_auc(y, y, local.risk, HORIZONS)[0]
     assert [at.auc.local for at in found.horizons] == pytest.approx(auc, abs=1e-4)

@@ -22,9 +22,9 @@ from federation.models.trees import complete
 from federation.models.trees.settings import Growth
 from federation.protocol.messages import decode, encode
 from federation.protocol.records import Records
+from federation.stats.cause_specific import CauseSpecific
 from federation.stats.concordance import harrell_c
 from federation.stats.curves import kaplan_meier
-from federation.stats.ties import CauseSpecific
 from fedsurv import Policy, fit_forest
 from fedsurv._memory import open_study
 from tests.forest.slow_forest import mixed_rows, slow_bins, slow_predict, unpack

@@ -16,7 +16,7 @@ from federation.models.trees.routing import Router
 from federation.models.trees.settings import Growth
 from federation.protocol.messages import decode, encode
 from federation.stats.binning import MISSING
-from federation.stats.ties import CauseSpecific
+from federation.stats.cause_specific import CauseSpecific
 from federation.study.dictionary import Feature
 from tests.forest.slow_forest import NUMBER, mixed_rows, slow_bins, slow_expected, slow_predict, unpack
 

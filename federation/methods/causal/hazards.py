@@ -14,7 +14,7 @@ import numpy as np
 from federation.methods.causal.patients import FOLDS, Patients
 from federation.methods.causal.stacking import stack
 from federation.stats.curves import hazard, tail_sums
-from federation.stats.likelihoods import CoxLikelihood
+from federation.stats.likelihoods import BreslowLikelihood
 
 MAX_LOG_RISK = 20.0
 MIN_EVENTS = 10
@@ -34,11 +34,11 @@ class FollowUp:
         self._cell_at = np.zeros(self.rank.max() + 1, dtype=np.int64)
         self._cell_at[self.rank] = self.cell
 
-    def likelihood(self, rows: np.ndarray) -> CoxLikelihood:
-        return CoxLikelihood(self.rank[rows], self.observed[rows])
+    def likelihood(self, rows: np.ndarray) -> BreslowLikelihood:
+        return BreslowLikelihood(self.rank[rows], self.observed[rows])
 
     @cached_property
-    def training(self) -> list[tuple[np.ndarray, CoxLikelihood]]:
+    def training(self) -> list[tuple[np.ndarray, BreslowLikelihood]]:
         """For each fold, the members outside it and their likelihood."""
         outside = (self.rows[self.folds[self.rows] != fold] for fold in range(FOLDS))
         return [(rows, self.likelihood(rows)) for rows in outside]

@@ -7,19 +7,19 @@ import numpy as np
 from federation.intake.cohort import Cohort
 from federation.methods.cox.results import ChiSquared
 from federation.protocol.releases import Products
-from federation.stats.partial_likelihood import Contributions, RiskSets
+from federation.stats.efron import Contributions, EfronLikelihood
 
 _NEGLIGIBLE = 1e-9
 
 
 def trend_sums(
-    risk_sets: RiskSets, cohort: Cohort, Z: np.ndarray, coefficients: np.ndarray
+    likelihood: EfronLikelihood, cohort: Cohort, Z: np.ndarray, coefficients: np.ndarray
 ) -> Iterator[tuple[str, Products]]:
     """The score and information of further terms, each a column times the logarithm of time."""
     # An event at time zero counts as one at the site's first later time. Its unit keeps totals small.
     g = np.log10(np.maximum(cohort.time, cohort.time[cohort.time > 0].min(initial=cohort.time[-1] or 1))) / 4
     eta = Z @ coefficients
-    once, twice = (risk_sets.contributions(Z, eta, weight) for weight in (g, g**2))
+    once, twice = (likelihood.contributions(Z, eta, weight) for weight in (g, g**2))
     yield "trend score", Products(once.score)
     yield "trend cross", Products(Z, once.curvature)
     yield "trend information", Products(Z, twice.curvature)

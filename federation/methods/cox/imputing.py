@@ -9,7 +9,7 @@ from federation.errors import ProtocolError
 from federation.methods.cox.design import Design, Values, Variable
 from federation.methods.cox.messages import Imputation, Regression
 from federation.protocol.site import Site
-from federation.stats.likelihoods import CoxLikelihood, expit
+from federation.stats.likelihoods import BreslowLikelihood, expit
 
 SWEEPS = 5
 """Over the incomplete features, if a site has several."""
@@ -44,7 +44,9 @@ class Predictors:
         for event, coefficients in zip(
             (cohort.event, cohort.competing_event), self.hazards[feature], strict=False
         ):
-            met = CoxLikelihood(cohort.time, event, entry=cohort.entry).residuals(others @ coefficients)[1]
+            met = BreslowLikelihood(cohort.time, event, entry=cohort.entry).residuals(others @ coefficients)[
+                1
+            ]
             columns += [event, met if self.design.variables[feature].levels else np.log1p(met)]
         return np.column_stack(columns)
 

@@ -8,8 +8,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from federation.stats.efron import Contributions
 from federation.stats.likelihoods import expit
-from federation.stats.partial_likelihood import Contributions
 
 
 class OwnIntercept(ABC):

@@ -13,7 +13,7 @@ from federation.methods.cox.likelihoods import Logistic
 from federation.methods.cox.messages import Cause, Specification
 from federation.protocol.releases import Products
 from federation.protocol.site import Site
-from federation.stats.partial_likelihood import RiskSets
+from federation.stats.efron import EfronLikelihood
 
 _ROWS_FOR_MEDIAN = 1000
 
@@ -23,7 +23,7 @@ class Sample:
     site: Site
     specification: Specification
     sides: dict[tuple[tuple[int, ...], Cause], dict[str, Products]] = field(default_factory=dict)
-    _likelihoods: dict[Cause, RiskSets | Logistic] = field(default_factory=dict)
+    _likelihoods: dict[Cause, EfronLikelihood | Logistic] = field(default_factory=dict)
     _columns: dict[tuple[int, ...], np.ndarray] = field(default_factory=dict)
 
     @cached_property
@@ -98,12 +98,12 @@ class Sample:
         cohort = self.site.cohort
         return np.asarray((cohort.event if cause == "event" else cohort.competing_event) & self.rows)
 
-    def likelihood(self, cause: Cause) -> RiskSets | Logistic:
+    def likelihood(self, cause: Cause) -> EfronLikelihood | Logistic:
         if cause not in self._likelihoods:
             self._likelihoods[cause] = self.likelihood_among(self.rows, cause)
         return self._likelihoods[cause]
 
-    def likelihood_among(self, rows: np.ndarray, cause: Cause) -> RiskSets | Logistic:
+    def likelihood_among(self, rows: np.ndarray, cause: Cause) -> EfronLikelihood | Logistic:
         cohort, model, strata = self.site.cohort, self.specification.model, None
         if model == "logistic":
             return Logistic(cohort.event, rows)
@@ -112,7 +112,7 @@ class Sample:
             values = np.column_stack([self._column(name) for name in self.specification.strata])
             strata = np.unique(np.nan_to_num(values, nan=np.inf), axis=0, return_inverse=True)[1].ravel()
         competing = cohort.competing_event if model == "fine_gray" else None
-        return RiskSets(
+        return EfronLikelihood(
             cohort.time, self.events(cause), rows=rows, entry=cohort.entry, strata=strata, competing=competing
         )
 

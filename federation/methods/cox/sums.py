@@ -12,7 +12,7 @@ from federation.methods.cox.sample import Sample, sample_for
 from federation.protocol.releases import Cells, ExactSum, Products
 from federation.protocol.site import Site
 from federation.protocol.steps import step
-from federation.stats.partial_likelihood import Contributions, RiskSets
+from federation.stats.efron import Contributions, EfronLikelihood
 
 Parts = Iterator[tuple[str, Cells | Products]]
 
@@ -51,7 +51,7 @@ def _of_trial(sample: Sample, trial: Trial, compared: tuple[str, ...]) -> Parts:
         yield "residuals", _mean_product(np.array(residuals), residuals)
     if trial.last and len(found) > 1:
         yield "scores", Products(np.hstack([each.score for each in found]))
-    if trial.checks and isinstance(likelihood, RiskSets):
+    if trial.checks and isinstance(likelihood, EfronLikelihood):
         yield from trend_sums(likelihood, sample.site.cohort, Z[0], trial.coefficients)
     if trial.checks and compared:
         events = sample.events(trial.cause) & (sample.site.name in compared)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from federation.stats.cause_specific import CauseSpecific
 from federation.stats.likelihoods import Likelihood, fit_ridge
-from federation.stats.ties import CauseSpecific
 
 PRIOR_SLOPE, SLOPE_SD = 1.5, 0.5
 """A forest's shrunken local leaves, averaged, understate risk, so the slope is expected to lie above one."""

@@ -15,7 +15,7 @@ from federation.models.trees.settings import Growth
 from federation.models.trees.threads import site_threads
 from federation.protocol.messages import Message
 from federation.protocol.site import Site
-from federation.stats.ties import CauseSpecific
+from federation.stats.cause_specific import CauseSpecific
 
 FOREIGN_EVENTS = 100
 """Hospitals differ, so another site's trees tell at most as much as this many of one's own events. As in a

@@ -16,7 +16,7 @@ from federation.methods.forest.terms import Gradient, Paths, SiteTerms
 from federation.protocol.noise import clipped_sum, clipping_weights
 from federation.protocol.releases import NoisySum
 from federation.protocol.site import Site
-from federation.stats.ties import CauseSpecific
+from federation.stats.cause_specific import CauseSpecific
 
 SITE_SLOPE_SD = 0.2
 """How far the slope at one site may plausibly lie from the study's."""

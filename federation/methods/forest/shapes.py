@@ -16,8 +16,8 @@ from federation.protocol.messages import Int32s, Message, UInt8s, UInt64s, decod
 from federation.protocol.noise import spectrum
 from federation.protocol.site import Site
 from federation.stats.binning import MISSING
+from federation.stats.cause_specific import CauseSpecific
 from federation.stats.splitting import workspace
-from federation.stats.ties import CauseSpecific
 
 DEEPER_FROM = (0, 150, 400, 1000, 1500)
 """The study's events from which trees have one level, two levels, and so on."""

@@ -4,8 +4,7 @@ import numpy as np
 
 from federation.methods.rules.synthetic import level, stretch
 from federation.protocol.site import Site
-from federation.stats.likelihoods import LogisticLikelihood, expit, fit_ridge
-from federation.stats.ties import TiedLikelihood
+from federation.stats.likelihoods import AveragedEfronLikelihood, LogisticLikelihood, expit, fit_ridge
 
 OFFSET_RIDGE = 4.0
 """In a site's model, its log odds differ from the study's by an offset with a normal prior of SD 0.5."""
@@ -19,7 +18,7 @@ class Outcome:
         self.event = (cohort.competing_event if cause else cohort.event)[patients]
         self._time, self._entry, self._cox = cohort.time[patients], cohort.entry[patients], None
         if site.study.outcome == "survival":
-            self._cox = TiedLikelihood(self._time, self.event, None, self._entry)
+            self._cox = AveragedEfronLikelihood(self._time, self.event, None, self._entry)
 
     def residuals(self, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each patient: observed less expected, and the curvature."""

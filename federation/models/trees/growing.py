@@ -13,9 +13,9 @@ from federation.models.trees.kernel import CACHED_ROWS, SPARSITY, grow_trees
 from federation.models.trees.settings import Growth
 from federation.models.trees.threads import in_threads
 from federation.progress import working
+from federation.stats.cause_specific import CauseSpecific
 from federation.stats.hazards import Patients
 from federation.stats.splitting import workspace
-from federation.stats.ties import CauseSpecific
 from federation.study.dictionary import Feature
 
 ROWS_PER_BATCH = 250_000

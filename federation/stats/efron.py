@@ -1,7 +1,8 @@
-"""Cox's partial likelihood and its derivatives, as each patient's contribution.
+"""Cox's partial likelihood with Efron's ties, as each patient's contribution to a regression's sums.
 
-It has Efron's ties, delayed entry, strata, and Fine and Gray's weights for competing events. Rows censored
-at t still count as at risk at t. A row is at risk after its entry, or from the very start if that is zero.
+It equals R's `coxph`, and costs a pass over a design matrix that the losses in `likelihoods` do without.
+It has delayed entry, strata, and Fine and Gray's weights for competing events. Rows censored at t still count
+as at risk at t. A row is at risk after its entry, or from the very start if that is zero.
 """
 
 from typing import NamedTuple
@@ -40,8 +41,8 @@ class _Stratum(NamedTuple):
     """For each row, one over that chance at its competing event, or zero if it has none."""
 
 
-class RiskSets:
-    """Who is at risk at each event time, for rows in ascending time.
+class EfronLikelihood:
+    """For rows that ascend in time within each stratum.
 
     Args:
         time: when follow-up ended.

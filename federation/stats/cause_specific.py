@@ -1,42 +1,11 @@
-"""Cox's likelihood for each cause in each period, with an allowance for tied times."""
+"""Cox's likelihood for each cause in each period."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from federation.stats.hazards import Outcomes
-from federation.stats.likelihoods import CoxLikelihood
-
-
-class TiedLikelihood(CoxLikelihood):
-    """Patients whose events are tied count in that risk set for the average of Efron's shares.
-
-    Breslow's rule counts them in full, which shrinks hazard ratios when follow-up is in whole years.
-    """
-
-    def __init__(
-        self, time: np.ndarray, event: np.ndarray, weight: np.ndarray | None, entry: np.ndarray
-    ) -> None:
-        super().__init__(time, event, weight, entry)
-        rows = np.flatnonzero(self.observed)
-        at = np.searchsorted(self.times, time[rows])
-        tied = self.events[at] > 1
-        self._rows, self._at = rows[tied], at[tied]
-        self._gone = (1 - 1 / self.events[self._at]) / 2
-        self._starts = np.flatnonzero(np.diff(self._at, prepend=-1))
-
-    def sum_at_risk(self, values: np.ndarray) -> np.ndarray:
-        sums = super().sum_at_risk(values)
-        if len(self._rows):
-            sums[self._at[self._starts]] -= np.add.reduceat(
-                (values[self._rows].T * self._gone).T, self._starts
-            )
-        return sums
-
-    def sum_while_at_risk(self, values: np.ndarray) -> np.ndarray:
-        sums = super().sum_while_at_risk(values)
-        sums[self._rows] -= (values[self._at].T * self._gone).T
-        return sums
+from federation.stats.likelihoods import AveragedEfronLikelihood
 
 
 class CauseSpecific:
@@ -52,7 +21,7 @@ class CauseSpecific:
         period = np.searchsorted(periods, rows.time)
         self.causes = causes
         self.likelihoods = [
-            TiedLikelihood(rows.time, event & (period == each), weight, rows.entry)
+            AveragedEfronLikelihood(rows.time, event & (period == each), weight, rows.entry)
             for event in (rows.event, rows.competing_event)[:causes]
             for each in range(len(periods) + 1)
         ]
