@@ -24,8 +24,12 @@ def kernel(function: F) -> F:
 
 
 def inlined_kernel(function: F) -> F:
-    """A kernel that is copied into its callers, for work too short to be worth a call."""
-    return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy", forceinline=True)(function))
+    """A kernel that is copied into its callers, for work too short to be worth a call.
+
+    It may not allocate or return an array, and so spares its views their atomic counts of references.
+    """
+    compiled = numba.njit(nogil=True, cache=True, error_model="numpy", forceinline=True, _nrt=False)
+    return cast(F, compiled(function))
 
 
 def load_numba() -> None:

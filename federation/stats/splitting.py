@@ -4,6 +4,7 @@ A split is a feature and the set of its bins that go right, held as the bits of 
 covers a threshold, a subset of levels and the direction of missing values.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from federation.stats.binning import MISSING
-from federation.stats.kernels import kernel
+from federation.stats.kernels import inlined_kernel, kernel
 from federation.stats.random import next_uniform
 
 RESIDUAL, EXPECTED, COUNT = range(3)
@@ -25,33 +26,40 @@ MISSING_BIT = ONE << np.uint64(MISSING)
 ANY_CUT = -1.0
 """The `quantile` that lets `best_split` try every threshold."""
 
+LEAST_GAIN = 1e-12
 FREE_LEVELS = 5
 GAIN_PER_LEVEL = 0.6
 """By chance alone, the best subset of k levels gains about 0.6 k. Past the few levels at which that equals
 a number's best cut, it is taken off, or a category with many levels would win every node."""
 
 
-def workspace() -> tuple[np.ndarray, np.ndarray]:
-    """The `histogram` and `order` that `best_split` works in. Each thread needs its own."""
-    return np.zeros((MISSING + 1, 4)), np.zeros(MISSING + 1, dtype=np.uint64)
+def workspace(*histograms: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `histogram`, or so many, and the `order` that a search works in. Each thread needs its own."""
+    shape = (*histograms, MISSING + 1, 4)
+    # A bin that straddles two cache lines takes several times as long to add to.
+    room = np.zeros(math.prod(shape) + 3)
+    aligned = room[-room.ctypes.data % 32 // room.itemsize :][: math.prod(shape)]
+    return aligned.reshape(shape), np.zeros(MISSING + 1, dtype=np.uint64)
 
 
 @intrinsic
-def _add_row(typing: Any, totals: Any, at: Any, terms: Any, row: Any) -> Any:
-    """`totals[at] += terms[row]` as one vector instruction, which numba does not find by itself."""
+def add_to_bin(typing: Any, histogram: Any, at: Any, terms: Any) -> Any:
+    """`histogram[at] += terms`, four floats, as the one vector instruction that numba does not find."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vector = ir.VectorType(ir.DoubleType(), 4)
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        address = builder.gep(
+            builder.bitcast(array.data, vector.as_pointer()), [arguments[1]], source_etype=vector
+        )
+        term = ir.Constant(vector, None)
+        for lane in range(4):
+            term = builder.insert_element(
+                term, builder.extract_value(arguments[2], lane), ir.IntType(32)(lane)
+            )
+        builder.store(builder.fadd(builder.load(address, typ=vector, align=8), term), address, align=8)
 
-        def address(position: int) -> Any:
-            array = context.make_array(signature.args[position])(context, builder, arguments[position])
-            start = builder.bitcast(array.data, vector.as_pointer())
-            return builder.gep(start, [arguments[position + 1]], source_etype=vector)
-
-        total, term = (builder.load(address(position), typ=vector, align=8) for position in (0, 2))
-        builder.store(builder.fadd(total, term), address(0), align=8)
-
-    return types.void(types.float64[:, ::1], types.uint64, types.float64[:, ::1], types.int64), generate
+    return types.void(types.float64[:, ::1], types.uint64, types.UniTuple(types.float64, 4)), generate
 
 
 @kernel
@@ -71,7 +79,7 @@ def fill_stats(counts: np.ndarray, rows: np.ndarray, stats: np.ndarray) -> float
     return observed
 
 
-@kernel
+@inlined_kernel
 def draw_features(state: np.uint64, candidates: np.ndarray, begin: int, stop: int) -> np.uint64:
     """Fill `candidates[begin:stop]` at random from those not yet drawn; return the generator's state."""
     for position in range(begin, stop):
@@ -109,62 +117,77 @@ def best_split(
         residual += stats[i, RESIDUAL]
         expected += stats[i, EXPECTED]
         count += stats[i, COUNT]
-    unsplit = residual**2 / (expected + ridge)
-    too_few = max(min_leaf, 1e-6) * (1 - 1e-9)
-    best_gain, best_feature, best_count = 1e-12, -1, 0.0
-    best_left = best_seen = np.uint64(0)
-
+    best_gain, best_feature, best_right = LEAST_GAIN, -1, np.uint64(0)
     for feature in features:
         seen = np.uint64(0)
         for i in range(len(rows)):
             held = np.uint64(X_binned[np.uint64(feature), rows[i]])
             seen |= ONE << held
-            _add_row(histogram, held, stats, i)
+            add_to_bin(histogram, held, (stats[i, 0], stats[i, 1], stats[i, 2], stats[i, 3]))
+        totals, by_risk = (residual, expected, count), is_category[feature]
+        gain, right = best_cut(histogram, seen, totals, by_risk, best_gain, min_leaf, ridge, quantile, order)
+        if right:
+            best_gain, best_feature, best_right = gain, feature, right
+    return best_gain * (best_feature >= 0), best_feature, best_right
 
-        by_risk, floor = is_category[feature], unsplit
-        if by_risk:
-            floor += GAIN_PER_LEVEL * max(0, _sort_by_risk(histogram, seen, order) - FREE_LEVELS)
-        allowed = seen
-        if quantile >= 0 and not by_risk:
-            allowed = _nearest_cut(histogram, seen, min_leaf, quantile)
-        # A number's missing values come last among its bins, so an extra scan starts with them on the left.
-        missing_left = np.uint64(0) if by_risk else seen & MISSING_BIT
-        while True:
-            left, position, is_extra = missing_left, 0, missing_left > 0
-            left_residual = is_extra * histogram[MISSING, RESIDUAL]
-            left_expected = is_extra * histogram[MISSING, EXPECTED] + ridge
-            left_count = is_extra * histogram[MISSING, COUNT]
-            to_beat, pending = best_gain + floor, seen ^ missing_left
-            while pending:
-                held = order[position] if by_risk else np.uint64(trailing_zeros(pending))
-                pending &= pending - ONE
-                position += 1
-                left |= ONE << held
-                left_residual += histogram[held, RESIDUAL]
-                left_expected += histogram[held, EXPECTED]
-                left_count += histogram[held, COUNT]
-                if not is_extra:
-                    histogram[held, RESIDUAL] = histogram[held, EXPECTED] = histogram[held, COUNT] = 0.0
-                # Compared as a fraction, since dividing at every bin would take most of the time.
-                right_expected = expected + 2 * ridge - left_expected
-                above = left_residual**2 * right_expected + (residual - left_residual) ** 2 * left_expected
-                below = left_expected * right_expected
-                margin = min(above - to_beat * below, min(left_count, count - left_count) - too_few)
-                if margin > 0 and (allowed >> held) & ONE:
-                    to_beat = above / below
-                    best_gain, best_feature, best_count = to_beat - floor, feature, left_count
-                    best_left, best_seen = left, seen
+
+@inlined_kernel
+def best_cut(
+    histogram: np.ndarray,
+    seen: np.uint64,
+    totals: tuple[float, float, float],
+    by_risk: bool,
+    best_gain: float,
+    min_leaf: float,
+    ridge: float,
+    quantile: float,
+    order: np.ndarray,
+) -> tuple[float, np.uint64]:
+    """The gain and the bins that go right: none, unless it beats `best_gain`. It empties `histogram`."""
+    residual, expected, count = totals
+    floor, too_few = residual**2 / (expected + ridge), max(min_leaf, 1e-6) * (1 - 1e-9)
+    if by_risk:
+        floor += GAIN_PER_LEVEL * max(0, _sort_by_risk(histogram, seen, order) - FREE_LEVELS)
+    allowed = seen
+    if quantile >= 0 and not by_risk:
+        allowed = _nearest_cut(histogram, seen, min_leaf, quantile)
+    to_beat, best_left, best_count = best_gain + floor, np.uint64(0), 0.0
+    # A number's missing values come last among its bins, so an extra scan starts with them on the left.
+    missing_left = np.uint64(0) if by_risk else seen & MISSING_BIT
+    while True:
+        left, position, is_extra = missing_left, 0, missing_left > 0
+        left_residual = is_extra * histogram[MISSING, RESIDUAL]
+        left_expected = is_extra * histogram[MISSING, EXPECTED] + ridge
+        left_count = is_extra * histogram[MISSING, COUNT]
+        pending = seen ^ missing_left
+        while pending:
+            held = order[position] if by_risk else np.uint64(trailing_zeros(pending))
+            pending &= pending - ONE
+            position += 1
+            left |= ONE << held
+            left_residual += histogram[held, RESIDUAL]
+            left_expected += histogram[held, EXPECTED]
+            left_count += histogram[held, COUNT]
             if not is_extra:
-                break
-            missing_left = np.uint64(0)
+                histogram[held, RESIDUAL] = histogram[held, EXPECTED] = histogram[held, COUNT] = 0.0
+            # Compared as a fraction, since dividing at every bin would take most of the time.
+            right_expected = expected + 2 * ridge - left_expected
+            above = left_residual**2 * right_expected + (residual - left_residual) ** 2 * left_expected
+            below = left_expected * right_expected
+            margin = min(above - to_beat * below, min(left_count, count - left_count) - too_few)
+            if margin > 0 and (allowed >> held) & ONE:
+                to_beat, best_left, best_count = above / below, left, left_count
+        if not is_extra:
+            break
+        missing_left = np.uint64(0)
 
-    if best_feature < 0:
-        return 0.0, -1, np.uint64(0)
-    right = best_seen & ~best_left
-    unseen_right = ~best_seen if 2 * best_count < count else np.uint64(0)
-    if is_category[best_feature]:
-        return best_gain, best_feature, right | unseen_right
-    return best_gain, best_feature, _above_gap(best_left, right) | ((right | unseen_right) & MISSING_BIT)
+    if not best_left:
+        return best_gain, np.uint64(0)
+    right = seen & ~best_left
+    unseen_right = ~seen if 2 * best_count < count else np.uint64(0)
+    if by_risk:
+        return to_beat - floor, right | unseen_right
+    return to_beat - floor, _above_gap(best_left, right) | ((right | unseen_right) & MISSING_BIT)
 
 
 @kernel
@@ -215,7 +238,7 @@ def _above_gap(left: np.uint64, right: np.uint64) -> np.uint64:
     return MISSING_BIT - (ONE << np.uint64((last_left + first_right + 1) // 2))
 
 
-@kernel
+@inlined_kernel
 def partition(column: np.ndarray, goes_right: np.uint64, rows: np.ndarray, spare: np.ndarray) -> int:
     """Move the rows that go left to the front of `rows`, keeping each side's order; return their number."""
     left = right = np.uint64(0)

@@ -11,12 +11,13 @@ from federation.methods.forest.members import Ensemble, Member
 from federation.models.trees import growing
 from federation.models.trees.arrays import LEAF, RATIO_STEPS, Trees
 from federation.models.trees.growing import grow_forest
-from federation.models.trees.kernel import CACHED_ROWS, ROWS_TO_SEARCH, SPLIT_RIDGE
+from federation.models.trees.kernel import ROWS_TO_SEARCH
 from federation.models.trees.routing import Router
 from federation.models.trees.settings import Growth
 from federation.protocol.messages import decode, encode
 from federation.stats.binning import MISSING
 from federation.stats.cause_specific import CauseSpecific
+from federation.stats.searched_splits import SPLIT_RIDGE
 from federation.study.dictionary import Feature
 from tests.forest.slow_forest import NUMBER, mixed_rows, slow_bins, slow_expected, slow_predict, unpack
 
@@ -34,6 +35,7 @@ def test_without_ties_the_slow_hazard_is_scikit_survivals():
 @pytest.mark.parametrize(("seed", "tied", "periods"), [(0, True, ()), (1, False, ()), (2, True, (0.2, 0.6))])
 def test_large_nodes_get_the_best_log_rank_split_and_leaves_their_ratios(seed, tied, periods, monkeypatch):
     monkeypatch.setattr(CauseSpecific, "counts_to_split", lambda self, counts: counts[[len(periods) // 2]])
+    monkeypatch.setattr(growing, "CACHED_ROWS", 500 if seed else 5000)
     X, features, time, event = data = mixed_rows(1600, seed, tied)
     grown = grow(data, seed, n_estimators=1, max_features=None, periods=periods)
     binned, drawn = slow_bins(grown.trees.bins, X, features), np.flatnonzero(np.isnan(grown.out_of_bag[:, 0]))
@@ -78,8 +80,9 @@ def test_a_small_node_takes_the_feature_that_matters_however_it_is_coded():
         assert np.mean([root.feature == "d" for root in unpack(trees)]) > 0.5
 
 
-def test_out_of_bag_predictions_come_from_the_trees_that_left_the_row_out():
-    X, features, _, _ = data = mixed_rows(2 * CACHED_ROWS, 0)
+def test_out_of_bag_predictions_come_from_the_trees_that_left_the_row_out(monkeypatch):
+    monkeypatch.setattr(growing, "CACHED_ROWS", 1000)
+    X, features, _, _ = data = mixed_rows(8000, 0)
     grown = grow(data, n_estimators=1, min_samples_leaf=30)
     left_out = ~np.isnan(grown.out_of_bag[:, 0])
     assert left_out.mean() == pytest.approx(0.368, abs=0.02)
@@ -87,7 +90,8 @@ def test_out_of_bag_predictions_come_from_the_trees_that_left_the_row_out():
 
 
 def test_threads_row_order_and_copying_rows_change_nothing(monkeypatch):
-    X, features, time, event = data = mixed_rows(3 * CACHED_ROWS, 0)
+    monkeypatch.setattr(growing, "CACHED_ROWS", 1000)
+    X, features, time, event = data = mixed_rows(12_000, 0)
     first, order = grow(data, n_estimators=9), np.random.default_rng(0).permutation(len(X))
     monkeypatch.setattr(growing, "MAX_FEATURES_COPIED", 0)
     second = grow((X[order], features, time[order], event[order]), n_estimators=9, threads=3)

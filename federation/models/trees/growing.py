@@ -9,7 +9,7 @@ import numpy as np
 from federation.intake.cohort import hash_rows
 from federation.models.cuts import choose_bins
 from federation.models.trees.arrays import RATIO_STEPS, Trees
-from federation.models.trees.kernel import CACHED_ROWS, SPARSITY, grow_trees
+from federation.models.trees.kernel import grow_trees
 from federation.models.trees.settings import Growth
 from federation.models.trees.threads import in_threads
 from federation.progress import working
@@ -24,6 +24,8 @@ an interruption to be felt at once."""
 TREES_PER_BATCH = 10
 """But at least so many, or setting up its arrays would slow a large forest."""
 ROWS_PER_THREAD = 25_000
+CACHED_ROWS = 65_536
+"""About as many rows as the processor's cache holds."""
 MAX_FEATURES_COPIED = 100
 """With more features, copying a node's rows side by side costs more than the cache misses that it saves."""
 
@@ -143,15 +145,15 @@ class _Batch:
         min_leaf = min(growth.min_samples_leaf, rows)
         most_leaves = rows // min_leaf
         capacity = most_leaves * len(seeds)
-        room = rows // (SPARSITY - 1) if rows > CACHED_ROWS and features <= MAX_FEATURES_COPIED else 0
+        room = rows if rows > CACHED_ROWS and features <= MAX_FEATURES_COPIED else 0
         scratch = (
-            *np.empty((3, rows), dtype=np.uint32),
+            *np.empty((4, rows), dtype=np.uint32),
             np.arange(rows + room, dtype=np.uint32),
             np.empty((rows + room, 3), dtype=np.float32),
-            np.zeros((rows, 4)),
             np.empty(features, dtype=np.int64),
-            np.empty((most_leaves, 5), dtype=np.int64),
-            *workspace(),
+            np.empty((most_leaves, 3), dtype=np.int64),
+            np.empty((2 * most_leaves, 4), dtype=np.int64),
+            *workspace(4),
         )
         trees = (
             np.empty(2 * capacity, dtype=np.int32),
@@ -172,6 +174,7 @@ class _Batch:
             growth.features_tried(features),
             min_leaf,
             min(growth.max_depth or rows, rows),
+            CACHED_ROWS,
             scratch,
             trees,
             out_of_bag,
