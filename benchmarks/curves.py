@@ -10,12 +10,12 @@ import pandas as pd
 from scipy.stats import weibull_min
 
 import fedsurv
+from benchmarks.pooled import aalen_johansen
 from benchmarks.speed.timing import figure, ratio, seconds
 from benchmarks.tables import print_table
 from federation.methods.curves.analysis import ANALYSIS, FINE
 from federation.models.curve_estimates import CurveEstimator
 from federation.models.life_table import follow_up, refined
-from federation.stats.curves import aalen_johansen
 from fedsurv._memory import SiteFrames, open_study
 
 SITES = 20

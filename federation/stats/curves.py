@@ -74,26 +74,6 @@ def hazard(events: np.ndarray, at_risk: np.ndarray) -> np.ndarray:
     return np.divide(events, at_risk, out=np.zeros(np.shape(events)), where=at_risk > 0)
 
 
-def kaplan_meier(
-    time: np.ndarray, event: np.ndarray, weight: np.ndarray | None = None, entry: np.ndarray | None = None
-) -> Curve:
-    table = RiskTable.of(time, event, weight, entry)
-    return Curve(table.times, np.cumprod(1 - hazard(table.events, table.at_risk)), 1.0)
-
-
-def aalen_johansen(
-    time: np.ndarray,
-    event: np.ndarray,
-    competing: np.ndarray,
-    weight: np.ndarray | None = None,
-    entry: np.ndarray | None = None,
-) -> Curve:
-    """The cumulative incidence of the event. Without competing events it is one minus Kaplan-Meier."""
-    table = RiskTable.of(time, event, weight, entry)
-    free = kaplan_meier(time, event | competing, weight, entry).before(table.times)
-    return Curve(table.times, np.cumsum(free * hazard(table.events, table.at_risk)), 0.0)
-
-
 def censoring_survival(time: np.ndarray, event: np.ndarray) -> Curve:
     """The reverse Kaplan-Meier curve. At a tie, events come before censorings."""
     table = RiskTable.of(time, event)

@@ -8,8 +8,8 @@ from sksurv import metrics
 from typer.testing import CliRunner
 
 import fedsurv
+from benchmarks.pooled import aalen_johansen
 from federation.methods.registry import ANALYSES
-from federation.stats.curves import aalen_johansen
 from fedsurv._memory import open_study
 from fedsurv.cli import app
 from tests.evaluation.test_baseline import simulate as competing

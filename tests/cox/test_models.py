@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import fedsurv
+from benchmarks.pooled import aalen_johansen
 from federation.reporting import render_report
-from federation.stats.curves import aalen_johansen
 from tests.cox.cohorts import TERMS, blood, breast, divide, follow, simulate
 from tests.report.studies import HOSTILE, run
 

@@ -7,12 +7,12 @@ import pytest
 
 import fedsurv
 from benchmarks.cohorts import outcome, rotterdam_gbsg, scatter, simulate, take
+from benchmarks.pooled import kaplan_meier
 from federation.errors import InputError, ProtocolError
 from federation.methods.forest.analysis import evaluate, run
 from federation.methods.forest.model import load_forest
 from federation.methods.forest.settings import ForestSettings
 from federation.methods.forest.steps import STEPS
-from federation.stats.curves import kaplan_meier
 from fedsurv._memory import open_study
 from tests.forest.studies import ALLOWED, TEST, findings, fit, sites_of
 

@@ -11,6 +11,7 @@ import fedsurv
 from benchmarks import forest_small_sites as small_sites
 from benchmarks.cohorts import cohort, outcome, scatter, simulate, simulate_crossing, take
 from benchmarks.forest_disclosure import Population
+from benchmarks.pooled import kaplan_meier
 from federation.errors import ProtocolError
 from federation.methods.forest import steps
 from federation.methods.forest.analysis import aggregate_trees, fit_leaves, train_locally
@@ -24,7 +25,6 @@ from federation.protocol.messages import decode, encode
 from federation.protocol.records import Records
 from federation.stats.cause_specific import CauseSpecific
 from federation.stats.concordance import harrell_c
-from federation.stats.curves import kaplan_meier
 from fedsurv import Policy, fit_forest
 from fedsurv._memory import open_study
 from tests.forest.slow_forest import mixed_rows, slow_bins, slow_predict, unpack

@@ -7,8 +7,6 @@ from federation.intake.cohort import Cohort
 from federation.protocol.changes import ReleasedCohort
 from federation.study.policy import Policy
 
-EVENT_DAYS = [2, 3, 4, 9, 12, 17, 21, 24, 26, 28, 33, 40, 45, 50, 58, 70]
-
 
 def cohort_of(events, others, released=(), first_day=1.0):
     time = first_day + np.r_[np.arange(events), np.arange(others)]

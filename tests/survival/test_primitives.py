@@ -7,7 +7,8 @@ from sklearn.linear_model import LogisticRegression
 from sksurv.linear_model import CoxPHSurvivalAnalysis
 from sksurv.nonparametric import kaplan_meier_estimator, nelson_aalen_estimator
 
-from federation.stats.curves import censoring_survival, kaplan_meier
+from benchmarks.pooled import kaplan_meier
+from federation.stats.curves import censoring_survival
 from federation.stats.likelihoods import BreslowLikelihood, LogisticLikelihood, fit_ridge
 from federation.stats.time_grid import time_grid
 from tests.sites import simulate
