@@ -40,11 +40,15 @@ class _Display(threading.Thread):
         super().__init__(daemon=True)
         self.stages: list[Stage] = []
         self.over = threading.Event()
+        self.is_due = False
         self._began = time.monotonic()
         self._line: Any = None
 
     def run(self) -> None:
         if self.over.wait(QUIET_SECONDS) or sys.stderr is None or os.environ.get(SWITCH) == "off":
+            return
+        self.is_due = True
+        if self.over.is_set():
             return
         if sys.stderr.isatty() or "ipykernel" in sys.modules:
             self._rewrite_a_line()
@@ -115,7 +119,7 @@ def working(text: str, total: int = 0) -> Iterator[Stage]:
             if is_last := not display.stages:
                 _display = None
                 display.over.set()
-        if is_last:
+        if is_last and display.is_due:
             display.join()
 
 

@@ -53,6 +53,8 @@ def test_short_work_shows_nothing_and_leaves_no_thread(show):
     screen, before = show(after=60), set(threading.enumerate())
     with pytest.raises(KeyError), working("fitting"), working("a step"):
         raise KeyError
+    for thread in set(threading.enumerate()) - before:
+        thread.join(30)
     assert screen.getvalue() == "" and set(threading.enumerate()) <= before
 
 

@@ -4,9 +4,11 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
@@ -213,6 +215,25 @@ def _floats(values: Any) -> np.ndarray:
     return values.to_numpy(dtype=np.float64, na_value=np.nan)
 
 
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
+
+
+def _row_of_numbers(frame: pd.DataFrame) -> np.ndarray | None:
+    """The one row of a table whose columns are all plain numbers, or else None.
+
+    A table from a file has a block for each column, which `iloc` reads six times as slowly. Should pandas
+    rename its private attributes, the caller goes that slower way.
+    """
+    with suppress(AttributeError):
+        manager = frame._mgr
+        blocks = [block.values for block in manager.blocks]
+        if set(map(type, blocks)) == {np.ndarray} and _is_plain((stacked := np.concatenate(blocks)).dtype):
+            sizes = np.bincount(manager.blknos)
+            return np.asarray(stacked[(np.cumsum(sizes) - sizes)[manager.blknos] + manager.blklocs, 0])
+    return None
+
+
 class Table:
     """A DataFrame whose index names its rows, with the problems found in it so far."""
 
@@ -230,10 +251,10 @@ class Table:
         self.problems = problems
         self.decimal: str = frame.attrs.get("decimal", ".")
         """The mark that is usual in this kind of file."""
-        self.headers = [
-            name if type(name) is str else cells.spelling(name) for name in frame.columns.tolist()
-        ]
-        self._positions = {name: position for position, name in enumerate(self.headers)}
+        self.headers: list[str] = frame.columns.tolist()
+        if set(map(type, self.headers)) != {str}:
+            self.headers = [name if type(name) is str else cells.spelling(name) for name in self.headers]
+        self._positions = dict(zip(self.headers, range(len(self.headers)), strict=True))
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -281,25 +302,26 @@ class Table:
             return self.frame.iloc[0].to_numpy(dtype=object)[None]
         return self.frame.to_numpy(dtype=object)
 
-    def copy_numbers(self, names: Mapping[int, str], X: np.ndarray) -> list[int]:
-        """Copy those named columns that hold only floats and integers to their positions in `X`.
+    def copy_numbers(self, names: Sequence[str], targets: np.ndarray, X: np.ndarray) -> np.ndarray:
+        """Copy those named columns that hold only floats and integers to their `targets` in `X`.
 
-        This is the short cut for wide tables and single patients. Returns the positions that it filled.
+        This is the short cut for wide tables and single patients. Returns the targets that it filled.
         """
-        if len(self._positions) < len(self.headers):
-            return []
-        found = {target: self._positions[name] for target, name in names.items() if name in self._positions}
-        if len(self) == 1:
-            row = self._cells[0].tolist()
-            targets = [target for target, source in found.items() if isinstance(row[source], _PLAIN)]
-            X[0, targets] = [row[found[target]] for target in targets]
-            return targets
-        if len(self) > len(found) * 100:  # In a long table the copy would cost more than it saves.
-            return []
-        numeric = [isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in self.frame.dtypes]
-        targets = [target for target, source in found.items() if numeric[source]]
-        X[:, targets] = self.frame.iloc[:, [found[target] for target in targets]].to_numpy(dtype=float)
-        return targets
+        # In a long table the copy would cost more than it saves.
+        if len(self._positions) < len(self.headers) or len(self) > len(names) * 100:
+            return targets[:0]
+        sources = np.fromiter(map(self._positions.get, names, repeat(-1)), np.intp, len(names))
+        targets, sources = targets[sources >= 0], sources[sources >= 0]
+        if len(self) != 1:
+            numeric = np.array([*map(_is_plain, self.frame.dtypes)], dtype=bool)[sources]
+            values = self.frame.iloc[:, sources[numeric]].to_numpy(dtype=float)
+        elif (row := _row_of_numbers(self.frame)) is not None:
+            numeric, values = np.ones(len(sources), dtype=bool), row[sources]
+        else:
+            numeric = np.array([isinstance(cell, _PLAIN) for cell in self._cells[0, sources]], dtype=bool)
+            values = self._cells[0, sources[numeric]]
+        X[:, targets[numeric]] = values
+        return targets[numeric]
 
     def at(self, position: int) -> Column:
         if len(self) <= FEW_ROWS:

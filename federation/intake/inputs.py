@@ -253,12 +253,12 @@ class Inputs(Settings):
         X = np.empty((len(table), len(coders)), order="F")
         lacking = set(self.lacking(table))
         pending = np.ones(len(coders), dtype=bool)
-        pending[table.copy_numbers(self._plain, X)] = False
+        pending[table.copy_numbers(*self._plain, X)] = False
         for position in np.flatnonzero(pending):
             name = coders[position].source.column
             column = None if name in lacking else table.column(name)
             X[:, position] = coders[position].code(column) if column else np.nan
-        low, high = np.array(self._bounds, dtype=float).reshape(-1, 2).T
+        low, high = self._bounds
         for position in np.flatnonzero(((low > X) | (high < X)).any(axis=0)):
             if column := table.column(coders[position].source.column):
                 coders[position].refuse(column)
@@ -283,11 +283,11 @@ class Inputs(Settings):
         return {name: Expression(text, known, f"`derived.{name}`") for name, text in self.derived.items()}
 
     @cached_property
-    def _plain(self) -> dict[int, str]:
-        return {
-            position: coder.source.column for position, coder in enumerate(self._coders) if coder.is_plain
-        }
+    def _plain(self) -> tuple[list[str], np.ndarray]:
+        """The columns that need no coding, and their positions in the matrix."""
+        positions = np.flatnonzero([coder.is_plain for coder in self._coders])
+        return [self._coders[position].source.column for position in positions], positions
 
     @cached_property
-    def _bounds(self) -> list[tuple[float, float]]:
-        return [coder.bounds for coder in self._coders]
+    def _bounds(self) -> np.ndarray:
+        return np.array([coder.bounds for coder in self._coders], dtype=float).reshape(-1, 2).T

@@ -1,5 +1,6 @@
 """The one way that fedsurv compiles a numba kernel."""
 
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, TypeVar, cast
@@ -34,7 +35,14 @@ def inlined_kernel(function: F) -> F:
 
 def load_numba() -> None:
     """Do now what numba would do at the first call of any kernel, which takes a good part of a second."""
-    cpu_target.target_context.refresh()
+    # Numba would import all of scipy.linalg to find BLAS, which only its np.correlate then does without.
+    blas = "scipy.linalg.cython_blas"
+    sys.modules.setdefault(blas, None)  # type: ignore[arg-type]
+    try:
+        cpu_target.target_context.refresh()
+    finally:
+        if sys.modules[blas] is None:
+            del sys.modules[blas]
 
 
 class _Compilation(event.Listener):

@@ -63,6 +63,10 @@ def predict(
             from fedsurv.models import load
 
             fitted = load(model)
+            if "numba" in sys.modules:
+                from federation.stats.kernels import load_numba
+
+                load_numba()
         if (times or entry) and not hasattr(fitted, "baseline"):
             raise InputError(
                 f"{model} predicts a binary outcome, which has no times; leave out --at and --entry."

@@ -41,6 +41,20 @@ def test_the_command_prints_what_the_model_predicts(saved, name):
     assert printed.to_numpy() == pytest.approx(np.column_stack([models[name].predict(X), curves]), abs=1e-9)
 
 
+def test_one_patient_is_read_alike_however_the_table_is_stored(saved):
+    _, X, models = saved
+    X = X[:20].assign(b=np.arange(20) % 3, c=X.c[:20].astype(np.float32))
+    layouts = [
+        X.copy(),
+        pd.concat([X[name] for name in "cab"], axis=1),
+        X.assign(note="x"),
+        X.convert_dtypes(),
+    ]
+    for table in [*layouts, X.assign(d=1.0, e=2)[list("ebdac")].copy()]:
+        alone = [models["forest.npz"].predict(table[row : row + 1])[0] for row in range(20)]
+        assert alone == pytest.approx(models["forest.npz"].predict(X))
+
+
 def test_rows_that_could_shift_the_predictions_are_pointed_out(saved, tmp_path):
     folder, X, _ = saved
     header, first, second = X[["c", "a", "b"]][:2].to_csv(index=False).split()
