@@ -12,7 +12,7 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -121,6 +121,11 @@ def working(text: str, total: int = 0) -> Iterator[Stage]:
                 display.over.set()
         if is_last and display.is_due:
             display.join()
+
+
+def within_work(text: str, total: int = 0) -> AbstractContextManager[Stage]:
+    """`working`, for something that is done too often to start a display of its own."""
+    return working(text, total) if _display else nullcontext(Stage(text, total))
 
 
 def warn(text: str) -> None:

@@ -118,7 +118,7 @@ def test_a_command_at_a_real_terminal_explains_the_first_compilation(tmp_path):
             [sys.executable, "-c", code, "predict", tmp_path / "forest.npz", tmp_path / "new.csv"],
             stdout=subprocess.PIPE,
             stderr=stderr,
-            env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "empty")},
+            env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "empty"), "FEDSURV_PROGRESS": ""},
         )
         os.set_blocking(ours, False)
         shown = terminal.read(2**16).decode()

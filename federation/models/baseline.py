@@ -214,6 +214,13 @@ def subdistribution(average: Baseline, log_ratios: np.ndarray) -> Baseline:
 
 
 def _pooled(table: "LifeTable", causes: int, horizons: Sequence[float]) -> PooledHazards:
+    """Worked out once for a table, since a site fits dozens of baselines on it."""
+    if (key := (causes, *horizons)) not in table.pooled_hazards:
+        table.pooled_hazards[key] = _pool(table, causes, horizons)
+    return table.pooled_hazards[key]
+
+
+def _pool(table: "LifeTable", causes: int, horizons: Sequence[float]) -> PooledHazards:
     times = table.grid(LIFE_TABLE_POINTS, [time for time in [*horizons, *table.knots] if time <= table.end])
     events, at_risk = table.grouped(times)
     knots = np.union1d(times[[0, -1]], table.knots[table.knots < table.end])

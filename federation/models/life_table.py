@@ -37,6 +37,7 @@ from federation.models.time_cuts import (
 from federation.protocol.messages import Float64s, Message
 from federation.protocol.sites import Sites
 from federation.stats.curves import Curve
+from federation.stats.hazards import PooledHazards
 
 STEPS = (recording, count)
 
@@ -166,6 +167,11 @@ class LifeTable(Message):
     def event_free(self) -> np.ndarray:
         """Survival just before each of `times`, and after the last."""
         return np.append(1.0, np.cumprod(np.maximum(1 - self.hazards() - self.hazards("competing"), 0)))
+
+    @cached_property
+    def pooled_hazards(self) -> dict[tuple[float, ...], PooledHazards]:
+        """Where baselines keep what they take from this table."""
+        return {}
 
     def _running(self, values: np.ndarray, times: ArrayLike) -> np.ndarray:
         return Curve(self.times, np.cumsum(values), 0.0).at(np.asarray(times))

@@ -12,7 +12,7 @@ from federation.models.trees.arrays import RATIO_STEPS, Trees
 from federation.models.trees.kernel import grow_trees
 from federation.models.trees.settings import Growth
 from federation.models.trees.threads import in_threads
-from federation.progress import working
+from federation.progress import within_work
 from federation.stats.cause_specific import CauseSpecific
 from federation.stats.hazards import Patients
 from federation.stats.splitting import workspace
@@ -83,7 +83,7 @@ def grow_forest(
     totals = np.zeros((len(rows), len(counts) + 1), dtype=np.int32)
     pieces = []
     batches = _batches(seeds, len(rows), threads)
-    with working("growing trees", len(seeds)) as stage:
+    with within_work("growing trees", len(seeds)) as stage:
         for grown, (piece, out_of_bag) in zip(batches, in_threads(batch.grow, batches, threads), strict=True):
             pieces.append(piece)
             totals += out_of_bag

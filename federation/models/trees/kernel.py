@@ -72,7 +72,7 @@ def grow_trees(
         focus = counts_to_split[state % np.uint64(len(counts_to_split))]
         for row in range(len(weight)):
             state, uniform = next_uniform(state)
-            kept = np.int64(uniform < share_drawn)
+            kept = int(uniform < share_drawn)
             if varies:
                 parts = min(np.ceil(weight[row]), MAX_DRAWS)
                 for _ in range(1, int(parts)):
