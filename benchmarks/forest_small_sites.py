@@ -115,7 +115,7 @@ def competing_events(seed: int, whole_round: bool = False) -> float:
     return float(np.abs(predicted.mean(axis=0) - observed).max())
 
 
-def main(seeds: Iterable[int] = range(1000, 1010)) -> None:
+def main(seeds: Iterable[int] = range(1000, 1040)) -> None:
     cohorts = {name: cohort(name) for name in ("gbsg2", "whas500", "aids")} | {"simulated": simulate(3000)}
     measures: dict[str, Callable[[int, bool], float]] = {
         "Risk ratio of a rare factor, truly 3.2": rare_factor,
