@@ -29,15 +29,20 @@ def natural_splits() -> None:
             study = open_study(sites, ROUND_STEPS, random_state=seed, horizons=HORIZONS[title])
             for name, found in run(study.sites, study.profiles, ForestSettings()).by_site.items():
                 scores = [("C", found.c_index), *(("Brier", at.brier) for at in found.horizons)]
-                figures += [(name, metric, each.local, each.federated) for metric, each in scores]
-        frame = pd.DataFrame(figures, columns=["site", "metric", "local", "federated"]).dropna()
+                figures += [
+                    (name, metric, each.local, each.federated, each.difference_se) for metric, each in scores
+                ]
+        frame = pd.DataFrame(figures, columns=["site", "metric", "local", "federated", "se"]).dropna()
         by_site = frame.groupby(["metric", "site"]).mean()
-        means = by_site.groupby("metric").mean().loc[["C", "Brier"]].to_numpy().ravel()
-        worst = (by_site.loc["C"].federated - by_site.loc["C"].local).min()
+        means = (
+            by_site.groupby("metric").mean().loc[["C", "Brier"], ["local", "federated"]].to_numpy().ravel()
+        )
+        gain = by_site.loc["C"].federated - by_site.loc["C"].local
+        worst = f"{gain.min():+.3f}", f"{(gain / by_site.loc['C'].se).min():+.1f}"
         counted = f"{len(by_site.loc['C'])} of {len(sites)}"
-        table.append([title, counted, *(f"{mean:.4f}" for mean in means), f"{worst:+.3f}"])
+        table.append([title, counted, *(f"{mean:.4f}" for mean in means), *worst])
     columns = ["Cohort", "Sites with both models", "C local", "C federated", "Brier local", "Brier federated"]
-    print_table("Naturally split cohorts", [*columns, "Least gain in C"], table)
+    print_table("Naturally split cohorts", [*columns, "Least gain in C", "In standard errors"], table)
 
 
 def pure_noise(studies: int = 15) -> None:
