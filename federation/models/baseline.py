@@ -13,7 +13,7 @@ from pydantic import field_serializer, model_validator
 from federation.errors import InputError
 from federation.protocol.messages import Float64s, Message
 from federation.stats.hazards import Outcomes, PooledHazards, as_hazards, deconvolved, fit_hazards
-from federation.stats.time_grid import follow_up, time_grid
+from federation.stats.time_grid import follow_up, just_after, time_grid
 
 if TYPE_CHECKING:
     from federation.models.life_table import LifeTable
@@ -193,7 +193,7 @@ class Baseline(Message):
         return np.broadcast_to(ratios, (len(ratios), self.causes, self.periods))
 
     def _points(self, times: Any) -> np.ndarray:
-        return np.searchsorted(self.grid, self.checked(times), side="right") - 1
+        return np.searchsorted(self.grid, just_after(self.checked(times)), side="right") - 1
 
     def _entered(self, entry: Any, rows: int) -> np.ndarray:
         if np.shape(entry) not in ((), (rows,)):

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from federation.models.life_table import Cause, LifeTable
 from federation.stats.curves import Z_95, hazard
+from federation.stats.time_grid import just_after
 
 MOST_STEPS = 40
 """A curve with no more event times than this is drawn in steps."""
@@ -41,7 +42,11 @@ class SampledCurve(BaseModel):
         """The estimate and the number at risk, or None past the curve's end."""
         if time > self.times[-1]:
             return None
-        read = self.times[int(np.searchsorted(self.times, time, "right")) - 1] if self.stepped else time
+        read = (
+            self.times[int(np.searchsorted(self.times, just_after(time), "right")) - 1]
+            if self.stepped
+            else time
+        )
         value, lower, upper = (
             float(np.interp(read, self.times, values)) for values in (self.estimate, self.lower, self.upper)
         )
@@ -80,7 +85,9 @@ class CurveEstimator:
     def at(self, times: ArrayLike) -> np.ndarray:
         """(3, times): the estimate and its lower and upper limit. NaN once too few patients are at risk."""
         times = np.asarray(times, dtype=np.float64)
-        risk = np.pad(self._risk, ((0, 0), (1, 0)))[:, np.searchsorted(self.table.times, times, side="right")]
+        risk = np.pad(self._risk, ((0, 0), (1, 0)))[
+            :, np.searchsorted(self.table.times, just_after(times), side="right")
+        ]
         return np.where(times <= self.table.end, risk if self.competing else 1 - risk[[0, 2, 1]], np.nan)
 
     def sampled(self, name: str, include: Sequence[float] = ()) -> SampledCurve:

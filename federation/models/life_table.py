@@ -38,11 +38,14 @@ from federation.protocol.messages import Float64s, Message
 from federation.protocol.sites import Sites
 from federation.stats.curves import Curve
 from federation.stats.hazards import PooledHazards
+from federation.stats.time_grid import just_after, rounded_up
 
 STEPS = (recording, count)
 
 SHARED = Resolution(patients=35, least=18, most_intervals=36)
 """Of the life table that every round releases."""
+TIES = 200
+"""A time is a large tie if at least one patient in so many has an event at it."""
 PASSES = 3
 """Of dividing intervals, each a round trip."""
 
@@ -112,7 +115,7 @@ class LifeTable(Message):
 
     def survival(self, times: ArrayLike) -> np.ndarray:
         """Kaplan and Meier's estimate of being free of every kind of event."""
-        return Curve(self.times, self.event_free[1:], 1.0).at(np.asarray(times))
+        return Curve(self.times, self.event_free[1:], 1.0).at(just_after(times))
 
     def incidence(self, times: ArrayLike, cause: Cause = "event") -> np.ndarray:
         """Aalen and Johansen's estimate of the risk. It is one minus survival if no events compete."""
@@ -158,9 +161,10 @@ class LifeTable(Message):
         for counts in (self.events, self.events + self.competing):
             chosen.append(self.times[np.searchsorted(np.cumsum(counts)[:-1], levels * counts.sum())])
         times = np.concatenate([*chosen, self.knots]).clip(0, self.end)
-        scale = 10.0 ** (3 - np.floor(np.log10(np.where(times > 0, times, 1))))
-        # Rounding up keeps a tie on the right side of its time.
-        times = np.round(np.ceil(times * scale - 1e-6) / scale, 12) + 0.0
+        # A curve steps at a large tie, so the grid holds that very time.
+        tied = self.events + self.competing >= max(self.min_cell, self.entered.sum() / TIES) - 1e-6
+        ties = self.times[tied & (self.times <= self.end)]
+        times = np.append(rounded_up(times[~np.isin(times, ties)], 4), ties)
         return np.unique(np.concatenate([[0.0, times.max() or 1.0], times, include]))
 
     @cached_property
@@ -174,7 +178,7 @@ class LifeTable(Message):
         return {}
 
     def _running(self, values: np.ndarray, times: ArrayLike) -> np.ndarray:
-        return Curve(self.times, np.cumsum(values), 0.0).at(np.asarray(times))
+        return Curve(self.times, np.cumsum(values), 0.0).at(just_after(times))
 
 
 @dataclass(frozen=True)

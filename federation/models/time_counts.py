@@ -23,13 +23,16 @@ from federation.protocol.site import Site
 from federation.protocol.sites import Sites
 from federation.protocol.steps import step
 from federation.stats.moments import candidates, matching_shares, positions
+from federation.stats.time_grid import just_after
+from federation.study.units import DAYS
 
 EVENT, COMPETING, CENSORED, ENTERED = range(4)
 Kind = Annotated[int, Field(ge=EVENT, le=ENTERED)]
 CountedAs = tuple[Kind, Kind, Kind]
 """For events, competing events and censorings. A kind with too few patients counts as another."""
-UNITS = (365.25, 365, 30.4375, 30, 12, 7, 6, 3, 1, 0.5, 0.25, 1 / 12)
-"""Follow-up is often recorded in multiples of one of these."""
+_IN_DAYS = (365.25, 365, 182.625, 180, 91.3125, 90, 30.4375, 30, 28, 14, 7, 1, 1 / 24)
+UNITS = tuple(sorted({12, 6, 3, *(days / unit for days in _IN_DAYS for unit in DAYS.values())}))
+"""Follow-up is often recorded in multiples of one of these: a usual span, in any of the study's units."""
 POINTS = 600
 """The study's patients are spread over about so many times, so that the curves' steps are slight."""
 START = -1.0
@@ -43,6 +46,8 @@ class Recording(Message):
     """The power of two nearest to its median."""
     units: Annotated[tuple[float, ...], Public] = UNITS
     """Those of which nearly all its distinct times are multiples."""
+    event_units: Annotated[tuple[float, ...] | None, Public] = None
+    """Events may be found only at visits. None from a site with too few to say."""
     entry_units: Annotated[tuple[float, ...], Public] = UNITS
 
 
@@ -53,14 +58,20 @@ def recording(site: Site, request: Nothing) -> Statement[Recording]:
     if not len(time := cohort.time[cohort.time > 0]):
         return Statement(Recording())
     magnitude = round(math.log2(time[len(time) // 2]))
-    said = Recording(magnitude=magnitude, units=_units(time), entry_units=_units(cohort.entry))
-    return Statement(said, behind=[np.ones(len(cohort), dtype=bool)], otherwise=Recording())
+    events = cohort.event & (cohort.event.sum() >= site.policy.min_cell)
+    said = Recording(
+        magnitude=magnitude,
+        units=_units(time),
+        event_units=_units(cohort.time[events]) if events.any() else None,
+        entry_units=_units(cohort.entry),
+    )
+    return Statement(said, behind=[np.ones(len(cohort), dtype=bool), events], otherwise=Recording())
 
 
 def _units(times: np.ndarray) -> tuple[float, ...]:
     distinct = np.unique(times[:: 1 + len(times) // 1000])
     multiples = distinct[:, None] / UNITS
-    return tuple(compress(UNITS, np.mean(np.abs(multiples - np.rint(multiples)) < 1e-9, axis=0) >= 0.8))
+    return tuple(compress(UNITS, np.mean(np.abs(multiples - np.rint(multiples)) < 1e-7, axis=0) >= 0.8))
 
 
 class Division(Message):
@@ -99,7 +110,7 @@ def endings(cohort: Cohort) -> np.ndarray:
 
 def locate(division: Division, cohort: Cohort, kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The patients who fall in a division, and the part of each. `kinds` is how each one's end counts."""
-    edges = division.edges
+    edges = just_after(division.edges)
     if division.kind == ENTERED:
         rows = np.flatnonzero((cohort.entry > edges[0]) & (cohort.entry <= edges[-1]))
         return rows, np.searchsorted(edges[1:], cohort.entry[rows])
@@ -133,19 +144,28 @@ def count(site: Site, request: Divisions) -> ExactSum:
 class Clock:
     scale: float
     """A typical time."""
-    unit: float
-    """Times are multiples of this, unless it is zero."""
-    entry_unit: float
+    units: tuple[float, ...]
+    """For each kind, its times are multiples of this, unless it is zero."""
     patients: int
 
 
 def agree_on_clock(sites: Sites) -> Clock:
     said = sites.ask(recording, Nothing()).values()
     if not (magnitudes := [each.magnitude for each in said if each.magnitude is not None]):
-        return Clock(max(sites.study.horizons, default=100.0), 0.0, 0.0, sites.size.patients)
-    unit = max(set(UNITS).intersection(*(each.units for each in said)), default=0.0)
-    entry_unit = max(set(UNITS).intersection(*(each.entry_units for each in said)), default=0.0)
-    return Clock(2.0 ** float(np.median(magnitudes)), unit, entry_unit, sites.size.patients)
+        return Clock(max(sites.study.horizons, default=100.0), (0.0,) * 4, sites.size.patients)
+    unit = _common([each.units for each in said])
+    of_events = [each.event_units for each in said if each.event_units is not None]
+    units = (
+        _common(of_events) if of_events else unit,
+        unit,
+        unit,
+        _common([each.entry_units for each in said]),
+    )
+    return Clock(2.0 ** float(np.median(magnitudes)), units, sites.size.patients)
+
+
+def _common(units: Iterable[tuple[float, ...]]) -> float:
+    return max(set(UNITS).intersection(*units), default=0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +188,7 @@ class Interval:
         """Ascending times, and the estimated number of patients at each."""
         if self.count <= 0:
             return np.empty(0), np.empty(0)
-        unit = self.clock.entry_unit if self.kind == ENTERED else self.clock.unit
+        unit = self.clock.units[self.kind]
         points = int(np.clip(POINTS * self.count / max(self.clock.patients, 1), 16, 100))
         times, weight = candidates(self.low, self.high, self._moments, self.clock.scale, unit, points)
         counts = self.spread_over(times, weight)

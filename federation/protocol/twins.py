@@ -2,7 +2,7 @@
 
 A corrected mapping does that, and so does grouping by `age > 66` after `age > 65`. Subtracting the two totals
 would describe the few patients who moved. A site keeps sketches of each column that a step has read: how many
-patients fall in each of some buckets, by a hash of their outcome and value.
+patients fall in each of some buckets, by a hash of who they are and of their value.
 """
 
 from collections.abc import Sequence
@@ -25,6 +25,10 @@ class Sketches(BaseModel):
     by_feature: dict[str, list[list[int]]]
 
 
+class _Marker(BaseModel):
+    feature: str
+
+
 def patients_moved(site: Site, step: str, features: Sequence[str]) -> int:
     """How many patients here tell these features from the most alike of those that they have replaced."""
     cohort, policy = site.cohort, site.policy
@@ -45,14 +49,26 @@ def _replaced(these: dict[str, list[list[int]]], others: dict[str, list[list[int
 def _sketches(site: Site, name: str) -> list[list[int]]:
     if (key := ("sketches", name)) not in site.memory:
         cohort, feature = site.cohort, site.cohort.features[name]
-        if "outcome hashes" not in site.memory:
-            site.memory["outcome hashes"] = hash_rows([cohort.time, cohort.event])
-        values, outcomes = cohort.column(name), site.memory["outcome hashes"]
-        groups = [outcomes ^ hash_rows([values])]
+        values, patients = cohort.column(name), _identities(site)
+        groups = [patients ^ hash_rows([values])]
         low, high = feature.range or (0, len(feature.levels))
         if (feature.is_category or feature.integer) and high - low <= MOST_LEVELS:
             levels = (values == level for level in np.arange(np.ceil(low), high + 1))
-            groups += [outcomes[rows] for rows in levels if rows.mean() >= LARGE_LEVEL]
+            groups += [patients[rows] for rows in levels if rows.mean() >= LARGE_LEVEL]
         buckets = (each.view(np.int64) & (BUCKETS - 1) for each in groups)
         site.memory[key] = [np.bincount(each, minlength=BUCKETS).tolist() for each in buckets]
     return list(site.memory[key])
+
+
+def _identities(site: Site) -> np.ndarray:
+    """Tells patients apart by their outcome, which may be just yes or no, and by one varied feature."""
+    if "identities" not in site.memory:
+        cohort = site.cohort
+        varied = _Marker(
+            feature=max(cohort.features, key=lambda name: len(np.unique(cohort.column(name)[:BUCKETS])))
+        )
+        subject = ("marker", site.endpoint, cohort.outcomes_fingerprint)
+        names = (each.feature for each in [*earlier(site, subject, varied), varied])
+        marker = next(name for name in names if name in cohort.features)
+        site.memory["identities"] = hash_rows([cohort.time, cohort.event, cohort.column(marker)])
+    return np.asarray(site.memory["identities"])

@@ -9,6 +9,7 @@ from federation.report.blocks import Block, Sheet, Table, Text
 from federation.report.canvas import ticks
 from federation.report.results import Results
 from federation.report.wording import significant
+from federation.stats.time_grid import just_after
 
 BASELINE_TIMES, BASELINE_AGES = 12, 90
 """The most round times that are printed. A patient's present age must be among them."""
@@ -46,7 +47,10 @@ def from_score_to_risk(results: Results, analysis: str, baseline: Baseline | Non
         "The cumulative hazard H at a score of zero",
         ["Time", *causes],
         [
-            [results.duration(time), *map(significant, hazards[:, np.searchsorted(grid, time, "right") - 1])]
+            [
+                results.duration(time),
+                *map(significant, hazards[:, np.searchsorted(grid, just_after(time), "right") - 1]),
+            ]
             for time in _times(results, baseline)
         ],
         sheet=Sheet(

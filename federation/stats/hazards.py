@@ -15,6 +15,7 @@ from typing import Protocol
 import numpy as np
 
 from federation.stats.curves import hazard, tail_sums
+from federation.stats.time_grid import just_after
 
 PRIOR_LEVEL_EVENTS = 5
 """The life table's level of hazard counts as this many of the site's own events."""
@@ -183,7 +184,7 @@ def _blocks(events: np.ndarray, may_end: np.ndarray, min_cell: int) -> np.ndarra
 
 
 def _step_of(grid: np.ndarray, time: np.ndarray) -> np.ndarray:
-    return np.asarray(np.searchsorted(grid[1:-1], time))
+    return np.asarray(np.searchsorted(just_after(grid[1:-1]), time))
 
 
 def _events(grid: np.ndarray, outcomes: Outcomes, weight: np.ndarray, causes: int) -> np.ndarray:

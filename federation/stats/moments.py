@@ -3,6 +3,7 @@
 import numpy as np
 
 from federation.stats.kernels import kernel
+from federation.stats.time_grid import TIE_DIGITS, just_after, rounded_up
 
 RIDGE = 1e-6
 TIED = 1e-7
@@ -36,13 +37,15 @@ def candidates(
     start, stop = place(edges, scale)
     if variance < TIED:
         tie = float(f"{time_at(start + mean * (stop - start), scale):.6g}")
+        if unit and abs((multiple := round(tie / unit) * unit) - tie) <= 1e-5 * tie:
+            (tie,) = rounded_up([multiple], TIE_DIGITS)
         return np.array([min(tie, high)]), np.ones(1)
     near = mean + np.sqrt(variance) * np.linspace(-4, 4, 2 * points)
     borders = np.union1d(np.linspace(0, 1, points // 2), near.clip(0, 1))
     times = time_at(start + (stop - start) * (borders[1:] + borders[:-1]) / 2, scale)
     if unit:
-        multiples = np.round(np.union1d(np.floor(times / unit), np.ceil(times / unit)) * unit, 9)
-        if len(multiples := multiples[(multiples > low) & (multiples <= high)]):
+        multiples = rounded_up(np.union1d(np.floor(times / unit), np.ceil(times / unit)) * unit, TIE_DIGITS)
+        if len(multiples := multiples[(multiples > just_after(low)) & (multiples <= just_after(high))]):
             middles = positions((multiples[1:] + multiples[:-1]) / 2, edges, 0, scale)
             return multiples, np.diff(middles, prepend=0, append=1)
     times, first = np.unique(times, return_index=True)

@@ -3,10 +3,26 @@
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 MAX_POINTS = 250
 EARLY_POINTS = 50
 LAST_STEPS = 5
+TIE_DIGITS = 10
+"""A tie's time is rounded up to so many digits, which `just_after` makes up for."""
+
+
+def just_after(times: ArrayLike) -> np.ndarray:
+    """Curves are read here, so that a tie at 1/6 has passed by 2/12, however either was rounded."""
+    return np.asarray(times, dtype=np.float64) * (1 + 1e-8)
+
+
+def rounded_up(times: ArrayLike, digits: int) -> np.ndarray:
+    """To significant digits. Rounding up keeps a tie on the right side of its time."""
+    times = np.asarray(times, dtype=np.float64)
+    decimals = digits - 1 - np.floor(np.log10(np.where(times > 0, times, 1)))
+    whole = np.ceil(times * 10.0**decimals - 1e-3)
+    return np.asarray(whole * 10.0 ** (-decimals).clip(0) / 10.0 ** decimals.clip(0) + 0.0)
 
 
 def round_step(at_least: float) -> float:

@@ -1,7 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sksurv.datasets import load_whas500
 
+import fedsurv
 from federation.models.life_table import STEPS, LifeTable, life_table
 from federation.protocol.messages import decode, encode
 from tests.describe.studies import dealt, follow_up, opened, pooled
@@ -65,3 +67,27 @@ def test_grouped_counts_give_the_same_curve():
     grid = table.grid(30)
     events, at_risk = table.grouped(grid)
     assert np.cumprod(1 - events[0] / at_risk) == pytest.approx(table.survival(grid[1:]))
+
+
+@pytest.mark.parametrize("unit", [365.25, 91.3125, 1 / 12, 7 / 365.25])
+def test_curves_and_models_step_at_ties_that_are_no_round_numbers(unit):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=3000)})
+    visit, last = np.ceil(rng.exponential(5 / np.exp(0.5 * X.x))), rng.integers(1, 12, 3000)
+    visits, event, read = np.minimum(visit, last), visit <= last, np.arange(1, 9)
+    y = fedsurv.outcome(visits * unit, event)
+    sites = {"a": (X[:2500], y[:2500]), "b": (X[2500:], y[2500:])}
+    expected = pooled(visits, event, read)
+    assert fedsurv.fit_curves(sites).to_frame(times=read * unit).estimate.to_numpy() == pytest.approx(
+        expected, abs=0.003
+    )
+    model = fedsurv.fit_forest(sites, random_state=0)["a"]
+    assert model.survival_at(X, read * unit).mean(axis=0) == pytest.approx(expected, abs=0.025)
+
+
+def test_deaths_on_day_zero_show_although_censoring_is_not_in_whole_days():
+    rng = np.random.default_rng(0)
+    death = np.ceil(rng.exponential(1000, 1000)) * (rng.random(1000) > 0.08)
+    last = rng.uniform(200, 2500, 1000)
+    time, event = np.minimum(death, last), death <= last
+    assert table_of(time, event).survival([0, 1]) == pytest.approx(pooled(time, event, [0, 1]), abs=0.01)

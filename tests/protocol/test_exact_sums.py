@@ -291,3 +291,16 @@ def test_the_variance_factor_is_what_blurring_adds():
         errors.append((total["score"].item() - X.x @ y["event"]) ** 2 / (X.x**2 @ y["event"]))
     assert total.variance_factor > 1.1
     assert np.mean(errors) == pytest.approx(total.variance_factor - 1, rel=0.3)
+
+
+def test_unrelated_groups_of_like_size_are_no_twins_in_a_binary_study():
+    X, y = hospital(120, 40, marked=60)
+    first = study_of({"a": (X, y["event"])})
+    first.sites.total(exact, by_feature("mark"))
+    other = X.groupby(y["event"]).mark.transform(np.random.default_rng(0).permutation)
+    other.iloc[0] = 1 - other.iloc[0]
+    assert (
+        not next_round(first, {"a": (X.assign(mark=other), y["event"])})
+        .total(exact, by_feature("mark"))
+        .blurred
+    )
