@@ -54,7 +54,8 @@ class Trees(Message):
     @cached_property
     def ends(self) -> np.ndarray:
         """The position after each tree's last node, which is where leaves first lead splits by one more."""
-        lead = np.cumsum(2 * (self.feature == LEAF).astype(np.int8) - 1, dtype=np.int32)
+        lead = (2 * (self.feature == LEAF).view(np.int8) - 1).astype(np.int32)
+        np.cumsum(lead, dtype=np.int32, out=lead)
         np.maximum.accumulate(lead, out=lead)
         return np.searchsorted(lead, np.arange(1, lead.max(initial=0) + 1, dtype=np.int32)) + 1
 

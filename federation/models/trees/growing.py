@@ -1,8 +1,9 @@
 """Grows a forest on one site's rows."""
 
 import math
+import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -75,19 +76,18 @@ def grow_forest(
     outputs = CauseSpecific(records, 1 + records.competing, growth.periods, records.weight)
     counts = outputs.counts().astype(np.float32)
     X_binned = bins.apply(X).take(rows, axis=1)
-    batch = _Batch(
-        X_binned, bins.is_category, counts, outputs.counts_to_split(counts), records.weight, growth
-    )
-
     seeds = rng.integers(2**64, size=growth.n_estimators, dtype=np.uint64)
+    batches, to_split = _batches(seeds, len(rows), threads), outputs.counts_to_split(counts)
+    batch = _Batch(X_binned, bins.is_category, counts, to_split, records.weight, growth, len(batches[0]))
+
     totals = np.zeros((len(rows), len(counts) + 1), dtype=np.int32)
     pieces = []
-    batches = _batches(seeds, len(rows), threads)
     with within_work("growing trees", len(seeds)) as stage:
         for grown, (piece, out_of_bag) in zip(batches, in_threads(batch.grow, batches, threads), strict=True):
             pieces.append(piece)
             totals += out_of_bag
             stage.done += len(grown)
+    del batch
     feature, goes_right, left_share, log_ratio, leaf_sizes = map(np.concatenate, zip(*pieces, strict=True))
     trees = Trees(
         bins=bins, feature=feature, goes_right=goes_right, left_share=left_share, log_ratio=log_ratio
@@ -139,32 +139,19 @@ class _Batch:
     counts_to_split: np.ndarray
     weight: np.ndarray
     growth: Growth
+    most_trees: int
+    _kept: threading.local = field(default_factory=threading.local)
 
     def grow(self, seeds: np.ndarray) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
-        growth, (features, rows), outputs = self.growth, self.X_binned.shape, len(self.counts)
+        growth, (features, rows) = self.growth, self.X_binned.shape
         min_leaf = min(growth.min_samples_leaf, rows)
-        most_leaves = rows // min_leaf
-        capacity = most_leaves * len(seeds)
-        room = rows if rows > CACHED_ROWS and features <= MAX_FEATURES_COPIED else 0
-        scratch = (
-            *np.empty((4, rows), dtype=np.uint32),
-            np.arange(rows + room, dtype=np.uint32),
-            np.empty((rows + room, 3), dtype=np.float32),
-            np.empty(features, dtype=np.int64),
-            np.empty((most_leaves, 3), dtype=np.int64),
-            np.empty((2 * most_leaves, 4), dtype=np.int64),
-            *workspace(4),
-        )
-        trees = (
-            np.empty(2 * capacity, dtype=np.int32),
-            np.empty(capacity, dtype=np.uint64),
-            np.empty(capacity, dtype=np.uint8),
-            np.empty((capacity, outputs), dtype=np.int16),
-            np.empty(capacity, dtype=np.int32),
-        )
-        out_of_bag = np.zeros((rows, outputs + 1), dtype=np.int32)
+        # A thread keeps its arrays, since the system takes long to hand out large ones afresh.
+        if not hasattr(self._kept, "arrays"):
+            self._kept.arrays = self._allocate(most_leaves=rows // min_leaf)
+        X_binned, scratch, trees = self._kept.arrays
+        out_of_bag = np.zeros((rows, len(self.counts) + 1), dtype=np.int32)
         splits, leaves = grow_trees(
-            np.pad(self.X_binned, ((0, 0), (0, room))) if room else self.X_binned,
+            X_binned,
             self.is_category,
             self.counts,
             self.counts_to_split,
@@ -181,3 +168,24 @@ class _Batch:
         )
         filled = (splits + leaves, splits, splits, leaves, leaves)
         return tuple(array[:size].copy() for array, size in zip(trees, filled, strict=True)), out_of_bag
+
+    def _allocate(self, most_leaves: int) -> tuple[np.ndarray, tuple, tuple]:
+        (features, rows), capacity = self.X_binned.shape, most_leaves * self.most_trees
+        room = rows if rows > CACHED_ROWS and features <= MAX_FEATURES_COPIED else 0
+        scratch = (
+            *np.empty((4, rows), dtype=np.uint32),
+            np.arange(rows + room, dtype=np.uint32),
+            np.empty((rows + room, 3), dtype=np.float32),
+            np.empty(features, dtype=np.int64),
+            np.empty((most_leaves, 3), dtype=np.int64),
+            np.empty((2 * most_leaves, 4), dtype=np.int64),
+            *workspace(4),
+        )
+        trees = (
+            np.empty(2 * capacity, dtype=np.int32),
+            np.empty(capacity, dtype=np.uint64),
+            np.empty(capacity, dtype=np.uint8),
+            np.empty((capacity, len(self.counts)), dtype=np.int16),
+            np.empty(capacity, dtype=np.int32),
+        )
+        return np.pad(self.X_binned, ((0, 0), (0, room))) if room else self.X_binned, scratch, trees
