@@ -5,6 +5,7 @@ round the other analyses take their shares of it.
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -38,21 +39,25 @@ def fit(sites: Federation, seed: int, whole_round: bool = False) -> dict[str, Fo
     return study.models(MODEL_FILE)
 
 
-def with_rare_factor(rows: int, rng: np.random.Generator) -> Rows:
-    """A factor in 12% of patients with a hazard ratio of 3.6, beside nine other features.
+def with_rare_factor(rows: int, rng: np.random.Generator, others: int = 9) -> Rows:
+    """A factor in 12% of patients with a hazard ratio of 3.6, beside some other features.
 
     Its risk ratio at time 0.1 is about 3.2.
     """
-    X = pd.DataFrame(rng.normal(size=(rows, 9))).add_prefix("x").assign(factor=1 * (rng.random(rows) < 0.12))
+    X = (
+        pd.DataFrame(rng.normal(size=(rows, others)))
+        .add_prefix("x")
+        .assign(factor=1 * (rng.random(rows) < 0.12))
+    )
     time = rng.exponential(np.exp(-np.log(3.6) * X.factor - 0.3 * X.x0))
     censored = rng.uniform(0.1, 0.8, rows)
     return X, outcome(time <= censored, np.minimum(time, censored))
 
 
-def rare_factor(seed: int, whole_round: bool = False) -> float:
+def rare_factor(seed: int, whole_round: bool = False, others: int = 9) -> float:
     rng = np.random.default_rng(seed)
-    models = fit(scatter(with_rare_factor(12 * 80, rng), 12, 0, rng), seed, whole_round).values()
-    X, _ = with_rare_factor(500, rng)
+    models = fit(scatter(with_rare_factor(12 * 80, rng, others), 12, 0, rng), seed, whole_round).values()
+    X, _ = with_rare_factor(500, rng, others)
     risks = [[model.incidence_at(X.assign(factor=has), 0.1).mean() for has in (1, 0)] for model in models]
     return float(np.mean(np.divide(*np.transpose(risks))))
 
@@ -119,6 +124,7 @@ def main(seeds: Iterable[int] = range(1000, 1040)) -> None:
     cohorts = {name: cohort(name) for name in ("gbsg2", "whas500", "aids")} | {"simulated": simulate(3000)}
     measures: dict[str, Callable[[int, bool], float]] = {
         "Risk ratio of a rare factor, truly 3.2": rare_factor,
+        "The same, among 40 features": partial(rare_factor, others=39),
         "nwtco: risk with unfavourable histology, truly 0.44": wilms_tumour,
         **{f"Calibration slope, {name}": calibration_slope(rows) for name, rows in cohorts.items()},
         "Whole years: largest error in risk": whole_years,

@@ -94,6 +94,10 @@ def test_a_rare_factor_is_seen_though_no_site_could_see_it():
     assert 2.3 < np.median([small_sites.rare_factor(seed, whole_round=True) for seed in range(50, 55)]) < 4
 
 
+def test_a_rare_factor_is_not_diluted_by_many_other_features():
+    assert 2.3 < np.median([small_sites.rare_factor(seed, others=29) for seed in range(50, 57)]) < 4
+
+
 def test_a_missing_value_that_was_never_seen_counts_as_the_average():
     rng = np.random.default_rng(0)
     X, y = rows = small_sites.with_rare_factor(2000, rng)

@@ -7,8 +7,9 @@ unless it has many events. A site keeps its shapes between rounds until its even
 
 Leaves (`splits`, `descent`). The study's noisy histograms turn the quantile levels into cuts that all sites
 share. Each split is then a term of a Cox model, stratified by site, with a ratio for each cause. Three noisy
-sums of the gradient fit the terms, and a fourth fits one calibration slope. A node that expects under twice
-`min_samples_leaf` patients in the whole study is ignored.
+sums of the gradient fit the terms, features that stand out are shrunk less (`emphasis`), and a fourth sum
+fits one calibration slope. A node that expects under twice `min_samples_leaf` patients in the whole study is
+ignored.
 
 A site's model (`pooled_leaves`, `calibration`). In private, the site also fits the same shapes to its own
 patients without noise, and mixes that in as far as they bear it out.

@@ -18,6 +18,7 @@ ROWS_FOR_BASELINE = 2000
 def consortium_forest(study: Study, pool: PooledShapes, totals: Sequence[Total]) -> ForestModel:
     """Every shape with its pooled leaves, on the baseline of the study's life table."""
     context, coefficients, last = pool.context, pool.coefficients(totals), totals[-1]
+    coefficients *= pool.emphasis(coefficients, context.events, totals[0].sigma)
     slopes = pool.slopes(last.values, last.sigma, pool.spread(coefficients))
     coefficients *= slopes[:, None, None]
     trees, weight = pool.splits.trees(coefficients, np.ones(len(pool.shapes), dtype=bool))

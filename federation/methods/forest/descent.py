@@ -10,6 +10,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
+from federation.methods.forest.emphasis import MainEffects
 from federation.methods.forest.grid import Grid
 from federation.methods.forest.settings import ForestSettings
 from federation.methods.forest.shapes import Shapes
@@ -134,6 +135,14 @@ class PooledShapes(Message):
             size = self.step_sizes(self.context.events, total.sigma)[0][total.step]
             coefficients += size[:, None, None] * total.values.reshape(self.shape)
         return coefficients
+
+    def emphasis(self, coefficients: np.ndarray, events: np.ndarray, sigma: float) -> np.ndarray:
+        """What to multiply coefficients by, which so many events have given."""
+        return self._main_effects.emphasis(coefficients, self.step_sizes(events, sigma)[1], events, sigma)
+
+    @cached_property
+    def _main_effects(self) -> MainEffects:
+        return MainEffects.of(self.splits)
 
     def spread(self, coefficients: np.ndarray) -> np.ndarray:
         """(outputs,): roughly the standard deviation of the log ratios, the unit of the slope's sum."""

@@ -68,10 +68,14 @@ class PooledLeaves:
         return NoisySum(residuals, self.pool.clip, fraction, spectrum=self.pool.spectrum)
 
     def slope(self) -> NoisySum:
-        coefficients = self.pool.coefficients(self.totals)
-        _, left = self.pool.step_sizes(self.context.events, self.totals[0].sigma)
-        self.spread = self.pool.spread(coefficients)
-        self.whole = self._fitted(coefficients, left, self.sent)
+        coefficients, events, sigma = (
+            self.pool.coefficients(self.totals),
+            self.context.events,
+            self.totals[0].sigma,
+        )
+        emphasis = self.pool.emphasis(coefficients, events, sigma)
+        self.whole = self._fitted(coefficients, self.pool.step_sizes(events, sigma)[1], self.sent, emphasis)
+        self.spread = self.pool.spread(self.whole.coefficients)
         self.slope_terms = self._slope_terms(self.outputs, self.whole.log_ratios)
         return NoisySum(self.slope_terms, SLOPE_CLIP, SLOPE_FRACTION)
 
@@ -140,10 +144,19 @@ class PooledLeaves:
         curvature = expected * terms.shrinkage * (clipping > 0.99)
         return gradient, _Evaluated(log_ratios, gradient.residuals * clipping, curvature)
 
-    def _fitted(self, coefficients: np.ndarray, left: np.ndarray, steps: list[_Evaluated]) -> _Fit:
+    def _fitted(
+        self,
+        coefficients: np.ndarray,
+        left: np.ndarray,
+        steps: list[_Evaluated],
+        emphasis: np.ndarray | None = None,
+    ) -> _Fit:
+        squares = self.terms.squared_norms
+        if emphasis is not None:
+            coefficients, squares = coefficients * emphasis, self.terms.weighted_squares(emphasis)
         unseen = self.terms.paths.unseen(weighted(self.terms.steps, coefficients * self.tree_weights))
         for size, evaluated in zip(left, steps, strict=False):
-            unseen -= size[:, None] * evaluated.weights * self.terms.squared_norms
+            unseen -= size[:, None] * evaluated.weights * squares
         return _Fit(coefficients, unseen)
 
     def _slope_terms(self, outputs: CauseSpecific, log_ratios: np.ndarray) -> np.ndarray:
@@ -170,7 +183,8 @@ class PooledLeaves:
         terms, events, elsewhere = self.terms, self.context.events, self._elsewhere(site)
         others = np.maximum(events - self.outputs.observed.sum(axis=1), 0)
         multiple = (others / np.maximum(outputs.observed.sum(axis=1), 1))[:, None]
-        sizes, left = self.pool.step_sizes(events if with_own else others, self.totals[0].sigma)
+        events, sigma = events if with_own else others, self.totals[0].sigma
+        sizes, left = self.pool.step_sizes(events, sigma)
         coefficients, steps = np.zeros(self.pool.shape), list[_Evaluated]()
         for size, total, sent in zip(sizes, self.totals, self.sent, strict=False):
             _, now = self._evaluate(outputs, coefficients)
@@ -182,7 +196,9 @@ class PooledLeaves:
                 gradient -= elsewhere * terms.weighted_sums(multiple * moved)
             coefficients += size[:, None, None] * gradient * (with_own | (elsewhere > 0))
             steps.append(now)
-        fit = self._fitted(coefficients, left * with_own, steps)
+        fit = self._fitted(
+            coefficients, left * with_own, steps, self.pool.emphasis(coefficients, events, sigma)
+        )
         sums = self.totals[-1].values - clipped_sum(self.slope_terms, None, SLOPE_CLIP)
         if with_own:
             sums += clipped_sum(self._slope_terms(outputs, fit.log_ratios), None, SLOPE_CLIP)

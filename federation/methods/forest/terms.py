@@ -51,14 +51,19 @@ class SiteTerms:
         self.X_binned = self._binned(site)
         self.paths = Paths(self.leaves(self.X_binned), slice(first, first + trees), ~in_bag)
 
-        mean = self._sums(np.full((1, patients), 1 / patients))
-        squares = along_paths(self.paths.leaf, self.steps**2 - 2 * mean[..., None] * self.steps)
-        self.squared_norms = np.maximum(squares[0] + np.sum(mean**2), 0)
+        self._mean = self._sums(np.full((1, patients), 1 / patients))
+        (self.squared_norms,) = self.weighted_squares(np.ones(self._mean.shape))
         self.shrinkage = pool.clip / np.maximum(np.sqrt(self.squared_norms), pool.clip)
         """Long rows are shortened before they meet a residual, or clipping would shrink only their events."""
 
     def leaves(self, X_binned: np.ndarray) -> np.ndarray:
         return self.splits.leaves(X_binned, None if self.held.all() else self.held)
+
+    def weighted_squares(self, weights: np.ndarray) -> np.ndarray:
+        """(outputs, patients): each patient's squared terms, added up with (outputs, trees, splits)."""
+        squares = weighted(self.steps**2 - 2 * self._mean[0, ..., None] * self.steps, weights)
+        constant = (weights * self._mean**2).sum(axis=(1, 2))
+        return np.asarray(np.maximum(along_paths(self.paths.leaf, squares) + constant[:, None], 0))
 
     def log_ratios(self, coefficients: np.ndarray) -> np.ndarray:
         """(outputs, patients), up to a constant, from (outputs, trees, splits)."""
