@@ -91,6 +91,7 @@ class _Display(threading.Thread):
                     self._line.set_description_str(text)
         finally:
             warnings.showwarning = original
+            sys.stderr.flush()
 
 
 _turn = threading.Lock()

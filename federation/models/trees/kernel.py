@@ -62,10 +62,8 @@ def grow_trees(
     varies = len(counts_to_split) > 1
     for row in range(len(weight)):
         varies |= weight[row] > 1
-        records[row, OBSERVED], records[row, EXPECTED] = (
-            counts_to_split[0, row, 0],
-            counts_to_split[0, row, 1],
-        )
+        records[row, OBSERVED] = counts_to_split[0, row, 0]
+        records[row, EXPECTED] = counts_to_split[0, row, 1]
         records[row, DRAWN] = 1
     for tree in range(len(seeds)):
         state, drawn, spared = seeds[tree], 0, 0
@@ -127,10 +125,8 @@ def grow_trees(
                         leaves += 1
                     else:
                         steps = int(SHARE_STEPS * (middle - start) / len(node) + 0.5)
-                        goes_right[splits], left_share[splits] = (
-                            right_bins,
-                            min(max(steps, 1), SHARE_STEPS - 1),
-                        )
+                        left_share[splits] = min(max(steps, 1), SHARE_STEPS - 1)
+                        goes_right[splits] = right_bins
                         splits += 1
 
                 if chosen != LEAF:
