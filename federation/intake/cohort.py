@@ -75,8 +75,7 @@ class Cohort:
         hashes += (entry + 0.0).view(np.uint64) * _INCREMENT
         # The bits of a time that is not negative ascend with it, and leave room for the event.
         rank = ((time + 0.0).view(np.uint64) << np.uint64(1)) | ~event
-        order = np.argsort(hashes)
-        order = order[np.argsort(rank[order], kind="stable")]
+        order = lexical_order(rank, hashes)
         return cls(
             features={name: features[name] for name in held},
             X=_in_order([columns[name] for name in held], order),
@@ -117,6 +116,17 @@ class Cohort:
     def outcomes_fingerprint(self) -> str:
         """Stays the same when columns are added or corrected."""
         return hashlib.sha256(self.time.tobytes() + self.event.tobytes()).hexdigest()
+
+
+def lexical_order(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The order by `first` and, at ties, by `second`. Numpy's stable sorts take several times as long."""
+    order = np.argsort(first)
+    steps = np.diff(first[order], prepend=first[order[:1]]) != 0
+    is_tied = ~(np.append(True, steps[1:]) & np.append(steps[1:], True))[: len(order)]
+    tied, run = order[is_tied], np.cumsum(steps)[is_tied]
+    by_second = np.argsort(second[tied])
+    order[is_tied] = tied[by_second[np.sort(run[by_second] << 32 | np.arange(len(tied))) & (2**32 - 1)]]
+    return order
 
 
 def _in_order(columns: Sequence[np.ndarray], order: np.ndarray) -> np.ndarray:

@@ -221,7 +221,10 @@ def _as_words(site: Site, figures: Mapping[str, np.ndarray], sites: int) -> np.n
 
 def _contributors(part: Cells | Products, enough: int) -> np.ndarray:
     if isinstance(part, Cells):
-        return add_up(Cells(part.cell, part.shape, None if part.values is None else part.values != 0)).ravel()
+        # Zeros are the fewer, so they are what is counted.
+        zeros = () if part.values is None else (part.values == 0).T
+        patients, *lacking = (add_up(Cells(part.cell[rows], part.shape)) for rows in (slice(None), *zeros))
+        return np.concatenate([patients, *(patients - each for each in lacking)], axis=-1).ravel()
     return np.concatenate([_nonzero(factor, enough) for factor in _factors(part)])
 
 

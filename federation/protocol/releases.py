@@ -87,7 +87,8 @@ def add_up(part: Cells | Products, weight: np.ndarray | None = None) -> np.ndarr
     """One site's total of a part."""
     if isinstance(part, Cells):
         columns = [None] if part.values is None else [None, *part.values.T]
-        sums = [np.bincount(part.cell + 1, column, 1 + math.prod(part.shape))[1:] for column in columns]
+        shifted = part.cell + 1
+        sums = [np.bincount(shifted, column, 1 + math.prod(part.shape))[1:] for column in columns]
         return np.stack(sums, axis=-1, dtype=np.float64).reshape(*part.shape, len(columns))
     if part.right is None:
         return np.asarray((np.ones(len(part.left)) if weight is None else weight) @ part.left)

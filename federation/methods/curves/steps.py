@@ -54,15 +54,17 @@ def count_groups(site: Site, request: GroupDivisions) -> ExactSum:
     """What leaves the site: its share of the number, mean and variance of each group's times, by interval."""
     cohort, group, among = site.cohort, request.groups(site), request.among(site)
     ending, parts = endings(cohort), dict[str, Cells | Products]()
+    kinds = {way: np.array(way, dtype=np.int8)[ending] for way in {each.counted_as for each in request.asked}}
     for each in request.asked:
-        rows, part = locate(each.division, cohort, np.array(each.counted_as, dtype=np.int8)[ending])
-        own = group[rows] == each.group
-        remainder = own & ~among[1][rows] if among else group[rows] == request.remainder
-        own = own & among[1][rows] if among else own
+        rows, part = locate(each.division, cohort, kinds[each.counted_as])
+        is_own = (groups := group[rows]) == each.group
+        remainder = is_own & ~among[1][rows] if among else groups == request.remainder
+        own = np.flatnonzero(is_own & among[1][rows] if among else is_own)
         parts[each.name] = time_table(each.division, cohort, rows[own], part[own], request.scale)
         # Subtracting the group from all patients must leave no small cell either.
         size = len(each.division.cuts) + 1
-        counts = np.concatenate([np.bincount(part[left], minlength=size) for left in (~own, remainder)])
+        others = np.bincount(part, minlength=size) - np.bincount(part[own], minlength=size)
+        counts = np.concatenate([others, np.bincount(part, remainder, size)])
         parts[f"{each.name} left"] = _lock(counts, site.members.min_cell)
     cuts = repr([each.division.cuts for each in request.asked])
     return ExactSum(parts, terms=0, among=among, features=request.features, cut_at=cuts)
