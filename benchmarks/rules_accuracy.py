@@ -41,6 +41,7 @@ STUDIES: dict[str, Callable[[], Splits]] = {
     "tcga": lambda: splits(cohorts.tcga(), 10, SEED),
     "rare": lambda: simulated(rules_cohorts.rare_factor, 960, 12, 10),
     "correlated": lambda: simulated(rules_cohorts.correlated, 1000, 3, 8),
+    "wide": lambda: simulated(rules_cohorts.wide, 300, 3, 8),
     "interactions": lambda: simulated(partial(rules_cohorts.simulate, "non-linear"), 1000, 5, 8),
 }
 

@@ -42,8 +42,9 @@ def fit_rules(
             `cutoffs`, `penalty`, `max_iterations`, `solver`, `trees` and `local_steps`.
 
     Returns:
-        Each site's model. All have the same table, `rules_`, less the terms whose features a site lacks,
-        and `results_`, the account of the shared fit.
+        Each site's model. All have `results_`, the account of the shared fit, and the same table, `rules_`,
+        less the terms whose features a site lacks. Only where features are many for the events, as
+        `results_.own_rows` says, does each site refit the table with its own patients free of noise.
 
     Examples:
         >>> from sksurv.datasets import load_whas500

@@ -48,7 +48,7 @@ def gbsg2():
 def test_the_planted_rules_are_found_and_read_in_the_dictionarys_units(binary):
     table = binary.rules_
     assert list(table) == ["rule", "kind", "features", "coefficient", "odds_ratio", "support", "importance"]
-    assert table.rule[0] in {f"GCS <= 5 and age > {age} years" for age in range(53, 58)}
+    assert table.rule[0] in {f"GCS <= 5 and age > {age} years" for age in (54, 55, 56)}
     assert table.support[0] == pytest.approx(1 / 3 * 34 / 70, abs=0.02)
     assert table.odds_ratio[0] == pytest.approx(np.exp(table.coefficient[0]))
     assert table.importance.is_monotonic_decreasing and table.importance.sum() == pytest.approx(1)
@@ -140,7 +140,7 @@ def test_the_model_depends_on_the_seed_but_not_on_any_order():
 def test_max_rules_makes_a_short_model_that_still_predicts():
     rng = np.random.default_rng(0)
     sites, (X, y) = divide(simulate("non-linear", 1500, rng), [1, 1]), simulate("non-linear", 3000, rng)
-    model = fit_rules(sites, random_state=0, max_rules=8, max_conditions=2, policy=Policy(noise=0))["s00"]
+    model = fit_rules(sites, random_state=0, max_rules=8, max_conditions=2)["s00"]
     assert len(model.rules_) <= 8 and model.rules_.features.map(len).max() == 2
     assert model.results_.converged and roc_auc_score(y, model.decision_function(X)) > 0.77
 
@@ -171,7 +171,7 @@ def test_every_kind_of_site_receives_a_model(survival):
     assert models["no events"].accuracy_.discrimination.federated is None
     for name, (table, _) in sites.items():
         assert np.isfinite(models[name].decision_function(table)).all()
-    assert roc_auc_score(ward(999, 7)[1], models["two"].decision_function(ward(999, 7)[0])) > 0.75
+    assert roc_auc_score(ward(999, 7)[1], models["two"].decision_function(ward(999, 7)[0])) > 0.8
 
 
 def test_what_cannot_be_done_is_said():

@@ -50,7 +50,7 @@ def test_held_out_outcomes_are_taken_out_of_the_totals_exactly(binary):
         ]
         rows = Rows.at_site(site.cohort, cutoffs)
         refits = Refits(other, rows, fitted.population.draw(), tuple(gradients), RulesSettings())
-        return rows.score(refits.federated(training)), rows.score(refits.local(training))
+        return [rows.score(fit(training)) for fit in (refits.federated, refits.local, refits.joint)]
 
     assert np.std(refit(site), axis=1).min() > 0.5
     np.testing.assert_allclose(refit(flipped), refit(site), atol=0.01)

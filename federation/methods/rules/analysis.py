@@ -18,6 +18,7 @@ from federation.methods.rules.population import describe_population, outcomes
 from federation.methods.rules.results import RulesAtSite, RulesOverall, upgrade
 from federation.methods.rules.section import section
 from federation.methods.rules.settings import RulesSettings
+from federation.methods.rules.shortlist import swamped
 from federation.methods.rules.terms import Score
 from federation.methods.rules.training import train
 from federation.models import life_table, marginals
@@ -52,7 +53,8 @@ def fit(sites: Sites, profiles: Profiles, settings: RulesSettings, assess: bool 
         else:
             synthetic, coefficients, gradients = train(sites, synthetic, chosen)
         ensemble = as_ensemble(coefficients, synthetic, study.features)
-        causes.append(CauseFit(ensemble=ensemble, gradients=gradients, folds=folds))
+        own_rows = swamped(synthetic, gradients)
+        causes.append(CauseFit(ensemble=ensemble, gradients=gradients, folds=folds, own_rows=own_rows))
         scores.append(synthetic.rows.score(coefficients))
 
     ensemble, converged = causes[0].ensemble, all(solution.converged for solution in exact)
@@ -68,6 +70,7 @@ def fit(sites: Sites, profiles: Profiles, settings: RulesSettings, assess: bool 
         cutoffs=settings.cutoffs,
         solver=settings.solver,
         exact=bool(exact),
+        own_rows=any(cause.own_rows for cause in causes),
         proposed=exact[0].proposed if exact else 0,
         penalty=exact[0].penalty if exact else settings.penalty,
         converged=converged,

@@ -12,8 +12,9 @@ from federation.evaluation.results import Accuracy, Candidate
 from federation.methods.rules.ensemble import Ensemble
 from federation.methods.rules.gradients import Gradient
 from federation.methods.rules.model import FILE_NAME, SavedRules, as_model
+from federation.methods.rules.naming import as_ensemble
 from federation.methods.rules.outcome import Outcome
-from federation.methods.rules.refits import Refits
+from federation.methods.rules.refits import MOST_ROWS, Refits
 from federation.methods.rules.results import RulesAtSite
 from federation.methods.rules.settings import RulesSettings
 from federation.methods.rules.synthetic import Population, level
@@ -34,6 +35,8 @@ class CauseFit(Message):
     gradients: tuple[Gradient, ...] = ()
     folds: tuple[Score, ...] = ()
     """From the paper's path, which has no noisy gradients: the fits that each left out a fold."""
+    own_rows: bool = False
+    """Whether each site's model is a refit in which its own patients count without noise."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -59,22 +62,23 @@ class Completion(Message):
 @step("rules.evaluate")
 def complete(site: Site, request: Completion) -> Statement[RulesAtSite]:
     """What leaves the site: the rounded accuracy of held-out predictions."""
-    accuracy = Statement(Accuracy())
+    accuracy, candidates = Statement(Accuracy()), _Candidates(site, request)
     if request.assess:
-        accuracy = held_out.assess(site, _Candidates(site, request), request.life_table)
-    saved = _site_model(site, request)
-    message = RulesAtSite(**dict(accuracy.message), terms=len(saved.ensemble.terms))
+        accuracy = held_out.assess(site, candidates, request.life_table)
+    saved = _site_model(site, candidates.ensembles(), request.life_table)
+    shared = request.causes[0].ensemble.within(site.cohort.features)
+    message = RulesAtSite(**dict(accuracy.message), terms=len(shared.terms))
     return Statement(message, behind=accuracy.behind, models={FILE_NAME: as_model(saved)})
 
 
-def _site_model(site: Site, request: Completion) -> SavedRules:
+def _site_model(site: Site, ensembles: list[Ensemble], table: LifeTable | None) -> SavedRules:
     """The terms that the site has the features for, with its own offset or baseline."""
     cohort, baseline = site.cohort, None
-    ensembles = [cause.ensemble.within(cohort.features) for cause in request.causes]
+    ensembles = [ensemble.within(cohort.features) for ensemble in ensembles]
     scores = np.column_stack([ensemble.score(cohort.X, cohort.features) for ensemble in ensembles])
     if site.study.outcome == "survival":
         baseline = Baseline.fit(
-            cohort, scores, request.life_table, horizons=site.study.horizons, min_cell=site.policy.min_cell
+            cohort, scores, table, horizons=site.study.horizons, min_cell=site.policy.min_cell
         )
     elif not site.policy.is_small(len(cohort)):
         ensembles[0] = ensembles[0].rescaled(1.0, Outcome(site).offset(scores[:, 0]))
@@ -89,16 +93,32 @@ class _Candidates:
 
     def __call__(self, training: np.ndarray) -> dict[Candidate, np.ndarray]:
         self.fold += 1
-        federated = [
-            cause.folds[self.fold].coefficients if cause.folds else refits.federated(training)
-            for cause, refits in zip(self.request.causes, self._refits, strict=True)
-        ]
+        federated = [self._federated(cause, training) for cause in range(len(self.request.causes))]
         local = [refits.local(training) for refits in self._refits]
         return {
             "local": self._scored(local, training),
             "federated": self._scored(federated, training, shared=True),
             **self._external,
         }
+
+    def ensembles(self) -> list[Ensemble]:
+        """Of each cause, for the model that the site keeps."""
+        found, everybody = [], np.ones(len(self.site.cohort), dtype=bool)
+        for cause, fit in enumerate(self.request.causes):
+            found.append(fit.ensemble)
+            if self._uses_own_rows(fit):
+                refits = self._refits[cause]
+                found[-1] = as_ensemble(refits.joint(everybody), refits.synthetic, self.site.study.features)
+        return found
+
+    def _uses_own_rows(self, fit: CauseFit) -> bool:
+        return fit.own_rows and len(self.site.cohort) <= MOST_ROWS
+
+    def _federated(self, cause: int, training: np.ndarray) -> Coefficients:
+        fit, refits = self.request.causes[cause], self._refits[cause]
+        if fit.folds:
+            return fit.folds[self.fold].coefficients
+        return refits.joint(training) if self._uses_own_rows(fit) else refits.federated(training)
 
     @cached_property
     def _refits(self) -> list[Refits]:

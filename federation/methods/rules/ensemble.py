@@ -29,7 +29,7 @@ class TermRow(Message):
     coefficient: float
     """The log of `ratio`."""
     ratio: float
-    """The odds or hazard ratio, with the other terms held fixed. The lasso shrinks it toward one."""
+    """The odds or hazard ratio, with the other terms held fixed. It is shrunk toward one."""
     support: float | None
     """The share of patients whom the rule covers, at the sites that hold its features. None if linear."""
     importance: float

@@ -61,6 +61,10 @@ class Directions(Message):
         squares = (_combined(synthetic, basis, weights) ** 2).sum(axis=0)
         return cls(basis=basis, weights=weights, length=LENGTH * np.sqrt(squares.mean()) or 1.0)
 
+    @property
+    def is_screening(self) -> bool:
+        return self.weights.ndim == 1
+
     def values(self, rows: Rows) -> np.ndarray:
         """(directions, patients) float32."""
         values = _combined(rows, self.basis, self.weights)

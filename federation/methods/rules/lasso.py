@@ -1,14 +1,11 @@
-"""The lasso on a quadratic model of the loss, and its conditions for an optimum."""
+"""The lasso on a quadratic model of the loss, its conditions for an optimum, and backward elimination."""
 
 import numpy as np
+from scipy.linalg import lapack
 
 from federation.stats.kernels import kernel
 
 MAX_SWEEPS = 1000
-REPEATS = 3.0
-"""The variance inflation factor of a rule that nearly repeats others."""
-NEEDED = 4.0
-"""The chi-squared statistic that keeps such a rule in."""
 
 
 def soft_threshold(values: np.ndarray, threshold: np.ndarray) -> np.ndarray:
@@ -35,27 +32,35 @@ def quadratic_lasso(
     return beta
 
 
-def eliminate(hessian: np.ndarray, beta: np.ndarray, most: int, rules: np.ndarray) -> np.ndarray:
-    """Backward elimination from `beta`, whose terms are all active, until at most `most` remain.
+def eliminate(metric: np.ndarray, beta: np.ndarray, most: int, lost: float) -> np.ndarray:
+    """Backward elimination, in which the remaining terms make up for each that goes.
 
-    It also drops those of the `rules` that nearly repeat other terms and that the loss hardly needs, since
-    the lasso shares an uncertain cut-off out among its neighbours.
+    It goes on while over `most` remain, or the squared distance from `beta` in `metric` stays within `lost`.
     """
-    inverse, beta, kept = np.linalg.inv(hessian), beta.copy(), np.ones(len(beta), dtype=bool)
-    while kept.any():
-        # What the objective loses without a term, twice over, once the others have made up for it.
-        needed = np.divide(beta**2, inverse.diagonal(), out=np.full(len(beta), np.inf), where=kept)
-        if kept.sum() <= most:
-            repeats = rules & (inverse.diagonal() * hessian.diagonal() > REPEATS) & (needed < NEEDED)
-            if not repeats.any():
-                break
-            needed[~repeats] = np.inf
-        term = int(needed.argmin())
-        column = inverse[term] / inverse[term, term]
-        beta -= column * beta[term]
-        inverse -= np.outer(column, inverse[term])
-        kept[term] = False
-    return np.asarray(beta * kept)
+    active, shorter = np.flatnonzero(beta), beta.copy()
+    if len(active):
+        root = lapack.dpotrf(metric[np.ix_(active, active)], lower=True)[0]
+        inverse, kept = lapack.dpotri(root, lower=True)[0], beta[active]
+        _eliminate(np.ascontiguousarray(inverse + np.tril(inverse, -1).T), kept, most, lost)
+        shorter[active] = kept
+    return shorter
+
+
+@kernel
+def _eliminate(inverse: np.ndarray, beta: np.ndarray, most: int, lost: float) -> None:
+    kept = np.arange(len(beta))
+    while len(kept):
+        needed = beta[kept] ** 2 / np.diag(inverse)[kept]
+        term, lost = kept[needed.argmin()], lost - needed.min()
+        if len(kept) <= most and lost < 0:
+            return
+        kept, column = kept[kept != term], inverse[term] / inverse[term, term]
+        for each in kept:
+            beta[each] -= column[each] * beta[term]
+            row, factor = inverse[each], inverse[each, term]
+            for other in range(len(row)):
+                row[other] -= factor * column[other]
+        beta[term] = 0
 
 
 @kernel

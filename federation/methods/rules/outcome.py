@@ -27,6 +27,14 @@ class Outcome:
         risk = self._risk(score)
         return self.event - risk, risk * (1 - risk)
 
+    def newton(self, score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The residuals, and the mean of the expected curvature and the observed one.
+
+        The expected one alone is tiny for a few patients with early events, whom a step would overshoot.
+        """
+        residuals, curvature = self.residuals(score)
+        return residuals, (curvature + (self.event if self._cox else residuals**2)) / 2
+
     def bounded_residuals(self, score: np.ndarray) -> np.ndarray:
         """Residuals that fill the range from -1 to 1, and still have a mean of zero at the true score.
 

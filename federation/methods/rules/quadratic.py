@@ -1,7 +1,7 @@
 """The loss near the present score as a sum of squares, from noisy gradients or from a site's own rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
 import numpy as np
@@ -30,6 +30,9 @@ class Quadratic(Protocol):
     def residuals(self, unexplained: np.ndarray) -> np.ndarray:
         """(patients,): summed over a rule's patients, they give its gradient."""
 
+    def hessian(self, Z: np.ndarray, gram: np.ndarray) -> np.ndarray:
+        """(terms, terms), as if there were no noise. `gram` is that of the projected terms."""
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -39,14 +42,21 @@ class Evidence:
     score: np.ndarray
     total: np.ndarray
     sigma: float
+    variance: float
+    """Added up over the gradient's directions, including any that are left out here."""
 
     @classmethod
-    def of(cls, gradient: Gradient, rows: Rows) -> Self:
-        values, score = gradient.directions.values(rows), rows.score(gradient.score.coefficients)
-        return cls(values, score, gradient.total, gradient.sigma)
+    def of(cls, gradient: Gradient, rows: Rows, values: np.ndarray | None = None) -> Self:
+        values = gradient.directions.values(rows) if values is None else values
+        variance = float(np.vdot(values, values)) / max(len(rows), 1) + 1e-12
+        return cls(values, rows.score(gradient.score.coefficients), gradient.total, gradient.sigma, variance)
+
+    @property
+    def spread(self) -> np.ndarray:
+        return np.asarray(np.sqrt(np.einsum("dp,dp->d", self.values, self.values) / len(self.score)) + 1e-6)
 
     def only(self, directions: np.ndarray) -> Self:
-        return type(self)(self.values[directions], self.score, self.total[directions], self.sigma)
+        return replace(self, values=self.values[directions], total=self.total[directions])
 
 
 class NoisyQuadratic:
@@ -71,6 +81,7 @@ class NoisyQuadratic:
             distance = shares @ (score - each.score) ** 2 - (shares @ (score - each.score)) ** 2
             noise += [each.sigma**2] * len(each.total)
             doubt += [error * information * distance + LEAST_DOUBT] * len(each.total)
+        self.stretch = float(np.mean(risks.at(score)[1]))
         values = np.concatenate(stretched)
         values -= (values @ shares)[:, None]
         values *= self._root
@@ -87,6 +98,9 @@ class NoisyQuadratic:
     def residuals(self, unexplained: np.ndarray) -> np.ndarray:
         return np.asarray(unexplained.astype(np.float32) @ self._whitening @ self._values * self._root)
 
+    def hessian(self, Z: np.ndarray, gram: np.ndarray) -> np.ndarray:
+        return _hessian(Z, self.curvature)
+
 
 class ExactQuadratic:
     """Iteratively reweighted least squares, for a site's fit on its own."""
@@ -102,3 +116,32 @@ class ExactQuadratic:
 
     def residuals(self, unexplained: np.ndarray) -> np.ndarray:
         return np.asarray(unexplained * self._root, dtype=np.float32)
+
+    def hessian(self, Z: np.ndarray, gram: np.ndarray) -> np.ndarray:
+        return gram
+
+
+class JointQuadratic:
+    """The other sites' noisy gradients and a site's own rows. Its patients follow the synthetic ones."""
+
+    def __init__(self, others: NoisyQuadratic, own: ExactQuadratic) -> None:
+        self._others, self._own = others, own
+        self.target = np.append(others.target, own.target)
+        self.curvature = np.append(others.curvature, own.curvature)
+
+    def project(self, Z: np.ndarray) -> np.ndarray:
+        synthetic, own = np.hsplit(Z, [len(self._others.curvature)])
+        return np.hstack([self._others.project(synthetic), self._own.project(own)])
+
+    def residuals(self, unexplained: np.ndarray) -> np.ndarray:
+        others, own = np.split(unexplained, [len(self._others.target)])
+        return np.append(self._others.residuals(others), self._own.residuals(own))
+
+    def hessian(self, Z: np.ndarray, gram: np.ndarray) -> np.ndarray:
+        return _hessian(Z, self.curvature)
+
+
+def _hessian(Z: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    weight = curvature.astype(np.float32)
+    weighted = (Z - (Z @ weight / weight.sum())[:, None]) * np.sqrt(weight)
+    return np.asarray(weighted @ weighted.T, dtype=np.float64)

@@ -7,20 +7,30 @@ import numpy as np
 
 from federation.methods.rules.gradients import Gradient
 from federation.methods.rules.outcome import Outcome
-from federation.methods.rules.quadratic import Evidence, ExactQuadratic, NoisyQuadratic
+from federation.methods.rules.quadratic import (
+    Evidence,
+    ExactQuadratic,
+    JointQuadratic,
+    NoisyQuadratic,
+    Quadratic,
+)
 from federation.methods.rules.search import Dictionary
-from federation.methods.rules.selection import Lasso
+from federation.methods.rules.selection import EXACT_CUTS, Fit, Selection
 from federation.methods.rules.settings import RulesSettings
+from federation.methods.rules.shortlist import Ranking, relevant, shortlist_size
 from federation.methods.rules.synthetic import Synthetic
-from federation.methods.rules.terms import Coefficients, Rows
-from federation.methods.rules.training import shortlist
+from federation.methods.rules.terms import Coefficients, Rows, Term
 from federation.protocol.noise import clipped_sum
 from federation.protocol.site import Site
 
 MINOR_SHARE = 0.4
 """A site with less of the study's patients moves the fit little, so one step from the others' fit will do."""
-MOST_ALONE = 20_000
-"""A site's own ensemble, which only serves for comparison, is fitted on at most so many patients."""
+SLIGHT_SHARE = 0.1
+"""With less, that step need not search for further rules."""
+MOST_ROWS = 20_000
+"""A fit on a site's own rows takes at most so many."""
+FROM_SCRATCH = (0, 1, 1)
+"""The searches for rules in each step of a fit."""
 
 
 @dataclass(frozen=True)
@@ -33,64 +43,90 @@ class Refits:
     gradients: tuple[Gradient, ...]
     settings: RulesSettings
 
-    @cached_property
+    @property
     def external(self) -> Coefficients:
         """The study's fit, begun afresh from totals that hold none of this site's patients."""
-        if len(self.synthetic.population.sites) == 1:
-            return {}
-        return self._fit(self._others, 1.0, None)
+        return self._external.coefficients
 
     def federated(self, training: np.ndarray) -> Coefficients:
         """The study's fit from totals in which only these of the site's patients remain."""
         kept = zip(self._others, self._own_part(training), strict=True)
         evidence = [replace(each, total=each.total + own) for each, own in kept]
         minor = len(training) < MINOR_SHARE * self.synthetic.population.patients
-        return self._fit(evidence, 1 - training.mean(), self.external if minor else None)
-
-    def _fit(self, evidence: list[Evidence], left_out: float, start: Coefficients | None) -> Coefficients:
-        """The shortlist, the rules, their cut-offs and the slope are all chosen again."""
-        if not evidence:
-            return {}
-        synthetic, basis = (
-            self.synthetic.without(self.site.name, left_out),
-            self.gradients[0].directions.basis,
-        )
-        population = synthetic.population
-        features, chosen = shortlist(
-            basis, self._spread, evidence[0].total, population.events(synthetic.cause)
-        )
-        evidence = [evidence[0].only(chosen), *evidence[1:]]
-        lasso = Lasso(self._dictionary, features, self.settings, population.patients)
-
-        def step(known: list[Evidence], present: Coefficients, searches: int) -> Coefficients:
-            return lasso.step(
-                NoisyQuadratic(synthetic, known, synthetic.rows.score(present)), present, searches
-            )
-
-        if start is None:
-            start = step(evidence, step(evidence[:1], {}, 0), 2)
-        return step(evidence, start, 2)
+        return self._from_totals(
+            evidence, 1 - training.mean(), self._external if minor else None
+        ).coefficients
 
     def local(self, training: np.ndarray) -> Coefficients:
-        """The same lasso on these patients alone, with exact gradients and no noise."""
-        site, cause, chosen = self.site, self.synthetic.cause, np.flatnonzero(training)
-        if len(chosen) > MOST_ALONE:
-            chosen = np.sort(site.rng("rules alone").choice(chosen, MOST_ALONE, replace=False))
-        outcome, rows = Outcome(site, cause, chosen), self.rows.take(chosen)
-        dictionary = Dictionary(rows, self.synthetic.population.cutoffs)
-        held = np.flatnonzero(dictionary.shares.any(axis=1)).tolist()
-        terms = [term for feature in held for term in dictionary.main_effects(feature)]
-        if not (terms and outcome.event.any()):
+        """The same fit on these patients alone, with exact gradients and no noise."""
+        return self._from_rows(training, with_others=False)
+
+    def joint(self, training: np.ndarray) -> Coefficients:
+        """The fit on these patients without noise, together with the other sites' noisy totals."""
+        return self._from_rows(training, with_others=len(self.synthetic.population.sites) > 1)
+
+    @cached_property
+    def _external(self) -> Fit:
+        return (
+            self._from_totals(self._others, 1.0, None) if len(self.synthetic.population.sites) > 1 else Fit()
+        )
+
+    def _from_totals(self, evidence: list[Evidence], left_out: float, fit: Fit | None) -> Fit:
+        """The shortlist, the rules, their cut-offs and the shrinkage are all chosen again."""
+        if not evidence:
+            return Fit()
+        synthetic = self.synthetic.without(self.site.name, left_out)
+        features, evidence = self._shortlist(Ranking(), synthetic, evidence)
+        selection = Selection(self._dictionary, features, self.settings, synthetic.population.patients)
+        searching = len(self.rows) > SLIGHT_SHARE * synthetic.population.patients
+        schedule, fit = (FROM_SCRATCH, Fit()) if fit is None else ((int(searching),), fit)
+        for searches in schedule:
+            loss = NoisyQuadratic(synthetic, evidence, synthetic.rows.score(fit.coefficients))
+            fit = selection.step(loss, fit, searches)
+        return fit
+
+    def _from_rows(self, training: np.ndarray, with_others: bool) -> Coefficients:
+        site, chosen = self.site, np.flatnonzero(training)
+        if len(chosen) > MOST_ROWS:
+            chosen = np.sort(site.rng("rules alone").choice(chosen, MOST_ROWS, replace=False))
+        outcome, rows = Outcome(site, self.synthetic.cause, chosen), self.rows.take(chosen)
+        if not (with_others or outcome.event.any()):
             return {}
-        Z, score = rows.design(terms), np.zeros(len(rows))
-        basis, total = [(term,) for term in terms], Z @ outcome.residuals(score)[0]
-        features, _ = shortlist(basis, Z.std(axis=1), total, outcome.event.sum())
-        lasso, coefficients = Lasso(dictionary, features, self.settings, len(rows)), Coefficients()
-        for searches in (0, 1, 1):
-            loss = ExactQuadratic(*outcome.residuals(score), score)
-            coefficients = lasso.step(loss, coefficients, searches)
-            score = rows.score(coefficients)
-        return coefficients
+        synthetic, ranking = self.synthetic.without(site.name, 1.0), Ranking()
+        terms, (residuals, curvature) = self._main_effects, outcome.residuals(np.zeros(len(rows)))
+        Z = rows.design(terms)
+        spread = Z.std(axis=1)
+        ranking.add(terms, Z @ residuals / (spread + 1e-6), (spread > 0) * curvature.sum())
+        if with_others:
+            features, evidence = self._shortlist(ranking, synthetic, self._others)
+            both, patients = synthetic.rows.followed_by(rows), synthetic.population.patients
+        else:
+            features = sorted(ranking.features()[: shortlist_size(outcome.event.sum())])
+            both, patients = rows, len(rows)
+        dictionary, fit = Dictionary(both, synthetic.population.cutoffs), Fit()
+        selection = Selection(dictionary, features, self.settings, patients, EXACT_CUTS)
+        for searches in FROM_SCRATCH:
+            score = rows.score(fit.coefficients)
+            loss: Quadratic = (own := ExactQuadratic(*outcome.newton(score), score))
+            if with_others:
+                others = NoisyQuadratic(synthetic, evidence, synthetic.rows.score(fit.coefficients))
+                loss = JointQuadratic(others, own)
+            fit = selection.step(loss, fit, searches)
+        return fit.coefficients
+
+    def _shortlist(
+        self, ranking: Ranking, synthetic: Synthetic, evidence: list[Evidence]
+    ) -> tuple[list[int], list[Evidence]]:
+        ranking.add_noisy(self.gradients, evidence, synthetic.information)
+        features = sorted(ranking.features()[: shortlist_size(synthetic.population.events(synthetic.cause))])
+        return features, [relevant(*each, features) for each in zip(self.gradients, evidence, strict=True)]
+
+    @cached_property
+    def _main_effects(self) -> list[Term]:
+        """Of the features that the site holds."""
+        dictionary = Dictionary(self.rows, self.synthetic.population.cutoffs)
+        held = np.flatnonzero(dictionary.shares.any(axis=1)).tolist()
+        return [term for feature in held for term in dictionary.main_effects(feature)]
 
     @cached_property
     def _dictionary(self) -> Dictionary:
@@ -106,10 +142,6 @@ class Refits:
         own = self._own_part(np.ones(len(self.rows), dtype=bool))
         whole = [Evidence.of(gradient, self.synthetic.rows) for gradient in self.gradients]
         return [replace(each, total=each.total - part) for each, part in zip(whole, own, strict=True)]
-
-    @cached_property
-    def _spread(self) -> np.ndarray:
-        return np.asarray(self._others[0].values.std(axis=1))
 
     def _own_part(self, training: np.ndarray) -> list[np.ndarray]:
         outcome, residuals = Outcome(self.site, self.synthetic.cause, training), np.zeros(len(training))

@@ -23,10 +23,12 @@ class RulesOverall(Message):
     solver: Literal["newton", "fedda"]
     exact: bool
     """Whether the sites proposed rules and added up exact gradients."""
+    own_rows: bool = False
+    """Whether noise hid so much that each site refitted its model, with its own patients free of noise."""
     proposed: int
     """The distinct rules that they proposed."""
     penalty: float | None
-    """The lasso's lambda. None when each term had a penalty that followed its standard error."""
+    """The lasso's lambda. None when the coefficients are posterior means."""
     converged: bool
     round_trips: int
     """Of the fit, with any histograms and life table that no earlier analysis had asked for."""

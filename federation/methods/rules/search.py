@@ -1,6 +1,6 @@
 """Finding the rules that would lower the loss most."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -19,12 +19,14 @@ from federation.methods.rules.terms import (
 from federation.stats.binning import MISSING
 from federation.stats.kernels import kernel
 
-RAREST = 0.01
-"""The least share of the patients on either side of a rule."""
-SHIFTS = np.array([-0.15, -0.04, 0.04, 0.15])
+RAREST = 0.005
+"""The least share of the patients on either side of a main effect."""
+RAREST_RULE = 0.04
+"""The same for a rule that is searched for. The synthetic rows can be several times wrong about a rarer one,
+and the fit would overshoot as far."""
+SHIFTS = np.array([-0.12, -0.04, -0.015, 0.015, 0.04, 0.12])
 ENDS = 1 | 1 << MISSING - 1 | 1 << MISSING
 """A condition that admits none of these bins has two bounds."""
-MOST_HALVED = 25
 MOST_PARENTS = 16
 
 
@@ -33,7 +35,8 @@ class Dictionary:
 
     def __init__(self, rows: Rows, cutoffs: Cutoffs) -> None:
         self.rows, self.is_category = rows, cutoffs.bins.is_category
-        self._halves: dict[int, list[Term]] = {}
+        self.spreads: dict[Term, float] = {}
+        self._conditions: dict[tuple[int, tuple[float, ...]], list[Term]] = {}
         self._categories = set(np.flatnonzero(self.is_category).tolist())
 
     @cached_property
@@ -46,9 +49,9 @@ class Dictionary:
     def main_effects(self, feature: int) -> list[Term]:
         """A number's linear term or a category's levels, and whether the value is missing."""
         if not self.is_category[feature]:
-            missing = RAREST / 2 < self.shares[feature, MISSING] < 1 - RAREST / 2
+            missing = RAREST < self.shares[feature, MISSING] < 1 - RAREST
             return [((feature, LINEAR),), *[((feature, 1 << MISSING),)] * bool(missing)]
-        levels = np.flatnonzero(np.abs(self.shares[feature] - 0.5) < 0.5 - RAREST / 2).tolist()
+        levels = np.flatnonzero(np.abs(self.shares[feature] - 0.5) < 0.5 - RAREST).tolist()
         return [((feature, 1 << level),) for level in levels[len(levels) == 2 :]]
 
     def bounds(self, term: Term) -> int:
@@ -57,6 +60,14 @@ class Dictionary:
         for feature, admitted in term:
             count += not (admitted & ENDS or feature in self._categories)
         return count
+
+    def design(self, terms: Sequence[Term]) -> np.ndarray:
+        """The rows' design matrix. Each term's standard deviation is noted in `spreads`."""
+        Z = self.rows.design(terms)
+        self.spreads.update(
+            zip(terms, np.sqrt(np.einsum("tp,tp->t", Z, Z) / Z.shape[1]).tolist(), strict=True)
+        )
+        return Z
 
     def neighbours(self, term: Term) -> list[Term]:
         """The rule with one of its cut-offs moved a little."""
@@ -72,38 +83,47 @@ class Dictionary:
                     found += [(*term[:place], (feature, changed), *term[place + 1 :])] * bool(changed)
         return found
 
-    def half(self, feature: int) -> list[Term]:
-        """That a number is at most its median, or a category its commonest level, unless all are alike."""
-        if feature not in self._halves:
-            self._halves[feature] = self.conditions(feature, [0.5])
-        return self._halves[feature]
+    def by_size(self, coefficients: Coefficients) -> list[Term]:
+        return sorted(coefficients, key=lambda term: -abs(coefficients[term]) * self.spreads[term])
+
+    def steps(self, feature: int) -> list[Term]:
+        return self.conditions(feature, (0.1, 0.3, 0.5, 0.7, 0.9))
+
+    def halves(self, feature: int) -> list[Term]:
+        """That a number is at most its median, or a category its commonest level; and the opposite."""
+        half = self.conditions(feature, (0.5,))
+        return [*half, *map(complement, half)]
 
     def leading(self, feature: int) -> list[Term]:
         """The one term that stands for a feature in a pair, if it has any."""
-        return self.half(feature) if self.is_category[feature] else [((feature, LINEAR),)]
+        return self.halves(feature)[:1] if self.is_category[feature] else [((feature, LINEAR),)]
 
-    def conditions(self, feature: int, levels: Sequence[float]) -> list[Term]:
+    def conditions(self, feature: int, levels: tuple[float, ...]) -> list[Term]:
         """That a number is at most each of these quantiles, or a category one of as many common levels."""
+        if (feature, levels) not in self._conditions:
+            self._conditions[feature, levels] = self._placed(feature, levels)
+        return self._conditions[feature, levels]
+
+    def _placed(self, feature: int, levels: tuple[float, ...]) -> list[Term]:
         shares = self.shares[feature, :MISSING]
         if self.is_category[feature]:
             common = np.argsort(-shares, kind="stable")[: min(len(levels), np.count_nonzero(shares) - 1)]
             return [((feature, 1 << level),) for level in common.tolist() if shares[level]]
         below = np.cumsum(shares) / max(shares.sum(), 1e-9)
-        splits = np.flatnonzero((shares > 0) & (below < 1 - RAREST / 2))
+        splits = np.flatnonzero((shares > 0) & (below < 1 - RAREST))
         if not len(splits):
             return []
         nearest = splits[np.abs(below[splits] - np.array(levels)[:, None]).argmin(axis=1)]
         return [((feature, (2 << last) - 1),) for last in sorted(set(nearest.tolist()))]
 
 
-def importance(coefficients: Coefficients, rows: Rows) -> np.ndarray:
+def importance(coefficients: Coefficients, features: int, spreads: Mapping[Term, float]) -> np.ndarray:
     """(features,): the standard deviations of a feature's terms, added up."""
-    spreads = np.abs(list(coefficients.values())) * rows.design(list(coefficients)).std(axis=1)
-    found = np.zeros(len(rows.X_binned))
-    for term, spread in zip(coefficients, spreads.tolist(), strict=True):
+    found = [0.0] * features
+    for term, coefficient in coefficients.items():
         for feature, _ in term:
-            found[feature] += spread / len(term)
-    return found
+            found[feature] += abs(coefficient) * spreads[term] / len(term)
+    return np.array(found)
 
 
 def complement(term: Term) -> Term:
@@ -112,19 +132,18 @@ def complement(term: Term) -> Term:
 
 
 def parents(
-    dictionary: Dictionary, features: Sequence[int], coefficients: Coefficients, conditions: int
+    dictionary: Dictionary, features: Sequence[int], terms: Sequence[Term], conditions: int
 ) -> list[Term]:
     """Rules to which one more condition could be added: the present ones, their parts, and the halves."""
     found: list[Term] = []
-    for rule in sorted(coefficients, key=lambda term: -abs(coefficients[term])):
+    for rule in terms:
         if not is_linear(rule):
             found += [rule, *(rule[:place] + rule[place + 1 :] for place in range(len(rule)))]
     found = [rule for rule in dict.fromkeys(found) if 0 < len(rule) < conditions][:MOST_PARENTS]
     found += [complement(rule) for rule in found if dictionary.bounds(rule) == 1]
-    used = {feature for term in coefficients for feature, _ in term}
-    for feature in sorted(features, key=lambda each: each not in used)[: MOST_HALVED * (conditions > 1)]:
-        found += dictionary.half(feature)
-        found += map(complement, dictionary.half(feature) if feature in used else ())
+    used = {feature for term in terms for feature, _ in term}
+    for feature in features if conditions > 1 else ():
+        found += dictionary.halves(feature)[: 1 + (feature in used)]
     return list(dict.fromkeys(found))
 
 
@@ -189,6 +208,6 @@ def _best_conditions(
                     size = weight - below_weight if side else below_weight
                     rest = weight + histogram[MISSING, 1] - size
                     gain = total**2 / (size * (1 - size / whole))
-                    if min(size, rest) > RAREST * whole and gain > gains[start, place]:
+                    if min(size, rest) > RAREST_RULE * whole and gain > gains[start, place]:
                         gains[start, place] = gain
                         admitted[start, place] = np.uint64(RECORDED) & ~condition if side else condition

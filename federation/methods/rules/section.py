@@ -13,6 +13,10 @@ from federation.report.wording import fixed, listed, percent
 from federation.study.problems import counted
 
 MODEL = "rule ensemble"
+OWN_ROWS = (
+    "The features are many for the events, so each site refitted the rule ensemble in private, with its own "
+    "patients free of noise. A site's accuracy is that of its refit, which differs from the printed table."
+)
 
 
 def section(results: Results) -> Section:
@@ -21,6 +25,7 @@ def section(results: Results) -> Section:
     caveats = [*map(results.labelled, found.notes)]
     if not found.rules:
         caveats.append("The rule ensemble is empty, and predicts the same risk for everybody at a site.")
+    caveats += [OWN_ROWS] * found.own_rows
     sums = (
         "conditions of candidate rules; exact sums of gradients" if found.exact else "noisy sums of gradients"
     )
@@ -87,7 +92,7 @@ def _methods(results: Results, found: RulesOverall) -> str:
     cutoffs = "quantiles of noisy histograms" if found.cutoffs == "histogram" else "a public grid"
     loss = "logistic regression" if results.is_binary else "Cox regression"
     text = (
-        f"We fitted a federated RuleFit model (Wan, Tanioka and Shimokawa): a lasso {loss}, stratified by "
+        f"We fitted a federated RuleFit model (Wan, Tanioka and Shimokawa): a {loss}, stratified by "
         f"site, on linear terms and rules of up to {counted(settings.max_conditions, 'condition')}. "
         f"Cut-offs were {cutoffs}, and at most {counted(settings.max_rules, 'term')} could be kept."
     )
@@ -104,6 +109,8 @@ def _methods(results: Results, found: RulesOverall) -> str:
             " The sites added up gradients with noise, and the coordinator chose the rules and took Newton "
             "steps on synthetic patients drawn from noisy histograms and correlations."
         )
+    if found.own_rows:
+        text += f" {OWN_ROWS}"
     if found.penalty:
-        return f"{text} The penalty was {found.penalty:.3g}."
-    return text if found.exact else f"{text} Each term's penalty was a multiple of its standard error."
+        return f"{text} The lasso's penalty was {found.penalty:.3g}."
+    return text if found.exact else f"{text} The table approximates the posterior mean under a sparse prior."

@@ -1,114 +1,125 @@
-"""One step of the fit: search for rules, and solve the lasso on a quadratic model of the loss."""
+"""One step of the fit: search for rules, average over the posterior, and shorten the result to a table."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import combinations, product
 
 import numpy as np
 
 from federation.methods.rules.lasso import eliminate, quadratic_lasso
+from federation.methods.rules.posterior import Posterior, Prior
 from federation.methods.rules.quadratic import Quadratic
-from federation.methods.rules.search import Dictionary, best_rules, parents
+from federation.methods.rules.search import Dictionary, best_rules, importance, parents
 from federation.methods.rules.settings import RulesSettings
-from federation.methods.rules.terms import Coefficients, Term, is_linear
+from federation.methods.rules.terms import Coefficients, Term, conjunction
 
-SEARCHES = 2
-RIDGE, LEVEL_RIDGE = 15.0, 4.0
-"""The most precision of the normal prior on a coefficient, and on that of a category's level."""
-THRESHOLDS = (0.5, 1.7, 2.3, 3.0)
-"""The standard errors that a gradient must reach: a main effect's, then a rule's by its conditions."""
-GROWTH = 0.45
-"""Added to them for each factor of e by which there are more than ten features."""
-RELAX, CLEAR = 0.15, 3.0
-"""A term that lies z standard errors from zero keeps 1 / (1 + RELAX z) of its penalty. At `CLEAR` standard
-errors it keeps half of its ridge. So what stands out is hardly shrunk."""
-REWEIGHTS = 2
-OPTIMISM = 1.5
-"""Degrees of freedom for each term, counting its selection."""
-TOLERANCE = 0.01
+SEARCHES, SWEEPS = 2, 2
+SEARCHED, BENT, PAIRED = 25, 8, 4
+"""So many of the strongest features are searched for rules, cut at fixed quantiles, and crossed in pairs."""
+REFINED = 2
+"""So many of the largest terms are tried with their cut-offs moved."""
+KEPT = 20
+"""So many of the rules that were found go on to the next step."""
+HEREDITY = 0.3
+"""How much of the prior on rules goes to features by their importance so far, and not evenly."""
+LARGE_MAIN, LARGE_RULES = 4.0, 3.0
+"""About how many main effects, and how many rules of each length, are large."""
+NOISY_CUTS, EXACT_CUTS = 7.0, 20.0
+"""How many conditions on a feature noisy gradients can tell apart, and how many a site's own rows can."""
+LOST = 0.01
+"""The share of the score's variance that is given up for a shorter table."""
+LEAST_LOST, MOST_LOST = 0.5, 3.0
+"""Bounds on that, as a chi-squared statistic."""
 
 
 @dataclass(frozen=True)
-class Lasso:
+class Fit:
+    coefficients: Coefficients = field(default_factory=dict)
+    """The table."""
+    means: Coefficients = field(default_factory=dict)
+    """Of all the terms that were considered."""
+    posterior: Posterior | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
     dictionary: Dictionary
     features: Sequence[int]
     settings: RulesSettings
     patients: float
+    cuts: float = NOISY_CUTS
 
     @cached_property
     def _main_effects(self) -> list[Term]:
         return [term for feature in self.features for term in self.dictionary.main_effects(feature)]
 
-    def step(
-        self, loss: Quadratic, start: Coefficients, searches: int = SEARCHES, strictness: float = 1.0
-    ) -> Coefficients:
-        """The next coefficients, after so many `searches` for rules, with penalties times `strictness`."""
-        terms = list(dict.fromkeys([*self._main_effects, *start]))
-        if not terms:
-            return {}
-        projected = loss.project(self.dictionary.rows.design(terms))
-        beta = np.array([start.get(term, 0.0) for term in terms])
-        levels = [place for place, term in enumerate(self._main_effects) if not is_linear(term)]
-        # Where few features carry a wide score, large coefficients are to be expected.
-        precision = min(RIDGE, len(self.features) / max(self.dictionary.rows.score(start).var(), 1e-9))
-        precision = max(precision, 1.0)
-        for left in reversed(range(1 + searches * bool(self.settings.trees))):
+    def step(self, loss: Quadratic, start: Fit, searches: int = SEARCHES) -> Fit:
+        """The next fit, after so many `searches` for rules. A first fit has main effects alone."""
+        if not self._main_effects:
+            return Fit()
+        dictionary, rules = self.dictionary, bool(self.settings.trees and start.means)
+        strength = importance(start.means, len(dictionary.is_category), dictionary.spreads) ** 2 + 1e-12
+        relevance = (1 - HEREDITY) / len(strength) + HEREDITY * strength / strength.sum()
+        ranked = sorted(self.features, key=lambda feature: -relevance[feature])[:SEARCHED]
+        shares = self._small_terms(ranked if rules else [], relevance)
+        terms = [*shares, *[term for term in dictionary.by_size(start.means) if term not in shares][:KEPT]]
+        ridges = (
+            dict(zip(start.means, start.posterior.ridge.tolist(), strict=True)) if start.posterior else {}
+        )
+        Z = dictionary.design(terms)
+        projected, odds = loss.project(Z), self._odds(terms, relevance)
+        for left in reversed(range(1 + searches * rules)):
+            prior = Prior(np.array([shares.get(term, 0.0) for term in terms]), odds, len(self._main_effects))
+            ridge = np.array([ridges.get(*each) for each in zip(terms, prior.ridge.tolist(), strict=True)])
             gram, pull = (projected @ projected.T).astype(np.float64), projected @ loss.target
-            ridge = np.where(np.isin(np.arange(len(terms)), levels), min(LEVEL_RIDGE, precision), precision)
-            hessian = gram + np.diag(ridge)
-            penalties = strictness * self._penalties(terms, gram, hessian)
-            beta = quadratic_lasso(hessian, hessian @ beta - pull, beta, penalties, TOLERANCE)
+            posterior = Posterior(gram, pull, prior, ridge).refined(1 if left else SWEEPS)
+            means = dict(zip(terms, posterior.mean.tolist(), strict=True))
             if left:
-                residuals = loss.residuals(loss.target - beta.astype(np.float32) @ projected)
-                new = self._search(_nonzero(terms, beta), residuals, loss.curvature, set(terms))
-                terms, beta = terms + new, np.append(beta, np.zeros(len(new)))
-                projected = np.vstack([projected, loss.project(self.dictionary.rows.design(new))])
-        for _ in range(0 if self.settings.penalty else REWEIGHTS):
-            z = np.abs(beta) * np.sqrt(gram.diagonal())
-            hessian = gram + np.diag(ridge / (1 + (z / CLEAR) ** 2))
-            beta = quadratic_lasso(
-                hessian, hessian @ beta - pull, beta, penalties / (1 + RELAX * z), TOLERANCE
-            )
-        active = np.flatnonzero(beta)
-        is_rule = active >= len(self._main_effects)
-        # Without the ridge, which would rather keep a coefficient spread over rules that are nearly alike.
-        measured = gram[np.ix_(active, active)] + np.eye(len(active))
-        beta[active] = eliminate(measured, beta[active], self.settings.max_rules, is_rule)
-        return _nonzero(terms, beta if self.settings.penalty else beta * _slope(gram, hessian, pull, beta))
+                ridges = dict(zip(terms, posterior.ridge.tolist(), strict=True))
+                residuals = loss.residuals(loss.target - posterior.mean.astype(np.float32) @ projected)
+                largest = dictionary.by_size(means)[:KEPT]
+                starts = parents(dictionary, ranked, largest, self.settings.max_conditions)
+                found = best_rules(dictionary, ranked, starts, residuals, loss.curvature)
+                # The search misses a rule that differs little from a present one.
+                found += [each for rule in largest[:REFINED] for each in dictionary.neighbours(rule)]
+                new = [term for term in dict.fromkeys(found) if term not in means]
+                terms, odds = terms + new, np.append(odds, self._odds(new, relevance))
+                Z = np.vstack([Z, dictionary.design(new)])
+                projected = np.vstack([projected, loss.project(Z[len(projected) :])])
+        table = self._table(posterior, loss.hessian(Z, gram)).tolist()
+        return Fit({term: value for term, value in zip(terms, table, strict=True) if value}, means, posterior)
 
-    def _search(
-        self, coefficients: Coefficients, residuals: np.ndarray, curvature: np.ndarray, known: set[Term]
-    ) -> list[Term]:
-        starts = parents(self.dictionary, self.features, coefficients, self.settings.max_conditions)
-        found = best_rules(self.dictionary, self.features, starts, residuals, curvature)
-        return [term for term in dict.fromkeys(found) if term not in known]
+    def _small_terms(self, ranked: Sequence[int], relevance: np.ndarray) -> dict[Term, float]:
+        """The terms that need no search, with their shares of the variance. Together they bend the score."""
+        dictionary = self.dictionary
+        shares = dict.fromkeys(self._main_effects, 1 / len(relevance))
+        for feature in ranked[:BENT]:
+            for term in dictionary.steps(feature):
+                shares.setdefault(term, relevance[feature] / len(dictionary.steps(feature)))
+        for first, second in combinations(ranked[: PAIRED * (self.settings.max_conditions > 1)], 2):
+            for one, other in product(dictionary.halves(first), dictionary.halves(second)):
+                shares[conjunction(one + other)] = relevance[first] * relevance[second] / 2
+        return shares
 
-    def _penalties(self, terms: Sequence[Term], gram: np.ndarray, hessian: np.ndarray) -> np.ndarray:
-        main, variance = len(self._main_effects), hessian.diagonal().copy()
+    def _odds(self, terms: Sequence[Term], relevance: np.ndarray) -> np.ndarray:
+        """A longer rule is one of many more, so it needs stronger evidence."""
+        main, chances = set(self._main_effects), relevance.tolist()
+
+        def of_rule(rule: Term) -> float:
+            of_features = math.factorial(len(rule)) * math.prod(chances[feature] for feature, _ in rule)
+            return float(LARGE_RULES * of_features / self.cuts ** self.dictionary.bounds(rule))
+
+        return np.array([LARGE_MAIN / len(chances) if term in main else of_rule(term) for term in terms])
+
+    def _table(self, posterior: Posterior, hessian: np.ndarray) -> np.ndarray:
+        """Few coefficients that give nearly the same score as the posterior mean, or as the user's lasso."""
+        beta, count = posterior.mean, len(posterior.mean)
         if self.settings.penalty:
-            penalties = np.full(len(terms), self.settings.penalty * self.patients)
-        else:
-            # A rule's gradient varies by chance only in what the main effects leave of it.
-            shared = hessian[:main, main:]
-            variance[main:] -= (np.linalg.solve(hessian[:main, :main], shared) * shared).sum(axis=0)
-            kinds = [0] * main + [min(self.dictionary.bounds(term), 3) for term in terms[main:]]
-            added = GROWTH * np.log(max(len(self.dictionary.is_category) / 10, 1))
-            penalties = (np.take(THRESHOLDS, kinds) + added) * np.sqrt(np.maximum(variance, 0))
-        # Of terms that are the same or each other's complement, the first stays.
-        twins = np.triu(gram**2 > 0.9999 * np.outer(gram.diagonal(), gram.diagonal()), 1)
-        penalties[twins.any(axis=0)] = np.inf
-        return np.asarray(penalties)
-
-
-def _nonzero(terms: Sequence[Term], beta: np.ndarray) -> Coefficients:
-    return {term: value for term, value in zip(terms, beta.tolist(), strict=True) if value}
-
-
-def _slope(gram: np.ndarray, hessian: np.ndarray, pull: np.ndarray, beta: np.ndarray) -> float:
-    """The calibration slope expected on new patients: the apparent one, less its optimism."""
-    explained = beta @ gram @ beta
-    if explained <= 0:
-        return 1.0
-    active = np.ix_(beta != 0, beta != 0)
-    freedom = np.trace(np.linalg.solve(hessian[active], gram[active]))
-    return float(np.clip((pull @ beta - OPTIMISM * freedom) / explained, 0.5, 2))
+            penalties = np.full(count, self.settings.penalty * self.patients)
+            beta = quadratic_lasso(posterior.gram + np.eye(count), -posterior.pull, 0 * beta, penalties, 0.01)
+        # Of terms that can stand in for each other, those stay that the prior favours.
+        metric = hessian + np.diag(0.1 + 0.001 * posterior.ridge)
+        lost = float(np.clip(LOST * beta @ hessian @ beta, LEAST_LOST, MOST_LOST))
+        return eliminate(metric, beta, self.settings.max_rules, lost)

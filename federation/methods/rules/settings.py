@@ -16,7 +16,7 @@ class RulesSettings(Settings):
     cutoffs: Literal["histogram", "grid"] = "histogram"
     """Quantiles of the study's noisy histograms, or round numbers across each declared range."""
     penalty: float | None = Field(default=None, gt=0)
-    """The lasso's lambda, on the mean loss. By default it follows the noise in each term's gradient."""
+    """The lasso's lambda, on the mean loss. Without it, `newton` takes posterior means."""
     solver: Literal["newton", "fedda"] = "newton"
     """Newton steps on noisy sums, or the paper's boosting at each site and exact dual averaging."""
     trees: int = Field(default=300, ge=0, le=5000)

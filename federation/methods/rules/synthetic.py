@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
-from scipy.special import ndtr
 
 from federation.methods.rules.cutoffs import Cutoffs
 from federation.methods.rules.terms import NOT_COLLECTED, Rows
@@ -85,7 +84,10 @@ class Population(Message):
             values, vectors = np.linalg.eigh(self.correlation)
             root = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
             normal[:, related] = np.sqrt(count) * uncorrelated @ root
-        X = self.marginals.draw(ndtr(normal), names)
+        # Ranks give each column the study's histogram exactly.
+        levels = np.empty(normal.shape)
+        np.put_along_axis(levels, normal.argsort(axis=0), (np.arange(count)[:, None] + 0.5) / count, axis=0)
+        X = self.marginals.draw(levels, names)
         missing = self.marginals.missing[[self.marginals.positions[name] for name in names]]
         for column in np.flatnonzero(missing):
             X[rng.random(count) < missing[column], column] = np.nan
@@ -104,6 +106,11 @@ class Synthetic:
 
     def without(self, site: str, share: float) -> Self:
         return replace(self, held_out=(site, share))
+
+    @property
+    def information(self) -> float:
+        """The curvature of the loss along a standardised term."""
+        return float(self.risks(np.zeros(len(self.rows))).curvature.sum())
 
     def risks(self, score: np.ndarray) -> "Risks":
         """The rows' risks if `score` were true, matched to the study's share of events."""
@@ -131,9 +138,6 @@ class Risks:
     @classmethod
     def of(cls, score: np.ndarray, patients: np.ndarray, rate: float, binary: bool) -> Self:
         risk = _risk(score + level(score, patients, rate, binary), binary)[0]
-        if not binary:
-            # Sites count follow-up until one event is expected. This is what remains under usual censoring.
-            risk *= -np.expm1(-1.3 / np.maximum(risk, 1e-9))
         return cls(patients, risk, score, binary)
 
     @property

@@ -91,6 +91,11 @@ class Rows:
     def take(self, patients: np.ndarray) -> Self:
         return type(self)(self.X_binned.take(patients, axis=1), self.standardised.take(patients, axis=1))
 
+    def followed_by(self, other: "Rows") -> Self:
+        return type(self)(
+            np.hstack([self.X_binned, other.X_binned]), np.hstack([self.standardised, other.standardised])
+        )
+
     def design(self, terms: Sequence[Term]) -> np.ndarray:
         """(terms, patients) float32, centred on these patients. A term is zero where a feature is lacking."""
         return self.design_and_means(terms)[0]

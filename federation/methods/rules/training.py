@@ -1,47 +1,29 @@
-"""The default fit: a few noisy gradients, each followed by a step of the lasso on synthetic rows."""
+"""The default fit: a few noisy gradients, each followed by a step of the fit on synthetic rows."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from federation.methods.rules.copula import with_correlations
-from federation.methods.rules.directions import focused, screening
-from federation.methods.rules.gradients import Directions, Gradient, GradientRequest, Product, ask_gradient
+from federation.methods.rules.directions import focused, main_effects, pairs
+from federation.methods.rules.gradients import Directions, Gradient, GradientRequest, ask_gradient
 from federation.methods.rules.quadratic import Evidence, NoisyQuadratic
 from federation.methods.rules.search import Dictionary
-from federation.methods.rules.selection import Lasso
+from federation.methods.rules.selection import Fit, Selection
 from federation.methods.rules.settings import RulesSettings
+from federation.methods.rules.shortlist import Ranking, measurable, relevant, shortlist_size
 from federation.methods.rules.synthetic import Synthetic
 from federation.methods.rules.terms import Coefficients, Score
 from federation.protocol.noise import spectrum
 from federation.protocol.sites import Sites
 
-STEPS = 4
+STEPS = 5
 COMPETING_SHARE = 0.2
 """Of the budget, for the ensemble of the competing event, which takes half as many steps."""
 FIRST_SHARE, FIRST_SHARE_IF_WIDE = 0.25, 0.5
 """Of the budget, for the first gradient. Where features are many, it also has to shortlist them."""
-EVENTS_FOR_PAIRS = 120
-"""With k times so many events, the first gradient can afford k squared pairs of features."""
-KEPT_PAIRS = 10
-PROMISING_PENALTY = 0.5
-
-
-def shortlist_size(events: float) -> int:
-    """How many features the fit goes on with, after the first gradient."""
-    return int(np.clip(1.5 * np.sqrt(events), 12, 100))
-
-
-def shortlist(
-    basis: Sequence[Product], spread: np.ndarray, total: np.ndarray, events: float
-) -> tuple[list[int], np.ndarray]:
-    """The features with the strongest gradients, and the members of `basis` that the fit goes on with."""
-    order = np.argsort(-np.abs(total) / np.maximum(spread, 1e-6), kind="stable").tolist()
-    ranked = dict.fromkeys(basis[member][0][0][0] for member in order if len(basis[member]) == 1)
-    features = set(list(ranked)[: shortlist_size(events)])
-    main = [member for member in order if len(basis[member]) == 1 and basis[member][0][0][0] in features]
-    pairs = [member for member in order if len(basis[member]) == 2][:KEPT_PAIRS]
-    return sorted(features), np.sort(main + pairs)
+RESCREENED = 5
+"""With over so many times the shortlist's features, the strongest one in so many are screened again."""
 
 
 def train(
@@ -54,48 +36,106 @@ def train(
     """
     population, cause = synthetic.population, synthetic.cause
     cutoffs, events = population.cutoffs, population.events(cause)
-    budget = COMPETING_SHARE if cause else 1 - COMPETING_SHARE * (population.causes - 1)
-    steps = min(STEPS // (1 + cause), settings.max_iterations or STEPS)
-    narrow = len(cutoffs.bins) <= shortlist_size(events)
-    first = max(1 / steps, FIRST_SHARE if narrow else FIRST_SHARE_IF_WIDE)
+    count, size = len(cutoffs.bins), shortlist_size(events)
+    narrow, dictionary = count <= measurable(events), Dictionary(synthetic.rows, cutoffs)
+    along = main_effects(dictionary, range(count), middles=narrow)
+    if along is None or not events:
+        return synthetic, {}, []
 
-    def measure(along: Directions, at: Coefficients, fraction: float, leading: np.ndarray) -> Gradient:
+    steps = min(STEPS // (1 + cause), settings.max_iterations or STEPS)
+    asked = _Gradients(
+        sites, synthetic, steps, max(1 / steps, FIRST_SHARE if narrow else FIRST_SHARE_IF_WIDE)
+    )
+    asked.measure(along, {})
+    features = asked.ranked()
+    if count > RESCREENED * size and asked.left > 1:
+        asked.measure(main_effects(dictionary, features[: count // RESCREENED]) or along, {})
+        features = asked.ranked()
+    if not cause:
+        synthetic = with_correlations(sites, synthetic, sorted(features[: measurable(events)]))
+    asked.go_on_with(synthetic, features[:size])
+
+    dictionary = Dictionary(synthetic.rows, cutoffs)
+    selection = Selection(dictionary, sorted(features[:size]), settings, population.patients)
+    fit = selection.step(asked.loss(Fit()), Fit())
+    interactions = asked.left > 1 and settings.trees and settings.max_conditions > 1
+    if interactions and (along := pairs(dictionary, events)):
+        asked.measure(along, fit.coefficients)
+    while True:
+        fit = selection.step(loss := asked.loss(fit), fit)
+        if not (asked.left and fit.means):
+            return synthetic, fit.coefficients, asked.gradients
+        asked.measure(focused(fit, loss, dictionary, asked.signal * loss.stretch**2), fit.coefficients)
+
+
+@dataclass
+class _Gradients:
+    """Those asked for so far. After the `first` share of the budget, the steps have equal ones."""
+
+    sites: Sites
+    synthetic: Synthetic
+    steps: int
+    first: float
+    gradients: list[Gradient] = field(default_factory=list)
+    evidence: list[Evidence] = field(default_factory=list)
+    features: list[int] | None = None
+
+    @property
+    def left(self) -> int:
+        return self.steps - len(self.gradients)
+
+    @property
+    def signal(self) -> float:
+        """Of the gradients that are left: the square of a patient's length over the noise's variance."""
+        last, step = self.gradients[-1], len(self.gradients)
+        ratio = (last.directions.length / max(last.sigma, last.directions.length)) ** 2
+        return self.left * ratio * self._share(step) / self._share(step - 1)
+
+    def _share(self, step: int) -> float:
+        return (1 - self.first) / (self.steps - 1) if step else self.first
+
+    def ranked(self) -> list[int]:
+        ranking = Ranking()
+        ranking.add_noisy(self.gradients, self.evidence, self.synthetic.information)
+        return ranking.features()
+
+    def go_on_with(self, synthetic: Synthetic, features: list[int]) -> None:
+        self.synthetic, self.features = synthetic, features
+        self.evidence = [
+            relevant(gradient, Evidence.of(gradient, synthetic.rows), features) for gradient in self.gradients
+        ]
+
+    def loss(self, fit: Fit) -> NoisyQuadratic:
+        return NoisyQuadratic(self.synthetic, self.evidence, self.synthetic.rows.score(fit.coefficients))
+
+    def measure(self, along: Directions, at: Coefficients) -> None:
+        population, cause = self.synthetic.population, self.synthetic.cause
+        budget = COMPETING_SHARE if cause else 1 - COMPETING_SHARE * (population.causes - 1)
+        values = along.values(self.synthetic.rows)
         request = GradientRequest(
-            cutoffs=cutoffs,
+            cutoffs=population.cutoffs,
             directions=along,
             score=Score.of(at),
             cause=cause,
-            fraction=budget * fraction,
+            fraction=budget * self._share(len(self.gradients)),
             # The gate counts on the other patients with the event to hide one. Competing ones may be fewer.
-            spectrum=leading[:0] if cause else leading,
+            spectrum=np.zeros(0) if cause else self._spectrum(values),
         )
-        return ask_gradient(sites, request)
+        self.gradients.append(gradient := ask_gradient(self.sites, request))
+        evidence = Evidence.of(gradient, self.synthetic.rows, values)
+        self.evidence.append(
+            evidence if self.features is None else relevant(gradient, evidence, self.features)
+        )
 
-    pairs = (events / EVENTS_FOR_PAIRS) ** 2 * (settings.max_conditions > 1)
-    along = screening(Dictionary(synthetic.rows, cutoffs), narrow, pairs)
-    if along is None or not events:
-        return synthetic, {}, []
-    values = along.values(synthetic.rows)
-    # Later gradients add directions, and the bound is on all of them together.
-    gradients = [measure(along, {}, first, np.repeat(spectrum(values[:, ::4].T) / 2, 2))]
-    features, kept = shortlist(along.basis, values.std(axis=1), gradients[0].total, events)
-    if not cause:
-        synthetic = with_correlations(sites, synthetic, features)
-
-    rows, coefficients = synthetic.rows, Coefficients()
-    lasso = Lasso(Dictionary(rows, cutoffs), features, settings, population.patients)
-    evidence = [Evidence.of(gradients[0], rows).only(kept)]
-    signal = (1 - first) / first / max(gradients[0].sigma / along.length, 1.0) ** 2
-    sent = [evidence[0].values * np.sqrt(first) / along.length]
-    for left in reversed(range(steps)):
-        loss = NoisyQuadratic(synthetic, evidence, rows.score(coefficients))
-        coefficients = lasso.step(loss, coefficients)
-        if left:
-            promising = lasso.step(loss, coefficients, searches=1, strictness=PROMISING_PENALTY)
-            along = focused(lasso, promising, loss.curvature.sum(), signal)
-            fraction = (1 - first) / (steps - 1)
-            sent.append(along.values(rows) * np.sqrt(fraction) / along.length)
-            leading = spectrum(np.vstack([*sent[:-1], sent[-1] * np.sqrt(left)]).T)
-            gradients.append(measure(along, coefficients, fraction, leading))
-            evidence.append(Evidence.of(gradients[-1], rows))
-    return synthetic, coefficients, gradients
+    def _spectrum(self, values: np.ndarray) -> np.ndarray:
+        """Of all the gradients together, since the bound is on them all."""
+        if self.features is None:
+            # Later gradients will add directions.
+            return np.repeat(spectrum(values[:, ::4].T) / 2, 2)
+        step = len(self.gradients)
+        sent = [values * np.sqrt(self.left * self._share(step) / values.var(axis=1).sum())]
+        for earlier, each in enumerate(self.evidence):
+            sent.append(each.values * np.sqrt(self._share(earlier) / each.variance))
+        # Directions that the fit has dropped are left out, and so count at their worst.
+        rows = np.vstack(sent).T
+        return np.asarray(spectrum(rows) * rows.var(axis=0).sum())
