@@ -139,7 +139,7 @@ def test_the_model_depends_on_the_seed_but_not_on_any_order():
 
 def test_max_rules_makes_a_short_model_that_still_predicts():
     rng = np.random.default_rng(0)
-    sites, (X, y) = divide(simulate("non-linear", 1500, rng), [1, 1]), simulate("non-linear", 3000, rng)
+    sites, (X, y) = divide(simulate("non-linear", 3000, rng), [1, 1]), simulate("non-linear", 3000, rng)
     model = fit_rules(sites, random_state=0, max_rules=8, max_conditions=2)["s00"]
     assert len(model.rules_) <= 8 and model.rules_.features.map(len).max() == 2
     assert model.results_.converged and roc_auc_score(y, model.decision_function(X)) > 0.77

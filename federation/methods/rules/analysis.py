@@ -52,10 +52,11 @@ def fit(sites: Sites, profiles: Profiles, settings: RulesSettings, assess: bool 
             coefficients, folds = solution.fits[0], tuple(map(Score.of, solution.fits[1:]))
         else:
             synthetic, coefficients, gradients = train(sites, synthetic, chosen)
-        ensemble = as_ensemble(coefficients, synthetic, study.features)
+        many = synthetic.population.draw_many()
+        ensemble = as_ensemble(coefficients, many, study.features)
         own_rows = swamped(synthetic, gradients)
         causes.append(CauseFit(ensemble=ensemble, gradients=gradients, folds=folds, own_rows=own_rows))
-        scores.append(synthetic.rows.score(coefficients))
+        scores.append(many.rows.score(coefficients))
 
     ensemble, converged = causes[0].ensemble, all(solution.converged for solution in exact)
     notes = [] if converged else ["The fit stopped before it converged; raise `max_iterations`."]

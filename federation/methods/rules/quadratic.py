@@ -13,7 +13,7 @@ from federation.methods.rules.terms import Rows
 
 LEAST_DOUBT = 0.1
 """Of a direction's variance. Directions that agree on the synthetic rows may not on the real ones."""
-STAND_IN_ERROR = 0.08
+STAND_IN_ERROR = 0.12
 """How far the synthetic rows' correlations are off, apart from the noise in measuring them."""
 
 
@@ -32,6 +32,10 @@ class Quadratic(Protocol):
 
     def hessian(self, Z: np.ndarray, gram: np.ndarray) -> np.ndarray:
         """(terms, terms), as if there were no noise. `gram` is that of the projected terms."""
+
+    def misfit(self, unexplained: np.ndarray) -> float:
+        """How many times more is unexplained than chance allows. Some rule would fit that by luck."""
+        return 1.0
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ class Evidence:
         return replace(self, values=self.values[directions], total=self.total[directions])
 
 
-class NoisyQuadratic:
+class NoisyQuadratic(Quadratic):
     """Generalised least squares on all the gradients so far.
 
     A total differs from what the true score would give on average by the patients' own chance variation,
@@ -101,8 +105,11 @@ class NoisyQuadratic:
     def hessian(self, Z: np.ndarray, gram: np.ndarray) -> np.ndarray:
         return _hessian(Z, self.curvature)
 
+    def misfit(self, unexplained: np.ndarray) -> float:
+        return max(float(unexplained @ unexplained) / max(len(unexplained), 1), 1.0)
 
-class ExactQuadratic:
+
+class ExactQuadratic(Quadratic):
     """Iteratively reweighted least squares, for a site's fit on its own."""
 
     def __init__(self, residuals: np.ndarray, curvature: np.ndarray, score: np.ndarray) -> None:
@@ -121,7 +128,7 @@ class ExactQuadratic:
         return gram
 
 
-class JointQuadratic:
+class JointQuadratic(Quadratic):
     """The other sites' noisy gradients and a site's own rows. Its patients follow the synthetic ones."""
 
     def __init__(self, others: NoisyQuadratic, own: ExactQuadratic) -> None:

@@ -17,7 +17,7 @@ from federation.methods.rules.quadratic import (
 from federation.methods.rules.search import Dictionary
 from federation.methods.rules.selection import EXACT_CUTS, Fit, Selection
 from federation.methods.rules.settings import RulesSettings
-from federation.methods.rules.shortlist import Ranking, relevant, shortlist_size
+from federation.methods.rules.shortlist import Ranking, interactions, relevant, shortlist_size
 from federation.methods.rules.synthetic import Synthetic
 from federation.methods.rules.terms import Coefficients, Rows, Term
 from federation.protocol.noise import clipped_sum
@@ -76,8 +76,9 @@ class Refits:
         if not evidence:
             return Fit()
         synthetic = self.synthetic.without(self.site.name, left_out)
+        pairs = interactions(self.gradients, evidence, synthetic.information)
         features, evidence = self._shortlist(Ranking(), synthetic, evidence)
-        selection = Selection(self._dictionary, features, self.settings, synthetic.population.patients)
+        selection = Selection(self._dictionary, features, self.settings, synthetic.population.patients, pairs)
         searching = len(self.rows) > SLIGHT_SHARE * synthetic.population.patients
         schedule, fit = (FROM_SCRATCH, Fit()) if fit is None else ((int(searching),), fit)
         for searches in schedule:
@@ -104,7 +105,7 @@ class Refits:
             features = sorted(ranking.features()[: shortlist_size(outcome.event.sum())])
             both, patients = rows, len(rows)
         dictionary, fit = Dictionary(both, synthetic.population.cutoffs), Fit()
-        selection = Selection(dictionary, features, self.settings, patients, EXACT_CUTS)
+        selection = Selection(dictionary, features, self.settings, patients, cuts=EXACT_CUTS)
         for searches in FROM_SCRATCH:
             score = rows.score(fit.coefficients)
             loss: Quadratic = (own := ExactQuadratic(*outcome.newton(score), score))

@@ -15,7 +15,7 @@ from federation.methods.rules.search import Dictionary, best_rules, importance, 
 from federation.methods.rules.settings import RulesSettings
 from federation.methods.rules.terms import Coefficients, Term, conjunction
 
-SEARCHES, SWEEPS = 2, 2
+SEARCHES, SWEEPS = 2, 3
 SEARCHED, BENT, PAIRED = 25, 8, 4
 """So many of the strongest features are searched for rules, cut at fixed quantiles, and crossed in pairs."""
 REFINED = 2
@@ -49,6 +49,8 @@ class Selection:
     features: Sequence[int]
     settings: RulesSettings
     patients: float
+    interactions: tuple[tuple[int, int], ...] = ()
+    """Pairs of features whose product stood out."""
     cuts: float = NOISY_CUTS
 
     @cached_property
@@ -70,15 +72,17 @@ class Selection:
         )
         Z = dictionary.design(terms)
         projected, odds = loss.project(Z), self._odds(terms, relevance)
+        misfit = 1.0
         for left in reversed(range(1 + searches * rules)):
             prior = Prior(np.array([shares.get(term, 0.0) for term in terms]), odds, len(self._main_effects))
             ridge = np.array([ridges.get(*each) for each in zip(terms, prior.ridge.tolist(), strict=True)])
             gram, pull = (projected @ projected.T).astype(np.float64), projected @ loss.target
-            posterior = Posterior(gram, pull, prior, ridge).refined(1 if left else SWEEPS)
+            posterior = Posterior(gram / misfit, pull / misfit, prior, ridge).refined(1 if left else SWEEPS)
             means = dict(zip(terms, posterior.mean.tolist(), strict=True))
             if left:
                 ridges = dict(zip(terms, posterior.ridge.tolist(), strict=True))
-                residuals = loss.residuals(loss.target - posterior.mean.astype(np.float32) @ projected)
+                unexplained = loss.target - posterior.mean.astype(np.float32) @ projected
+                residuals, misfit = loss.residuals(unexplained), loss.misfit(unexplained)
                 largest = dictionary.by_size(means)[:KEPT]
                 starts = parents(dictionary, ranked, largest, self.settings.max_conditions)
                 found = best_rules(dictionary, ranked, starts, residuals, loss.curvature)
@@ -98,9 +102,13 @@ class Selection:
         for feature in ranked[:BENT]:
             for term in dictionary.steps(feature):
                 shares.setdefault(term, relevance[feature] / len(dictionary.steps(feature)))
-        for first, second in combinations(ranked[: PAIRED * (self.settings.max_conditions > 1)], 2):
+        strongest = combinations(ranked[: PAIRED * (self.settings.max_conditions > 1)], 2)
+        crossed = {(first, second): relevance[first] * relevance[second] / 2 for first, second in strongest}
+        for (first, second), share in (
+            crossed | dict.fromkeys(self.interactions * bool(ranked), 0.5)
+        ).items():
             for one, other in product(dictionary.halves(first), dictionary.halves(second)):
-                shares[conjunction(one + other)] = relevance[first] * relevance[second] / 2
+                shares[conjunction(one + other)] = share
         return shares
 
     def _odds(self, terms: Sequence[Term], relevance: np.ndarray) -> np.ndarray:

@@ -64,6 +64,20 @@ class Ranking:
         return list(dict.fromkeys(term[0][0] for term in terms))
 
 
+def interactions(
+    gradients: Sequence[Gradient], evidence: Sequence[Evidence], curvature: float
+) -> tuple[tuple[int, int], ...]:
+    """The pairs of features whose product's gradient is beyond what chance would give any pair."""
+    found = []
+    for gradient, each in zip(gradients, evidence, strict=True):
+        basis = gradient.directions.basis
+        if gradient.directions.is_screening and len(basis[0]) == 2:
+            squares = each.total**2 / (curvature * each.spread**2 + each.sigma**2)
+            strongest = np.argsort(-squares)[:KEPT_PAIRS]
+            found += [basis[pair] for pair in strongest[squares[strongest] > 2 * np.log(20 * len(basis))]]
+    return tuple((first[0][0], second[0][0]) for first, second in found)
+
+
 def relevant(gradient: Gradient, evidence: Evidence, features: Sequence[int]) -> Evidence:
     """Of a screening, only the main effects of these features, or the pairs that stand out most."""
     basis, chosen = gradient.directions.basis, set(features)

@@ -1,6 +1,6 @@
 """The default fit: a few noisy gradients, each followed by a step of the fit on synthetic rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from federation.methods.rules.quadratic import Evidence, NoisyQuadratic
 from federation.methods.rules.search import Dictionary
 from federation.methods.rules.selection import Fit, Selection
 from federation.methods.rules.settings import RulesSettings
-from federation.methods.rules.shortlist import Ranking, measurable, relevant, shortlist_size
+from federation.methods.rules.shortlist import Ranking, interactions, measurable, relevant, shortlist_size
 from federation.methods.rules.synthetic import Synthetic
 from federation.methods.rules.terms import Coefficients, Score
 from federation.protocol.noise import spectrum
@@ -58,9 +58,11 @@ def train(
     dictionary = Dictionary(synthetic.rows, cutoffs)
     selection = Selection(dictionary, sorted(features[:size]), settings, population.patients)
     fit = selection.step(asked.loss(Fit()), Fit())
-    interactions = asked.left > 1 and settings.trees and settings.max_conditions > 1
-    if interactions and (along := pairs(dictionary, events)):
-        asked.measure(along, fit.coefficients)
+    paired = asked.left > 1 and settings.trees and settings.max_conditions > 1
+    if paired and (along := pairs(dictionary, events)):
+        screened = asked.measure(along, fit.coefficients)
+        found = interactions(asked.gradients[-1:], [screened], synthetic.information)
+        selection = replace(selection, interactions=found)
     while True:
         fit = selection.step(loss := asked.loss(fit), fit)
         if not (asked.left and fit.means):
@@ -108,7 +110,7 @@ class _Gradients:
     def loss(self, fit: Fit) -> NoisyQuadratic:
         return NoisyQuadratic(self.synthetic, self.evidence, self.synthetic.rows.score(fit.coefficients))
 
-    def measure(self, along: Directions, at: Coefficients) -> None:
+    def measure(self, along: Directions, at: Coefficients) -> Evidence:
         population, cause = self.synthetic.population, self.synthetic.cause
         budget = COMPETING_SHARE if cause else 1 - COMPETING_SHARE * (population.causes - 1)
         values = along.values(self.synthetic.rows)
@@ -126,6 +128,7 @@ class _Gradients:
         self.evidence.append(
             evidence if self.features is None else relevant(gradient, evidence, self.features)
         )
+        return evidence
 
     def _spectrum(self, values: np.ndarray) -> np.ndarray:
         """Of all the gradients together, since the bound is on them all."""
