@@ -20,7 +20,7 @@ def enumerated_mean(gram, pull, prior):
             variances = prior.variances[np.arange(len(pull)), chosen]
             mean = np.linalg.solve(gram + np.diag(1 / variances), pull)
             weight = np.prod(np.where(np.equal(chosen, position), 1, odds / large) / (1 + odds))
-            weight *= np.exp((pull @ mean - usual**2) / 2)
+            weight *= np.exp(pull @ mean / 2 - abs(usual))
             weight /= np.sqrt(np.linalg.det(np.eye(len(pull)) + gram * variances))
             total, mass = total + weight * mean, mass + weight
     return total / mass

@@ -20,7 +20,7 @@ from federation.stats.kernels import kernel
 SPREADS = np.geomspace(0.05, 1.6, 8)
 """The standard deviations that the small terms of one kind may add to the score."""
 USUAL_SPREADS, SPREAD_DOUBT = (0.7, 0.5), 0.7
-"""A log-normal prior on those: its median for main effects and for rules, and its standard deviation."""
+"""A log-Laplace prior on those: its median for main effects and for rules, and its scale."""
 COUNTS = np.geomspace(0.25, 4, 5)
 """What the odds of being large may be multiplied by."""
 LARGE = np.array([0.25, 0.4, 0.8, 1.6])
@@ -57,7 +57,7 @@ class Prior:
         kinds = (slice(self.main), 0.0), (slice(self.main, None), COUNTS)
         for (kind, against), usual in zip(kinds, USUAL_SPREADS, strict=True):
             joint = logs[kind].sum(axis=0) - against
-            joint -= (np.log(SPREADS / usual)[:, None] / SPREAD_DOUBT) ** 2 / 2
+            joint -= np.abs(np.log(SPREADS / usual))[:, None] / SPREAD_DOUBT
             others = np.exp(joint - joint.max()) / either[kind]
             weights[kind, : len(SPREADS)] = others.sum(axis=2)
             weights[kind, len(SPREADS) :] = (others.sum(axis=1) * odds[kind]).sum(axis=1)[:, None] / len(

@@ -132,13 +132,16 @@ class _Gradients:
 
     def _spectrum(self, values: np.ndarray) -> np.ndarray:
         """Of all the gradients together, since the bound is on them all."""
+        variances, step = values.var(axis=1, dtype=np.float64), len(self.gradients)
         if self.features is None:
-            # Later gradients will add directions.
-            return np.repeat(spectrum(values[:, ::4].T) / 2, 2)
-        step = len(self.gradients)
-        sent = [values * np.sqrt(self.left * self._share(step) / values.var(axis=1).sum())]
-        for earlier, each in enumerate(self.evidence):
+            # Independent directions are the worst case. Later gradients may add as many again.
+            return np.repeat(variances / (2 * variances.sum() + 1e-12), 2)
+        sent, dropped = [values * np.sqrt(self.left * self._share(step) / (variances.sum() + 1e-12))], []
+        for earlier, (gradient, each) in enumerate(zip(self.gradients, self.evidence, strict=True)):
             sent.append(each.values * np.sqrt(self._share(earlier) / each.variance))
-        # Directions that the fit has dropped are left out, and so count at their worst.
+            # Directions that the fit has dropped count at their worst too: independent, and all alike.
+            count = len(gradient.total) - len(each.total)
+            rest = self._share(earlier) - sent[-1].var(axis=1).sum()
+            dropped += [max(rest, 0) / max(count, 1)] * count
         rows = np.vstack(sent).T
-        return np.asarray(spectrum(rows) * rows.var(axis=0).sum())
+        return np.append(spectrum(rows) * rows.var(axis=0).sum(), dropped)
