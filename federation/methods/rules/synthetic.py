@@ -65,12 +65,12 @@ class Population(Message):
         """For figures that people read: up to eight times the rows, as far as the features are few."""
         return self.draw(ROWS * int(np.clip(256 // max(len(self.cutoffs.bins), 1), 1, 8)))
 
-    def draw(self, rows: int = ROWS) -> "Synthetic":
+    def draw(self, count: int = ROWS) -> "Synthetic":
         """Sites that lack the same features form a group, which has rows in proportion to its patients."""
         groups = list(dict.fromkeys(site.lacking for site in self.sites.values()))
         group_of = {name: groups.index(site.lacking) for name, site in self.sites.items()}
         patients = np.bincount(list(group_of.values()), [site.patients for site in self.sites.values()])
-        counts = np.ceil(rows * patients / patients.sum()).astype(np.int64)
+        counts = np.ceil(count * patients / patients.sum()).astype(np.int64)
         group = np.repeat(np.arange(len(groups)), counts)
         X = self._values(len(group))
         rows = Rows.of(X, np.arange(X.shape[1]), self.cutoffs)
