@@ -12,7 +12,7 @@ from federation.protocol.site import Site
 
 MOVED = 2.0
 """The variance of the number of patients that blurring moves between two neighbouring cells."""
-LEAST_SHARE, MOST_SHARE = 0.05, 0.25
+LEAST_SHARE, MOST_SHARE = 0.1, 0.25
 """Of a sum's sampling variance. A large study releases more figures, so it needs more blur."""
 
 
