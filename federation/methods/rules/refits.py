@@ -27,6 +27,8 @@ MINOR_SHARE = 0.4
 """A site with less of the study's patients moves the fit little, so one step from the others' fit will do."""
 SLIGHT_SHARE = 0.1
 """With less, that step need not search for further rules."""
+NEGLIGIBLE_SHARE = 0.02
+"""With less still, the others' fit stands for the study's, which can only understate it."""
 MOST_ROWS = 20_000
 """A fit on a site's own rows takes at most so many."""
 FROM_SCRATCH = (0, 1, 1)
@@ -50,6 +52,8 @@ class Refits:
 
     def federated(self, training: np.ndarray) -> Coefficients:
         """The study's fit from totals in which only these of the site's patients remain."""
+        if len(training) < NEGLIGIBLE_SHARE * self.synthetic.population.patients:
+            return self.external
         kept = zip(self._others, self._own_part(training), strict=True)
         evidence = [replace(each, total=each.total + own) for each, own in kept]
         minor = len(training) < MINOR_SHARE * self.synthetic.population.patients
