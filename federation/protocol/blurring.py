@@ -14,6 +14,8 @@ MOVED = 2.0
 """The variance of the number of patients that blurring moves between two neighbouring cells."""
 LEAST_SHARE, MOST_SHARE = 0.1, 0.25
 """Of a sum's sampling variance. A large study releases more figures, so it needs more blur."""
+LEAST_IN_TABLES = 0.5
+"""Tables have many more figures than models, and describe patients without testing anything."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Blur:
         if part.values is not None:
             rows = np.flatnonzero(part.cell >= 0)
             cell, variance = part.cell[rows], self._hiding / sharing
-            share = np.clip(variance / flat[cell, 0], LEAST_SHARE, 1)
+            share = np.clip(variance / flat[cell, 0], LEAST_IN_TABLES, 1)
             weight = rng.normal(size=len(rows)) * np.sqrt(share)
             np.add.at(flat[:, 1:], cell, weight[:, None] * (part.values[rows] - means[cell, 1:]))
         for row in np.arange(len(flat)).reshape(-1, part.shape[-1]):
