@@ -13,6 +13,7 @@ from federation.methods.cox.analysis import ANALYSIS
 from federation.methods.cox.estimation import estimate
 from federation.methods.cox.newton import Newton
 from federation.methods.cox.settings import CoxSettings
+from federation.protocol.blurring import LEAST_SHARE
 from federation.protocol.memory import MemoryTransport
 from federation.protocol.participants import OPENING, introduce_sites
 from federation.protocol.site import Site
@@ -165,4 +166,5 @@ def test_a_fit_converges_when_the_gate_blurs_it(seed):
     assert blurred.round_trips <= 10
     for before, after in zip(exact.adjusted.ratios.values(), blurred.adjusted.ratios.values(), strict=True):
         assert 0 < abs(after.coef - before.coef) < 1.5 * before.se
-        assert after.se == pytest.approx(before.se, rel=0.25)
+        # The standard error includes the variance that blurring adds.
+        assert after.se == pytest.approx(before.se * np.sqrt(1 + LEAST_SHARE), rel=0.25)
