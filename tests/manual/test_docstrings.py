@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import shutil
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,8 @@ PUBLIC = {name: getattr(fedsurv, name) for name in fedsurv.__all__} | {
     method.__qualname__: method
     for kind in MODELS + RESULTS
     for name, method in inspect.getmembers(kind, inspect.isroutine)
-    if not name.startswith("_") and getattr(method, "__module__", "").startswith(("fedsurv", "federation"))
+    if not (name.startswith("_") or isinstance(method, cached_property))
+    and getattr(method, "__module__", "").startswith(("fedsurv", "federation"))
 }
 EXAMPLES = {inspect.getdoc(public): name for name, public in PUBLIC.items()}
 """A docstring that several methods inherit runs once."""
