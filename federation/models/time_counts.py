@@ -58,14 +58,14 @@ def recording(site: Site, request: Nothing) -> Statement[Recording]:
     if not len(time := cohort.time[cohort.time > 0]):
         return Statement(Recording())
     magnitude = round(math.log2(time[len(time) // 2]))
-    events = cohort.event & (cohort.event.sum() >= site.policy.min_cell)
+    events, late = (rows & (rows.sum() >= site.policy.min_cell) for rows in (cohort.event, cohort.entry > 0))
     said = Recording(
         magnitude=magnitude,
         units=_units(time),
         event_units=_units(cohort.time[events]) if events.any() else None,
-        entry_units=_units(cohort.entry),
+        entry_units=_units(cohort.entry[late]) if late.any() else UNITS,
     )
-    return Statement(said, behind=[np.ones(len(cohort), dtype=bool), events], otherwise=Recording())
+    return Statement(said, behind=[np.ones(len(cohort), dtype=bool), events, late], otherwise=Recording())
 
 
 def _units(times: np.ndarray) -> tuple[float, ...]:

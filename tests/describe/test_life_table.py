@@ -5,7 +5,8 @@ from sksurv.datasets import load_whas500
 
 import fedsurv
 from federation.models.life_table import STEPS, LifeTable, life_table
-from federation.protocol.messages import decode, encode
+from federation.models.time_counts import UNITS, recording
+from federation.protocol.messages import Nothing, decode, encode
 from tests.describe.studies import dealt, follow_up, opened, pooled
 
 
@@ -91,3 +92,12 @@ def test_deaths_on_day_zero_show_although_censoring_is_not_in_whole_days():
     last = rng.uniform(200, 2500, 1000)
     time, event = np.minimum(death, last), death <= last
     assert table_of(time, event).survival([0, 1]) == pytest.approx(pooled(time, event, [0, 1]), abs=0.01)
+
+
+@pytest.mark.parametrize(("late", "silent"), [(1, True), (4, True), (5, False)])
+def test_the_unit_of_entry_says_nothing_of_a_few_late_entrants(late, silent):
+    time, event = follow_up(100)
+    entry = 210.0 * (np.arange(100) < late)
+    sites = opened(dealt(time + 300, event, entry, sites=1), STEPS).sites
+    (said,) = sites.ask(recording, Nothing()).values()
+    assert (said.entry_units == UNITS) == silent
